@@ -1,5 +1,7 @@
 //! `dynamerge backfill --from-export`
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
 use crate::support::dynamodb::item;
@@ -9,7 +11,8 @@ use crate::support::{Bucket, Record, Sandbox};
 
 /// The row `stray` is in no export, so it shows whether there was a sweep.
 fn with_old_rows() -> Sandbox {
-    let sandbox = Sandbox::new();
+    static DYNAMODB: LazyLock<Scripted> = LazyLock::new(Scripted::start);
+    let sandbox = DYNAMODB.sandbox();
     sandbox.apply(&["a", "stray"].map(|id| Record::put(id, 1))).exits(0);
     sandbox
 }
@@ -25,7 +28,9 @@ fn a_full_export_sweeps_and_an_incremental_one_does_not() {
 
         let (sandbox, bucket) = (with_old_rows().with_aws(), Bucket::create());
         export().files().into_iter().for_each(|(key, bytes)| bucket.put(&key, bytes));
-        sandbox.run(&["backfill", "Items", "--from-export", &bucket.url(FOLDER)]).exits(0);
+        sandbox
+            .run(&["backfill", "Items", "--from-export", &bucket.url(FOLDER), "--allow-deletes"])
+            .exits(0);
         assert_eq!(sandbox.column("Items", "id"), json!(ids));
     }
 }
@@ -260,4 +265,19 @@ fn a_full_export_and_the_incremental_ones_after_it_load_in_order() {
         .load(&sandbox, &[])
         .exits(2)
         .logs(&["different tables"]);
+}
+
+#[test]
+fn dynamodb_is_asked_about_a_folder_and_without_an_answer_no_row_goes() {
+    let dynamodb = Scripted::start();
+    let sandbox = with_old_rows().with("AWS_ENDPOINT_URL", &dynamodb.url());
+    dynamodb.world().export_filter = json!({"ProjectionExpression": "id"});
+    Export::full().load(&sandbox, &[]).exits(2).logs(&["projection"]);
+    dynamodb.world().export_filter = json!({"FilterExpression": "a = b"});
+    Export::full().load(&sandbox, &[]).exits(0).prints(&["no sweep"]);
+
+    let sandbox = sandbox.with("AWS_ENDPOINT_URL", crate::support::refusing_endpoint());
+    Export::full().load(&sandbox, &[]).exits(1).logs(&["may be filtered", "--allow-deletes"]);
+    assert_eq!(sandbox.column("Items", "id"), json!(["a", "b", "stray"]));
+    Export::full().load(&sandbox, &["--allow-deletes"]).exits(0).prints(&["swept 1"]);
 }

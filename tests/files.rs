@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
@@ -184,7 +185,16 @@ fn a_skipped_file_that_looks_like_data_fails_the_command() {
         ("in/function.log", format!("2026-01-01 INFO {remove}")),
         ("in/pasted.txt", format!("```json\n{remove}\n```")),
         ("in/more.zip", "PK".to_owned()),
-    ] {
+        ("in/.hidden.json", remove.to_string()),
+        ("in/far-down.txt", format!("{}{remove}", "notes\n".repeat(10_000))),
+        ("in/encoded", format!("# notes\n{}", BASE64_STANDARD.encode(gzip(remove.to_string())))),
+    ]
+    .map(|(name, text)| (name, text.into_bytes()))
+    .into_iter()
+    .chain([
+        ("in/twice.gz", gzip(gzip(remove.to_string()))),
+        ("in/unknown.bin", vec![0x28, 0xb5, 0x2f, 0xfd, 0]),
+    ]) {
         let sandbox = Sandbox::new();
         sandbox.write("in/first.json", Record::put("a", 1).0.to_string());
         sandbox.write(name, content);

@@ -200,3 +200,18 @@ fn a_rename_is_planned_and_takes_no_name_that_is_in_use() {
     let stale = sandbox.configured("history = true");
     stale.apply(&[Record::put("b", 5)]).logs(&["was renamed", r#"target = "moved""#]);
 }
+
+#[test]
+fn a_long_file_with_a_space_after_each_comma_is_refused() {
+    let sandbox = Sandbox::new();
+    let keyed = |record: Record| record.set("/dynamodb/Keys/sk", json!({"S": "x"}));
+    sandbox.apply(&[keyed(Record::remove("0", 1))]).exits(0);
+    sandbox.write(
+        "keys.csv",
+        (0..20_000).fold("id,sk\n".to_owned(), |text, id| text + &format!("{id}, x\n")),
+    );
+    sandbox
+        .run(&["erase", "Items", "--keys-from", "keys.csv", "--yes"])
+        .exits(2)
+        .logs(&["remove the spaces"]);
+}

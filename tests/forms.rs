@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::dynamodb::item;
 use crate::support::values::b;
 use crate::support::{Record, Run, Sandbox, event, lines};
 
@@ -292,4 +293,76 @@ fn wrappers_have_a_limit_and_a_wrapped_stranger_fails_alone() {
     let apply = |text: String| sandbox.run_with_input(&["apply", "-", "--json"], text);
     apply(wrapped(9) + &wrapped(8)).exits(1).counts(1, 0, 1).logs(&["more than 8 wrappers"]);
     apply(sqs(json!("hello")).to_string() + &wrapped(1)).exits(1).counts(0, 1, 1);
+}
+
+#[test]
+fn files_that_disagree_far_apart_fail() {
+    let sandbox = Sandbox::new().configured("keys = ['id']");
+    let lines = |ids: std::ops::Range<u32>, note| {
+        ids.map(|id| format!("{}\n", item(&id.to_string(), note))).collect::<String>()
+    };
+    sandbox.write("in/1.json", lines(0..10_001, "monday"));
+    for (note, code) in [("monday", 0), ("tuesday", 2)] {
+        sandbox.write("in/2.json", lines(0..1, note));
+        sandbox.run(&["backfill", "Items", "--from-files", "in"]).exits(code);
+    }
+}
+
+#[test]
+fn a_file_gives_way_to_the_streams_record_of_the_same_change() {
+    let sandbox = Sandbox::new().configured("keys = ['id']\nhistory = true");
+    load(&sandbox, scan(&[("a", "x")]), &["--as-of", "2023-11-14T22:13:00Z"]).exits(0);
+    sandbox.apply(&[Record::put("a", 1).text("note", "x")]).exits(0);
+    assert_eq!(
+        sandbox.query("SELECT strftime(_skippr_valid_from, '%M:%S') FROM items_history"),
+        ["13:20"]
+    );
+}
+
+#[test]
+fn a_bad_line_of_ion_fails_alone_and_several_lines_are_refused_once() {
+    let sandbox = Sandbox::new().configured("keys = ['id']");
+    let lines = [
+        r#"{Item:{id:"\U00110000"}}"#,
+        "{Item:{id:$20000000000000000000}}",
+        r#"{Item:{id:"cut"#,
+        r#"{Item:{id:"\U0001F986"}}"#,
+    ];
+    load(&sandbox, format!("$ion_1_0 {}", lines.join("\n")), &[])
+        .exits(1)
+        .logs(&["line 1: ", "line 2: ", "line 3: "]);
+    assert_eq!(sandbox.column("Items", "id"), json!(["🦆"]));
+    let run = load(&sandbox, "$ion_1_0\n{\n  Item: {\n    id: \"a\"\n  }\n}\n".repeat(3), &[]);
+    assert_eq!(
+        run.exits(1)
+            .logs(&["line 2: this Ion spreads a value over several lines"])
+            .stderr
+            .matches("line 2")
+            .count(),
+        1
+    );
+    assert_eq!(run.stderr.lines().count(), 2, "{}", run.stderr);
+}
+
+#[test]
+fn a_bad_item_is_reported_at_its_own_line() {
+    let items = json!([item("a", "x"), {"id": {"S": "b"}, "price": {"N": "five"}}]);
+    let requests: Value = items
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| json!({"PutRequest": {"Item": item}}))
+        .collect();
+    for document in [
+        json!({"DataModel": [{"TableName": "Items", "TableData": items, "TableFacets": [{"TableData": [item("c", "x")]}]}]}),
+        json!({"Responses": {"Items": items}}),
+        json!({"RequestItems": {"Items": requests}}),
+    ] {
+        let text = format!("{document:#}");
+        // The item opens two lines above the value of its key.
+        let line = text.lines().position(|line| line.contains(r#""S": "b""#)).unwrap() - 1;
+        load(&Sandbox::new().configured("keys = ['id']"), text, &[])
+            .exits(1)
+            .logs(&[&format!("line {line}: ")]);
+    }
 }

@@ -143,3 +143,22 @@ fn a_missing_or_wrong_bucket_is_named() {
     assert_mentions(&function.invoke(REDRIVE).error(), &["s3:ListBucket"]);
     assert_eq!(function.metrics(), [Value::Null; 0], "a metric would quiet the alarm");
 }
+
+#[test]
+fn on_a_shared_kinesis_stream_a_failing_table_holds_up_no_other() {
+    let (sandbox, bucket) = with_bucket();
+    sandbox.database().execute_batch("CREATE TABLE refused (theirs TEXT)").unwrap();
+    let through_kinesis = |table: &str, id: u8| {
+        let change = json!({"tableName": table, "eventName": "INSERT", "dynamodb": {
+            "ApproximateCreationDateTime": 1_700_000_000_000_001_u64, "Keys": {"id": {"S": id.to_string()}}, "NewImage": {"id": {"S": id.to_string()}},
+        }});
+        json!({"kinesis": {"data": crate::support::values::b(change.to_string().as_bytes())["B"]}})
+    };
+    for id in 0..6 {
+        let records =
+            json!({"Records": [through_kinesis("Refused", id), through_kinesis("Items", id)]});
+        bucket.put(&format!("aws/lambda/shared/shard/{id}"), failure(records));
+    }
+    redrive(&mut sandbox.function(), 0, 6);
+    assert_eq!(sandbox.rows("Items").len(), 6);
+}

@@ -57,7 +57,7 @@ fn proposed(table: &Table) -> (String, Sandbox) {
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
         .collect();
-    let other = table.sandbox().with("DYNAMERGE_HASH_KEY", "pepper");
+    let other = table.sandbox().with("DYNAMERGE_HASH_KEY", "another key that only tests use");
     other.run(&["backfill", name, "--config", &bolder.join("\n")]).exits(0);
     (text.replace(name, "TABLE"), sandbox)
 }

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::{Record, Sandbox};
+use crate::support::dynamodb::RUNTIME;
+use crate::support::{Record, Sandbox, service};
 
 #[test]
 fn format_1_is_read_merged_and_written() {
@@ -16,10 +17,8 @@ fn format_1_is_read_merged_and_written() {
     assert_eq!(sandbox.column("Accounts", "plan"), json!(["pro", "waiting"]));
     assert_eq!(sandbox.column("Accounts", "seats"), json!([5, 2]));
     sandbox.run(&["schema", "Accounts"]).prints(&[r#"exclude = ["ssn"]"#, r#"deletes = "soft""#]);
-    // An earlier release can go on sharing it.
-    let state =
-        "SELECT concat(storage_format, policy LIKE '%encoding%') FROM _skippr_state_accounts";
-    assert_eq!(sandbox.query(state), ["1false"]);
+    // Earlier releases refuse any number above their own, and name it.
+    assert_eq!(sandbox.query("SELECT concat(storage_format) FROM _skippr_state_accounts"), ["3"]);
 }
 
 #[test]
@@ -37,14 +36,9 @@ fn format_1_gains_a_history_and_loses_nothing() {
     let config =
         sandbox.run(&["schema", "Accounts"]).stdout.replace("packed =", "history = true\npacked =");
     sandbox.write("history.toml", config);
-    sandbox
-        .run(&["migrate", "Accounts", "--config", "history.toml"])
-        .exits(0)
-        .logs(&["storage format 2"]);
+    sandbox.run(&["migrate", "Accounts", "--config", "history.toml"]).exits(0);
     assert_eq!((rows("accounts"), rows("_skippr_tombstones_accounts")), before);
     assert_eq!(sandbox.query("SELECT plan FROM accounts_history ORDER BY 1"), ["pro", "waiting"]);
-    // The first release refuses any number above 1, and names it.
-    assert_eq!(sandbox.query("SELECT concat(storage_format) FROM _skippr_state_accounts"), ["2"]);
 }
 
 #[test]
@@ -64,10 +58,95 @@ fn format_2_is_read_and_written() {
 #[test]
 fn a_later_format_is_refused() {
     let sandbox = Sandbox::new();
-    let later = "UPDATE _skippr_state_accounts SET storage_format = 3";
+    let later = "UPDATE _skippr_state_accounts SET storage_format = 4";
     sandbox
         .database()
         .execute_batch(&format!("{}{later}", include_str!("fixtures/format_1.sql")))
         .unwrap();
-    sandbox.run(&["show", "Accounts"]).exits(1).logs(&["storage format 3", "upgrade"]);
+    sandbox.run(&["show", "Accounts"]).exits(1).logs(&["storage format 4", "upgrade"]);
+}
+
+/// Reads a full fixture of format 2, upgrades it with a write, and finds all of it again. `sql` gives
+/// a column of text.
+fn check_format_2(sandbox: Sandbox, sql: impl Fn(&Sandbox, &str) -> Vec<String>) {
+    let sandbox = sandbox.with("DYNAMERGE_HASH_KEY", "pepper").with("DYNAMERGE_CONFIG", "");
+    let sql = |query: &str| sql(&sandbox, query);
+    let format = || sql("SELECT concat(storage_format, '') FROM _skippr_state_format2");
+    let versions = || sql("SELECT concat(id, ' ', plan) FROM format2_history ORDER BY 1");
+    let hashes = sandbox.column("Format2", "email");
+    assert_eq!(
+        (&sandbox.column("Format2", "plan")[0], format()),
+        (&json!("pro"), vec!["2".to_owned()])
+    );
+
+    let record = |id: &str, step: u64, plan: &str| {
+        let record =
+            Record::put(&format!("USER#{id}"), 0).table("Format2").at(1_797_000_000 + step);
+        record
+            .set("/dynamodb/SequenceNumber", format!("1{step:020}"))
+            .text("plan", plan)
+            .text("ssn", "SECRET")
+    };
+    let replays = [
+        record("erased", 7, "forgotten").at(1_797_000_004),
+        record("pruned", 1, "old").at(1_700_000_000),
+    ];
+    sandbox.apply(&replays).exits(1).counts(0, 1, 1).logs(&["the horizon"]);
+    sandbox.run(&["merge", "Format2"]).exits(0);
+    assert_eq!(format(), ["3"]);
+    assert_eq!(
+        versions(),
+        ["USER#kept gone", "USER#live free", "USER#live pro", "USER#waiting waiting"]
+    );
+    assert_eq!(sandbox.column("Format2", "email")[0], hashes[0]);
+    assert_eq!(sql("SELECT plan FROM format2_users ORDER BY 1"), ["pro", "waiting"]);
+    assert_eq!(sql("SELECT plan FROM format2 WHERE _skippr_deleted"), ["gone"]);
+    assert_eq!(sql("SELECT DISTINCT concat(price, '') FROM format2_lines"), ["17.99"]);
+
+    // Its sequence number outranks the stored row's, though its time does not.
+    sandbox.apply(&[record("live", 10, "team").at(1_797_000_000)]).exits(0);
+    assert_eq!(sandbox.column("Format2", "plan"), json!(["team", "waiting"]));
+    assert!(!json!(sandbox.rows("Format2")).to_string().contains("SECRET"));
+    sandbox.run(&["drop", "Format2", "--forget", "--yes"]).exits(0);
+}
+
+#[test]
+fn all_of_format_2_is_upgraded_on_duckdb() {
+    let sandbox = Sandbox::new();
+    sandbox.database().execute_batch(include_str!("fixtures/format_2_duckdb.sql")).unwrap();
+    check_format_2(sandbox, Sandbox::query);
+}
+
+#[test]
+fn all_of_format_2_is_upgraded_on_postgres() {
+    let (sandbox, session) = Sandbox::new().in_new_schema();
+    let schema = &session.sql("SHOW search_path")[0];
+    session.sql(&format!("CREATE SCHEMA {schema} AUTHORIZATION tester; SET ROLE tester"));
+    session.sql(include_str!("fixtures/format_2_postgres.sql"));
+    check_format_2(sandbox, |_, query| session.sql(query));
+}
+
+#[test]
+fn all_of_format_2_is_upgraded_on_clickhouse() {
+    let url = url::Url::parse(&service("DYNAMERGE_TEST_CLICKHOUSE")).unwrap();
+    let sql = |query: &str| {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let request =
+            client.post(format!("http://127.0.0.1:{}/?database=dynamerge", url.port().unwrap()));
+        let request = request
+            .basic_auth("owner", Some(service("DYNAMERGE_TEST_CLICKHOUSE_SECRET")))
+            .body(query.to_owned());
+        let text = RUNTIME
+            .block_on(async { request.send().await?.error_for_status()?.text().await })
+            .unwrap();
+        text.lines().map(String::from).collect::<Vec<_>>()
+    };
+    // An earlier run may have failed.
+    for table in sql("SHOW TABLES LIKE '%format2%'") {
+        sql(&format!("DROP TABLE {table}"));
+    }
+    for statement in include_str!("fixtures/format_2_clickhouse.sql").lines().skip(1) {
+        sql(statement);
+    }
+    check_format_2(Sandbox::new().with_clickhouse(), |_, query| sql(query));
 }

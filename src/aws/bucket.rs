@@ -28,9 +28,21 @@ pub async fn s3() -> &'static Client {
     CLIENT.get_or_init(make).await
 }
 
-impl Bucket {
+/// A place for objects. Every call is safe to repeat.
+pub trait Store {
     /// In the order of their keys, and without the console's empty folders.
-    pub async fn list(&self, prefix: &str) -> Result<Vec<Object>> {
+    async fn list(&self, prefix: &str) -> Result<Vec<Object>>;
+
+    /// `None` if it is gone.
+    async fn get(&self, key: &str) -> Result<Option<Bytes>>;
+
+    async fn put(&self, key: &str, text: String) -> Result<()>;
+
+    async fn delete(&self, key: &str) -> Result<()>;
+}
+
+impl Store for Bucket {
+    async fn list(&self, prefix: &str) -> Result<Vec<Object>> {
         let request = s3().await.list_objects_v2().bucket(&self.0).prefix(prefix);
         let (mut pages, mut objects) = (request.into_paginator().send(), Vec::new());
         while let Some(page) = pages.try_next().await.map_err(failed("s3:ListBucket"))? {
@@ -47,8 +59,7 @@ impl Bucket {
         Ok(objects)
     }
 
-    /// `None` if it is gone.
-    pub async fn get(&self, key: &str) -> Result<Option<Bytes>> {
+    async fn get(&self, key: &str) -> Result<Option<Bytes>> {
         let object = match s3().await.get_object().bucket(&self.0).key(key).send().await {
             Err(error) if error.as_service_error().is_some_and(|error| error.is_no_such_key()) => {
                 return Ok(None);
@@ -63,13 +74,13 @@ impl Bucket {
         Ok(Some(body.into_bytes()))
     }
 
-    pub async fn put(&self, key: &str, text: String) -> Result<()> {
+    async fn put(&self, key: &str, text: String) -> Result<()> {
         let request =
             s3().await.put_object().bucket(&self.0).key(key).body(text.into_bytes().into());
         request.send().await.map(drop).map_err(failed("s3:PutObject"))
     }
 
-    pub async fn delete(&self, key: &str) -> Result<()> {
+    async fn delete(&self, key: &str) -> Result<()> {
         let request = s3().await.delete_object().bucket(&self.0).key(key);
         request.send().await.map(drop).map_err(failed("s3:DeleteObject"))
     }

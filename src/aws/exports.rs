@@ -55,7 +55,10 @@ pub async fn folder(arn: &str) -> Result<Option<String>> {
 
 /// Whether an export has a filter, and whether it has a projection, if DynamoDB will say.
 pub async fn filters(arn: &str) -> Option<(bool, bool)> {
-    let client = Client::new(config().await);
+    let settings = aws_sdk_dynamodb::config::Builder::from(config().await);
+    let region = arn.split(':').nth(3).filter(|region| !region.is_empty())?;
+    let client =
+        Client::from_conf(settings.region(aws_config::Region::new(region.to_owned())).build());
     let reply = tokio::time::timeout(
         Duration::from_secs(5),
         client.describe_export().export_arn(arn).send(),

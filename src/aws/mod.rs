@@ -22,7 +22,7 @@ use secrecy::SecretString;
 use tokio::sync::OnceCell;
 
 pub use account::Account;
-pub use bucket::{Bucket, Object, s3};
+pub use bucket::{Bucket, Object, Store, s3};
 pub use secret::Secret;
 pub use table::{Stream, Table, table_names, ttl_attribute};
 #[cfg(feature = "cli")]
@@ -71,7 +71,7 @@ pub async fn read_secret(arn: &str) -> Result<SecretString> {
         .ok_or_else(|| Error::usage("the secret holds no text; store it as a plain string"))
 }
 
-/// A table's key attributes, partition key first. It only tunes sorting, so it is asked briefly.
+/// A table's key attributes, partition key first. The caller can do without, so it asks briefly.
 pub async fn key_order(table: &str) -> Option<Vec<String>> {
     let ask = async {
         let client = aws_sdk_dynamodb::Client::new(config().await);

@@ -19,9 +19,22 @@ pub struct Change {
     pub key: Key,
     pub token: OrderToken,
     pub action: Action,
+    /// What a put replaced. A delete has that in its action.
+    pub before: Before,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// An item before a put. It orders changes whose times cannot.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Before {
+    #[default]
+    Unknown,
+    Absent,
+    Item(Item),
+    /// DynamoDB JSON, which is read only if it is needed.
+    Json(Box<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Action {
     /// The item as it now is. Its key attributes are read from the change's key, not from here.
     Put(Item),
@@ -34,6 +47,23 @@ pub enum Action {
 }
 
 impl Change {
+    pub fn new(origin: Arc<Origin>, key: Key, token: OrderToken, action: Action) -> Self {
+        Self { origin, key, token, action, before: Before::Unknown }
+    }
+
+    /// The item before the change, or `Some(None)` where there was none. `None` if that is not known.
+    pub fn item_before(&self) -> Option<Option<Item>> {
+        match (&self.action, &self.before) {
+            (Action::Delete { old, .. }, _) => old.clone().map(Some),
+            (_, Before::Unknown) => None,
+            (_, Before::Absent) => Some(None),
+            (_, Before::Item(item)) => Some(Some(item.clone())),
+            (_, Before::Json(json)) => {
+                serde_json::from_str(json).ok().filter(|item: &Item| !item.is_empty()).map(Some)
+            }
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match &self.action {
             Action::Put(item) | Action::Delete { old: Some(item), .. } => item.bytes(),
@@ -54,6 +84,16 @@ pub struct Origin {
     /// within one stream, so snapshots and changes from Kinesis, which have none, are `None`.
     pub stream: Option<Text>,
     pub dating: Dating,
+    /// Set if it came through Kinesis.
+    pub kinesis: Option<Kinesis>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Kinesis {
+    /// In epoch microseconds. The token has it too, but apart.
+    pub time: Micros,
+    /// The time is in milliseconds, so another change of the item may have the same.
+    pub is_coarse: bool,
 }
 
 /// When the item is known to have been as a change says. Only the history asks.
@@ -69,11 +109,11 @@ pub enum Dating {
 
 impl Origin {
     pub fn streamed(source: Source, label: &str) -> Arc<Self> {
-        Arc::new(Self { source, stream: Some(label.into()), dating: Dating::Exact })
+        Arc::new(Self { source, stream: Some(label.into()), dating: Dating::Exact, kinesis: None })
     }
 
     pub fn unstreamed(source: &Source, dating: Dating) -> Arc<Self> {
-        Arc::new(Self { source: source.clone(), stream: None, dating })
+        Arc::new(Self { source: source.clone(), stream: None, dating, kinesis: None })
     }
 }
 

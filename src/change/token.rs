@@ -27,6 +27,23 @@ impl Sequence {
         sequence.0[padding..].copy_from_slice(text.as_bytes());
         Some(sequence)
     }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+
+    /// It stops at the greatest number of 40 digits.
+    pub fn plus(mut self, number: i64) -> Self {
+        let mut carry = number.max(0);
+        for digit in self.0.iter_mut().rev() {
+            if carry == 0 {
+                return self;
+            }
+            carry += i64::from(*digit - b'0');
+            (*digit, carry) = (b'0' + (carry % 10) as u8, carry / 10);
+        }
+        if carry == 0 { self } else { Self([b'9'; SEQUENCE_DIGITS]) }
+    }
 }
 
 /// A change wins only when its token is strictly greater.
@@ -51,11 +68,25 @@ impl OrderToken {
     /// For a change that has an exact time and no sequence number. Stream records have whole seconds,
     /// so the fraction goes in the sequence's place, where it cannot beat a later one of the same second.
     pub fn unsequenced(time: Micros) -> Self {
-        let fraction = compact_str::format_compact!("{}", time.max(0) % SECOND);
-        Self {
-            sequence: Sequence::parse(&fraction).unwrap_or(Sequence::ZERO),
-            ..Self::first_at(time - time % SECOND)
+        Self::first_at(time - time % SECOND).plus(time % SECOND)
+    }
+
+    /// So many places later, at the same time.
+    pub fn plus(self, places: i64) -> Self {
+        Self { sequence: self.sequence.plus(places), ..self }
+    }
+
+    /// Like `plus`, in either direction, for a token that has a fraction. It stays within its second.
+    pub fn shifted(self, places: i64) -> Self {
+        match self.fraction() {
+            Some(fraction) => Self::first_at(self.time).plus((fraction + places).max(1)),
+            None => self,
         }
+    }
+
+    /// Its sequence, if that is small enough to be a fraction of a second.
+    pub fn fraction(self) -> Option<Micros> {
+        self.sequence.as_str().parse().ok().filter(|fraction| *fraction < 2 * SECOND)
     }
 
     /// The least token of that time.

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// The warehouse [default: $DYNAMERGE_DESTINATION, else duckdb:dynamerge.duckdb]
     #[arg(long, global = true, value_name = "URL")]
     pub to: Option<String>,
-    /// A TOML configuration [default: $DYNAMERGE_CONFIG]
+    /// A TOML configuration [default: $DYNAMERGE_CONFIG, else ./dynamerge.toml if it exists]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<String>,
     /// The AWS region, in the place of the environment's or the profile's
@@ -72,6 +72,9 @@ pub enum Command {
     Drop {
         /// The DynamoDB table's name
         table: String,
+        /// Drop the record of its private paths and erased keys too
+        #[arg(long)]
+        forget: bool,
         #[command(flatten)]
         consent: Consent,
     },
@@ -180,7 +183,7 @@ const READ_CAPACITY: &str =
 pub struct Scan {
     #[arg(long, value_name = "UNITS", help = READ_CAPACITY)]
     pub read_capacity: Option<u64>,
-    /// Let the sweep remove more than 100 rows and a tenth of the table
+    /// Let the sweep remove more than 100 rows and a tenth of the table, or any on the word of an export that DynamoDB cannot confirm
     #[arg(long)]
     pub allow_deletes: bool,
 }
@@ -306,7 +309,7 @@ pub struct Consent {
     /// Print the plan and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Destroy data without asking
+    /// Destroy data, or stop concealing it, without asking
     #[arg(long)]
     pub yes: bool,
 }

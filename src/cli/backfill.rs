@@ -10,6 +10,7 @@ use crate::base::error::Result;
 use crate::base::time::{self, Micros};
 use crate::jobs::backfill;
 use crate::jobs::backfill::Report;
+use crate::jobs::returned;
 use crate::jobs::selection::Among;
 use crate::pipeline::Pipeline;
 
@@ -41,16 +42,21 @@ async fn one(
         backfill::from_scan(pipeline, &table, options).await?
     };
     // Files with no item make no target.
+    let mut back = Vec::new();
+    if counts.read > counts.failed || arguments.from_files.is_empty() {
+        back = returned::keys(pipeline, table).await?;
+    }
     if arguments.from_files.is_empty() {
         backfill::warn_if_still_due(pipeline, table).await?;
     }
+    output.keys("erased", &back)?;
     let (mut json, text) = super::describe_counts(counts);
     json["swept"] = json!(swept.unwrap_or(0));
     output.summary(
         json,
         swept.map_or(format!("{text}; no sweep"), |swept| format!("{text}, swept {swept}")),
     )?;
-    gap.map_or(Ok(Verdict::Done), Err)
+    gap.or(returned::error(&back, table)).map_or(Ok(Verdict::Done), Err)
 }
 
 /// A time with no zone would be a guess, and a wrong one by some hours can beat real changes.

@@ -1,4 +1,4 @@
-//! Asks before data is destroyed.
+//! Asks before data is destroyed or exposed.
 
 use std::io::{IsTerminal, Write};
 
@@ -9,17 +9,21 @@ use crate::base::scope;
 
 impl Consent {
     pub async fn require(self) -> Result<()> {
+        self.require_for("destroys data").await
+    }
+
+    pub async fn require_for(self, harm: &'static str) -> Result<()> {
         if self.yes {
             return Ok(());
         }
         if !std::io::stdin().is_terminal() {
-            return Err(Error::usage(
-                "this plan destroys data, and there is no terminal to ask on; run it again with --yes",
-            ));
+            return Err(Error::usage(format!(
+                "this plan {harm}, and there is no terminal to ask on; run it again with --yes"
+            )));
         }
         let whose = scope::table().map(|table| format!(" of {table:?}")).unwrap_or_default();
         let ask = move || {
-            write!(std::io::stderr(), "This destroys data{whose}. Go on? [y/N] ").ok()?;
+            write!(std::io::stderr(), "This {harm}{whose}. Go on? [y/N] ").ok()?;
             std::io::stdin().lines().next()?.ok()
         };
         let answer = tokio::select! {

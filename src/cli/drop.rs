@@ -11,33 +11,42 @@ use crate::pipeline::Pipeline;
 pub async fn run(
     pipeline: &Pipeline,
     table: &str,
+    forgets: bool,
     consent: Consent,
     output: &Output,
 ) -> Result<Verdict> {
-    let plan = drop::plan(pipeline, table).await?;
-    let name = &plan.target.name;
-    for (kind, names) in [("view", &plan.views), ("table", &plan.tables)] {
+    let plan = drop::plan(pipeline, table, forgets).await?;
+    for (kind, names) in
+        [("view", &plan.views), ("table", &plan.tables), ("table", &plan.forgotten)]
+    {
         for name in names {
             let step = format!("drop {kind} {name}");
             output.result(json!({"step": step}), format!("- {step}"))?;
         }
     }
-    tracing::info!(
-        "a function or `follow` that still reads the table makes a new target with its next change; stop it first"
-    );
-    if plan.target.state.status.has_erased {
+    if plan.target.is_some() {
+        tracing::info!(
+            "a function or `follow` that still reads the table makes a new target with its next change; stop it first"
+        );
+    }
+    if plan.remembers {
+        tracing::info!(
+            "its private paths and erased keys are remembered, so that a new target cannot show them by mistake; --forget drops those too"
+        );
+    } else if plan.target.as_ref().is_none_or(|target| target.state.status.has_erased) {
         tracing::warn!(
-            "this forgets which keys were erased, so a replay into a new target can bring their values back"
+            "this forgets the private paths and erased keys, so a replay into a new target can bring their values back"
         );
     }
     if !consent.dry_run {
         consent.require().await?;
-        drop::run(pipeline, &plan).await?;
+        drop::run(pipeline, &plan, forgets).await?;
     }
-    let text = if consent.dry_run {
-        "nothing was changed".to_owned()
-    } else {
-        format!("{name} is dropped")
+    let name = plan.target.map(|target| target.name);
+    let text = match &name {
+        _ if consent.dry_run => "nothing was changed".to_owned(),
+        Some(name) => format!("{name} is dropped"),
+        None => format!("table {table:?} is forgotten"),
     };
     output
         .result(json!({"target": name, "dropped": !consent.dry_run}), text)

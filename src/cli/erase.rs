@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::arguments::Erase;
 use super::interrupt::{interrupted, unless_interrupted_twice};
-use super::output::{LISTED_KEYS, counted, printable};
+use super::output::counted;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Result};
 use crate::item::{Item, Value};
@@ -44,7 +44,7 @@ pub async fn run(pipeline: &Pipeline, options: Erase, output: &Output) -> Result
         if !output.is_json {
             output.text(&format!("- erase {} (destroys data)", describe(&found)))?;
         }
-        super::warn_if_format_rises(&target, |state| state.status.has_erased = true);
+
         if !is_dry {
             options.consent.require().await?;
             found = unless_interrupted_twice(eraser.run(interrupted())).await?;
@@ -77,18 +77,8 @@ pub async fn run(pipeline: &Pipeline, options: Erase, output: &Output) -> Result
 }
 
 fn list_exceptions(found: &Found, output: &Output) -> Result<()> {
-    for (kind, keys) in [("live", &found.live), ("unknown", &found.unknown)] {
-        let most = if output.is_json { usize::MAX } else { LISTED_KEYS as usize };
-        for key in keys.iter().take(most).map(|key| key.attributes().to_plain_json()) {
-            match output.is_json {
-                true => output.json(&format!(r#"{{"kind":"{kind}","key":{key}}}"#))?,
-                false => output.text(&printable(&format!("{kind:8} {key}")))?,
-            }
-        }
-        if keys.len() > most {
-            output.text("--json lists every key")?;
-        }
-    }
+    output.keys("live", &found.live)?;
+    output.keys("unknown", &found.unknown)?;
     if !found.unknown.is_empty() {
         tracing::warn!(
             "the target has no trace of {}, so nothing is erased or guarded there; check the spelling, case and spaces",

@@ -44,10 +44,10 @@ async fn one(
         let text = format!(
             "- {}{}",
             printable(&step.describe()),
-            if step.destroys { " (destroys data)" } else { "" }
+            step.harm().map(|harm| format!(" ({harm})")).unwrap_or_default()
         );
         output.result(
-            json!({"step": step.text, "destroys": step.destroys, "values": step.values}),
+            json!({"step": step.text, "destroys": step.destroys, "exposes": step.exposes, "values": step.values}),
             text,
         )?;
         if let Some(path) = step.matches_nothing() {
@@ -73,15 +73,24 @@ async fn one(
             rename.to
         );
     }
-    super::warn_if_format_rises(&target, |state| *state = plan.next.clone());
+    if target.state.status.former.has_policy(&plan.next.policy, &target.state.layout)
+        && plan.next.policy != target.state.policy
+    {
+        tracing::warn!(
+            "{} has had this configuration before, so this undoes a later migration",
+            target.name
+        );
+    }
     let has_work = is_unfinished || !plan.steps.is_empty();
     if has_work && !options.consent.dry_run {
         plan.check_way_is_clear().map_err(|error| error.and("nothing was changed"))?;
-        if plan.destroys() {
-            options.consent.require().await?;
+        if let Some(harm) = plan.steps.iter().filter_map(|step| step.harm()).min() {
+            options.consent.require_for(harm).await?;
         }
         unless_interrupted_twice(migrator.run(&plan, interrupted())).await?;
         target = pipeline.attempt(async || pipeline.find(table).await).await?;
+    } else if !options.consent.dry_run {
+        pipeline.attempt(async || pipeline.drop_orphans(&target).await).await?;
     }
     let is_due = plan.needs_backfill() || target.state.status.is_backfill_due();
     let mut text = match (has_work, options.consent.dry_run) {

@@ -34,7 +34,7 @@ use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::base::suggest::{self, Given};
 use crate::pipeline::{Caller, Counts, Pipeline, Settings};
-use crate::target::{State, Target};
+
 use crate::warehouse::Access;
 use arguments::{Arguments, Backfill, Command};
 use output::Output;
@@ -119,7 +119,8 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         }
         format!("duckdb:{LOCAL_FILE}")
     });
-    let chosen = config.clone().or(variable("DYNAMERGE_CONFIG")?);
+    let chosen =
+        config.clone().or(variable("DYNAMERGE_CONFIG")?).or_else(crate::config::usual_file);
     let mut settings = Settings::new(&url, chosen.as_deref(), command.access(), Caller::Command)?;
     // What the variables say holds for the next command too.
     suggest::remember(Given {
@@ -150,8 +151,8 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         Command::Migrate(options) => Box::pin(migrate::run(&pipeline, &options, output)).await,
         Command::Erase(options) => Box::pin(erase::run(&pipeline, options, output)).await,
         Command::Prune(options) => Box::pin(prune::run(&pipeline, &options, output)).await,
-        Command::Drop { table, consent } => {
-            Box::pin(drop::run(&pipeline, &table, consent, output)).await
+        Command::Drop { table, forget, consent } => {
+            Box::pin(drop::run(&pipeline, &table, forget, consent, output)).await
         }
         Command::Merge { table } => merge::run(&pipeline, table.as_deref(), output).await,
         Command::Doctor(tables) => doctor::run(&pipeline, &tables, output).await,
@@ -159,16 +160,6 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
     };
     pipeline.warehouse().disconnect().await;
     outcome
-}
-
-fn warn_if_format_rises(target: &Target, change: impl FnOnce(&mut State)) {
-    let format = target.state.revised(change).format();
-    if format > target.state.format() {
-        tracing::warn!(
-            "this gives {} storage format {format}, which an older function refuses; deploy this release first",
-            target.name
-        );
-    }
 }
 
 fn describe_counts(

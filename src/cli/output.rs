@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::base::error::{Error, Result};
 use crate::base::progress;
+use crate::item::Key;
 
 /// How many keys are printed for people. `--json` prints all.
 pub const LISTED_KEYS: u64 = 100;
@@ -65,6 +66,18 @@ impl Output {
         self.write(&escape(named.as_deref().unwrap_or(json), |letter| {
             format!("\\u{:04x}", u32::from(letter))
         }))
+    }
+
+    /// Lists keys under one word. Only JSON has them all.
+    pub fn keys(&self, kind: &str, keys: &[Key]) -> Result<()> {
+        let most = if self.is_json { usize::MAX } else { LISTED_KEYS as usize };
+        for key in keys.iter().take(most).map(|key| key.attributes().to_plain_json()) {
+            match self.is_json {
+                true => self.json(&format!(r#"{{"kind":"{kind}","key":{key}}}"#))?,
+                false => self.text(&printable(&format!("{kind:8} {key}")))?,
+            }
+        }
+        if keys.len() > most { self.text("--json lists every key") } else { Ok(()) }
     }
 
     pub fn text(&self, text: &str) -> Result<()> {

@@ -52,7 +52,7 @@ async fn one(
             "the history stays whole; --history removes the versions that had ended by then"
         );
     }
-    super::warn_if_format_rises(&target, |state| state.status.horizon = Some(before));
+
     let is_done = !options.consent.dry_run;
     let mut text = "nothing was changed".to_owned();
     if is_done {

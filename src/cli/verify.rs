@@ -12,6 +12,7 @@ use crate::aws::{Kinesis, Table};
 use crate::base::error::Result;
 use crate::base::{suggest, time};
 use crate::jobs::backfill;
+use crate::jobs::returned;
 use crate::jobs::selection::Among;
 use crate::jobs::verify::{Difference, Fault, Summary, Verifier};
 use crate::pipeline::Pipeline;
@@ -97,8 +98,10 @@ async fn one(
         );
         json["exported_at"] = time.into();
     }
+    let back = returned::keys(pipeline, &table.source.name).await?;
+    output.keys("erased", &back)?;
     output.summary(json, text)?;
-    Ok(Verdict::done_if(found == repaired))
+    returned::error(&back, &table.source.name).map_or(Ok(Verdict::done_if(found == repaired)), Err)
 }
 
 fn print(found: &Difference, kind: &str, is_repaired: bool, output: &Output) -> Result<()> {

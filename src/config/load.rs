@@ -9,7 +9,6 @@ use crate::base::error::{Error, Result};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Never read unasked, since a command would then depend on the folder that it is run in.
 pub const USUAL_FILE: &str = "dynamerge.toml";
 
 impl Config {
@@ -47,12 +46,10 @@ pub fn is_inline(path_or_text: &str) -> bool {
     looks_like_toml && !Path::new(path_or_text).is_file()
 }
 
-/// `setting` is how the configuration is named to this program.
-pub fn warn_if_unused(in_use: Option<&Config>, setting: &str) {
-    let is_in_use = || in_use.is_some() && Config::load(USUAL_FILE).ok().as_ref() == in_use;
-    if Path::new(USUAL_FILE).is_file() && !is_in_use() {
-        tracing::warn!("./{USUAL_FILE} is not being used; to use it, name it with {setting}");
-    }
+/// The file in the current folder, for a program that is given no other. One that cannot be read,
+/// such as a dangling link, counts too, so that it fails aloud.
+pub fn usual_file() -> Option<String> {
+    Path::new(USUAL_FILE).symlink_metadata().is_ok().then(|| USUAL_FILE.to_owned())
 }
 
 fn read(path: &str) -> Result<String> {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use wildmatch::WildMatch;
 
 pub use describe::describe;
-pub use load::{USUAL_FILE, is_inline, text_of, warn_if_unused};
+pub use load::{USUAL_FILE, is_inline, text_of, usual_file};
 
 use crate::base::error::{Error, Result};
 use crate::target::{Policy, View, names};

@@ -17,8 +17,11 @@ pub mod migrate;
 pub mod prune;
 #[cfg(feature = "lambda")]
 pub mod redrive;
+pub mod returned;
 #[cfg(feature = "cli")]
 pub mod selection;
+#[cfg(feature = "cli")]
+mod spill;
 #[cfg(feature = "cli")]
 pub mod stack;
 #[cfg(feature = "cli")]

@@ -39,7 +39,6 @@ impl Pruner<'_> {
     }
 
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Pruned> {
-        let removals = self.pipeline.warehouse().removals();
         let work = async |hold: &Hold| {
             let pruned =
                 hold.attempt(async |target, catalogue| self.count(target, catalogue).await).await?;
@@ -47,7 +46,10 @@ impl Pruner<'_> {
             hold.revise(|state| state.status.horizon = state.status.horizon.max(Some(self.before)))
                 .await?;
             hold.attempt(async |target, catalogue| {
-                removals.prune(target, catalogue, self.before, self.with_history).await
+                hold.warehouse(target)
+                    .removals()
+                    .prune(target, catalogue, self.before, self.with_history)
+                    .await
             })
             .await
             .map(|()| pruned)

@@ -2,20 +2,32 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::aws::{Bucket, Object};
+use crate::aws::{Bucket, Object, Store};
 use crate::base::environment::variable;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, DAY, Micros};
 use crate::change::{Change, Source};
 use crate::pipeline::Pipeline;
-use crate::source::failure::FailedBatch;
+use crate::source::failure::{FailedBatch, Gap};
 
 const LOGGED_CAUSES: usize = 20;
 
-pub struct FailureBucket {
-    bucket: Bucket,
+pub struct FailureBucket<S = Bucket> {
+    pub store: S,
     /// After this long the bucket deletes an object.
-    retention: Option<Micros>,
+    pub retention: Option<Micros>,
+}
+
+/// What one redrive has met so far.
+#[derive(Default)]
+struct Run {
+    redriven: Redriven,
+    /// The tables whose other batches would only meet the same error.
+    held_up: HashMap<Source, Error>,
+    /// Likewise, the mappings that carry one table.
+    held_up_mappings: HashSet<String>,
+    /// The tables on which no backfill could be made due.
+    unreachable: HashSet<Source>,
 }
 
 #[derive(Default)]
@@ -45,93 +57,130 @@ impl FailureBucket {
             })
         });
         let retention = days.transpose()?.map(|days| DAY.saturating_mul(days.into()));
-        Ok(Some(Self { bucket: Bucket(name), retention }))
+        Ok(Some(Self { store: Bucket(name), retention }))
     }
+}
 
+impl<S: Store> FailureBucket<S> {
     /// Works until the pipeline's deadline. An empty bucket costs the warehouse no request.
     pub async fn redrive(&self, pipeline: &Pipeline) -> Result<Redriven> {
         let (pipeline, deadline) = (pipeline.hasty(), pipeline.deadline());
-        let objects = pipeline.attempt(async || deadline.limit(self.bucket.list("")).await).await?;
-        let (mut redriven, mut causes, mut held_up) =
-            (Redriven::default(), HashSet::new(), HashSet::new());
-        for object in in_turns(&objects) {
-            if !deadline.has_passed() && !held_up.contains(mapping_of(object)) {
-                let Err(error) = self.settle(&pipeline, object, &mut redriven).await else {
-                    redriven.deleted += 1;
+        let objects = pipeline.attempt(async || deadline.limit(self.store.list("")).await).await?;
+        let (mut run, mut causes) = (Run::default(), HashSet::new());
+        for object in in_turns(&objects, |object| self.is_expiring(object)) {
+            let is_due =
+                self.is_expiring(object) || !run.held_up_mappings.contains(mapping_of(object));
+            if is_due && !deadline.has_passed() {
+                let Err(error) = self.settle(&pipeline, object, &mut run).await else {
+                    run.redriven.deleted += 1;
                     continue;
                 };
-                // The table's other batches would only meet the same.
-                if error.kind() != Kind::Rejected {
-                    held_up.insert(mapping_of(object));
-                }
                 if causes.len() < LOGGED_CAUSES && causes.insert(error.to_string()) {
                     tracing::error!(object = object.key, "{error}");
                 }
             }
-            redriven.waiting += 1;
-            redriven.expiring += u64::from(self.is_expiring(object));
+            run.redriven.waiting += 1;
+            run.redriven.expiring += u64::from(self.is_expiring(object));
         }
-        Ok(redriven)
+        Ok(run.redriven)
     }
 
     /// `Ok` once the object is gone.
-    async fn settle(
-        &self,
-        pipeline: &Pipeline,
-        object: &Object,
-        redriven: &mut Redriven,
-    ) -> Result<()> {
+    async fn settle(&self, pipeline: &Pipeline, object: &Object, run: &mut Run) -> Result<()> {
         let (key, deadline) = (&object.key, pipeline.deadline());
         FailedBatch::check_size(object.bytes)?;
         // Another redrive may have got there first.
-        let Some(bytes) = deadline.limit(self.bucket.get(key)).await? else { return Ok(()) };
+        let Some(bytes) = deadline.limit(self.store.get(key)).await? else { return Ok(()) };
         let batch = FailedBatch::read(&bytes);
-        let failures = pipeline.apply(&batch.records).await.failures;
-        let mut make_up_for = async |source: &Source, time| {
-            let is_made_up = pipeline.make_up_for(source, time).await?;
-            redriven.is_backfill_due = redriven.is_backfill_due.max(Some(!is_made_up));
-            Ok::<_, Error>(is_made_up)
-        };
+        let failures = run.apply(pipeline, &batch, mapping_of(object)).await;
         let Some((_, error)) =
             failures.iter().min_by_key(|(_, error)| error.kind() == Kind::Rejected)
         else {
             for gap in batch.gaps {
-                let time = gap.until.unwrap_or(object.written_at);
-                let mut sources = Vec::from_iter(gap.source);
-                if gap.is_of_kinesis {
-                    let targets = pipeline.attempt(async || pipeline.all_targets().await).await?;
-                    sources.extend(targets.into_iter().map(|target| target.state.source));
-                }
-                let mut is_closed = !sources.is_empty();
-                for source in &sources {
-                    is_closed &= make_up_for(source, time).await?;
-                }
-                // It stays, and with it the alarm, until a backfill has closed it.
-                if !is_closed {
-                    return Err(gap.error);
-                }
+                run.close(pipeline, gap, object.written_at).await?;
             }
             batch.problem.map_or(Ok(()), Err)?;
-            return deadline.limit(self.bucket.delete(key)).await;
+            return deadline.limit(self.store.delete(key)).await;
         };
         let positions = || failures.iter().map(|(position, _)| *position);
         if self.is_expiring(object) {
             let failed =
                 positions().filter_map(|position| batch.records.get(position)?.as_ref().ok());
             for (source, time) in newest_by_source(failed) {
-                make_up_for(source, time).await?;
+                run.make_up_for(pipeline, source, time).await;
             }
         }
         if failures.len() < batch.records.len() && batch.gaps.is_empty() && batch.problem.is_none()
         {
             // Otherwise one bad record would have its neighbours written again at every redrive.
-            deadline.limit(self.bucket.put(key, batch.event_of(positions()))).await?;
+            deadline.limit(self.store.put(key, batch.event_of(positions()))).await?;
         }
         Err(error.clone())
     }
 
     fn is_expiring(&self, object: &Object) -> bool {
         self.retention.is_some_and(|retention| time::now() - object.written_at > retention / 4 * 3)
+    }
+}
+
+impl Run {
+    /// Applies the records of the tables that are not held up, and returns those that failed.
+    async fn apply(
+        &mut self,
+        pipeline: &Pipeline,
+        batch: &FailedBatch,
+        mapping: &str,
+    ) -> Vec<(usize, Error)> {
+        let unless_held_up = |record: &Result<Change>| {
+            let change = record.as_ref().map_err(Error::clone)?;
+            self.held_up
+                .get(&change.origin.source)
+                .map_or_else(|| Ok(change.clone()), |error| Err(error.clone()))
+        };
+        let records: Vec<_> = batch.records.iter().map(unless_held_up).collect();
+        let failures = pipeline.apply(&records).await.failures;
+        for (position, error) in failures.iter().filter(|(_, error)| error.kind() != Kind::Rejected)
+        {
+            let Some(Ok(Change { origin, .. })) = batch.records.get(*position) else { continue };
+            self.held_up.entry(origin.source.clone()).or_insert_with(|| error.clone());
+            // A Kinesis stream may carry other tables too.
+            if origin.kinesis.is_none() {
+                self.held_up_mappings.insert(mapping.to_owned());
+            }
+        }
+        failures
+    }
+
+    /// The object stays, and with it the alarm, until a backfill has closed its gap.
+    async fn close(&mut self, pipeline: &Pipeline, gap: Gap, written_at: Micros) -> Result<()> {
+        let mut sources = Vec::from_iter(gap.source);
+        if gap.is_of_kinesis {
+            let targets = pipeline.attempt(async || pipeline.all_targets().await).await?;
+            sources.extend(targets.into_iter().map(|target| target.state.source));
+        }
+        let mut is_closed = !sources.is_empty();
+        for source in &sources {
+            is_closed &= self.make_up_for(pipeline, source, gap.until.unwrap_or(written_at)).await;
+        }
+        if is_closed { Ok(()) } else { Err(gap.error) }
+    }
+
+    /// Like `Pipeline::make_up_for`, but one table's failure keeps no other from being marked.
+    async fn make_up_for(&mut self, pipeline: &Pipeline, source: &Source, time: Micros) -> bool {
+        let mut is_made_up = false;
+        if !self.unreachable.contains(source) {
+            match pipeline.make_up_for(source, time).await {
+                Ok(answer) => is_made_up = answer,
+                Err(error) => {
+                    tracing::error!(
+                        "table {source} needs a backfill, and that cannot be noted yet: {error}"
+                    );
+                    self.unreachable.insert(source.clone());
+                }
+            }
+        }
+        self.redriven.is_backfill_due = self.redriven.is_backfill_due.max(Some(!is_made_up));
+        is_made_up
     }
 }
 
@@ -143,10 +192,12 @@ fn mapping_of(object: &Object) -> &str {
 
 /// One of each mapping at a time, so that no table's backlog delays another's. Each mapping's oldest
 /// comes first, since it is the next to expire. The rest are shuffled, so that those that always fail
-/// cannot always use up the time.
-fn in_turns(objects: &[Object]) -> Vec<&Object> {
+/// cannot always use up the time. Those that are expiring have turns of their own.
+fn in_turns(objects: &[Object], is_expiring: impl Fn(&Object) -> bool) -> Vec<&Object> {
     let mut queues = BTreeMap::<_, Vec<_>>::new();
-    objects.iter().for_each(|object| queues.entry(mapping_of(object)).or_default().push(object));
+    objects.iter().for_each(|object| {
+        queues.entry((mapping_of(object), is_expiring(object))).or_default().push(object)
+    });
     let mut turns = Vec::new();
     for mut queue in queues.into_values() {
         queue.sort_by_key(|object| object.written_at);
@@ -180,14 +231,14 @@ mod tests {
         };
         let objects: Vec<_> =
             (1..50).rev().map(|time| object("busy", time)).chain([object("quiet", 99)]).collect();
-        let order = in_turns(&objects);
+        let order = in_turns(&objects, |_| false);
         let first: HashSet<_> = order[..2].iter().map(|object| object.written_at).collect();
         assert_eq!((first, order.len()), ([1, 99].into(), 50));
     }
 
     #[test]
     fn an_object_is_expiring_in_the_last_quarter_of_its_time() {
-        let bucket = FailureBucket { bucket: Bucket(String::new()), retention: Some(30 * DAY) };
+        let bucket = FailureBucket { store: Bucket(String::new()), retention: Some(30 * DAY) };
         let aged = |days: i64| Object {
             key: String::new(),
             bytes: 0,

@@ -39,7 +39,7 @@ async fn serve() -> Result<()> {
     let url = url.ok_or_else(|| {
         Error::usage("DYNAMERGE_DESTINATION is not set; set it to the warehouse's URL")
     })?;
-    let config = variable("DYNAMERGE_CONFIG")?;
+    let config = variable("DYNAMERGE_CONFIG")?.or_else(crate::config::usual_file);
     let settings = Settings::new(&url, config.as_deref(), Access::Write, Caller::Function)?;
     if config.as_deref().is_some_and(|text| crate::config::is_inline(text) && !text.contains(' ')) {
         tracing::warn!(

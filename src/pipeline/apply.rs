@@ -1,11 +1,11 @@
 //! Applies a batch of records, and says what became of each.
 
-use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::ops::AddAssign;
 use std::sync::Arc;
 
 use super::halving::Halving;
+use super::ordering::Placed;
 use super::{Merged, Opened, Pipeline, SourceTable};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::Micros;
@@ -63,7 +63,7 @@ impl Pipeline {
                 .any(|(_, change)| change.token.time() == 0 && change.origin.stream.is_some())
             {
                 tracing::warn!(
-                    "records of {source} have no ApproximateCreationDateTime, so they lose to any timed change"
+                    "records of {source} have no ApproximateCreationDateTime, so only their sequence numbers order them, and they lose to any backfill"
                 );
             }
             let (read, oldest) = (changes.len() as u64, times().filter(|time| *time > 0).min());
@@ -127,8 +127,7 @@ impl Pipeline {
         let Some((opened, admitted, refused)) = self.admit(numbered).await? else {
             return Ok(Default::default());
         };
-        let admitted: Vec<_> = admitted.iter().map(|change| &**change).collect();
-        let entries = opened.target.entries(&admitted, self.reach);
+        let entries = self.entries(&opened, &admitted).await?;
         if entries.is_empty() {
             // Even leaving a change out is a decision, which a stale layout must not make.
             self.warehouse.confirm(&opened.target).await?;
@@ -144,12 +143,13 @@ impl Pipeline {
     pub(super) async fn admit<'a>(
         &self,
         numbered: &[Numbered<'a>],
-    ) -> Result<Option<(Arc<Opened>, Vec<Cow<'a, Change>>, Refused)>> {
+    ) -> Result<Option<(Arc<Opened>, Vec<Placed<'a>>, Refused)>> {
         let changes: Vec<&Change> = numbered.iter().map(|(_, change)| *change).collect();
         let Some(first) = changes.first() else { return Ok(None) };
         let opened = self.open(&SourceTable::of(first), &changes).await?;
         let (admitted, mut refused) = screen(&opened.target, numbered);
         let admitted = self.without_forgotten(&opened, admitted, &mut refused).await?;
+        let admitted = Box::pin(self.untie(&opened, admitted)).await?;
         Ok(Some((opened, admitted, refused)))
     }
 

@@ -71,15 +71,10 @@ impl<'a> DryRun<'a> {
         let erasures = pipeline.erasures(current, &catalogue).await?;
         let opened = Opened { target: current.clone(), catalogue, hash_key, erasures };
         let admitted = pipeline.without_forgotten(&opened, admitted, &mut refused).await?;
-        let admitted: Vec<_> = admitted.iter().map(|change| &**change).collect();
+        let admitted: Vec<_> = admitted.iter().map(|change| (&**change, Reach::Both)).collect();
         let Opened { catalogue, hash_key, .. } = opened;
         let mut remarks = pipeline.next_remarks(&source.name);
-        let batch = Batch::of(
-            &next,
-            &next.entries(&admitted, Reach::Both),
-            hash_key.as_ref(),
-            &mut remarks,
-        );
+        let batch = Batch::of(&next, &next.entries(&admitted), hash_key.as_ref(), &mut remarks);
         pipeline.report(&source.name, remarks);
         statements.extend(warehouse.explain(
             stored.as_ref(),
@@ -108,11 +103,11 @@ impl<'a> DryRun<'a> {
                 .catalogue(&target)
                 .await
                 .map(|catalogue| (Some(target), catalogue)),
-            None => warehouse
-                .schema()
-                .check_vacant(&pipeline.draft(source_table).await?)
-                .await
-                .map(|()| Default::default()),
+            None => {
+                let draft = pipeline.draft(source_table).await?;
+                pipeline.check_neighbours(&draft).await?;
+                warehouse.schema().check_vacant(&draft).await.map(|()| Default::default())
+            }
         };
         pipeline.attempt(look).await
     }

@@ -15,11 +15,7 @@ use crate::warehouse::{Catalogue, KEYS_AT_ONCE, Selection};
 
 impl Pipeline {
     /// Every erasure gives the state a new version, so these are whole for as long as it holds.
-    pub(super) async fn erasures(
-        &self,
-        target: &Target,
-        catalogue: &Catalogue,
-    ) -> Result<Erasures> {
+    pub async fn erasures(&self, target: &Target, catalogue: &Catalogue) -> Result<Erasures> {
         let table = target.table(names::ERASED);
         if !target.state.status.has_erased && !catalogue.has(&table) {
             return Ok(Erasures::default());
@@ -43,7 +39,9 @@ impl Pipeline {
         refused: &mut Vec<(usize, Error)>,
     ) -> Result<Vec<Cow<'a, Change>>> {
         let (target, horizon) = (&opened.target, opened.target.state.status.horizon.unwrap_or(0));
-        let redact = |(position, change)| Some((position, opened.erasures.redact(change)?));
+        let streams = &target.state.status.streams;
+        let redact =
+            |(position, change)| Some((position, opened.erasures.redact(change, streams)?));
         let mut changes: Vec<_> = changes.into_iter().filter_map(redact).collect();
         let is_old = |change: &Change| change.token.time() < horizon;
         if changes.iter().any(|(_, change)| is_old(change)) {
@@ -55,7 +53,7 @@ impl Pipeline {
             changes.retain(|(position, change)| {
                 let cause = match rows.get(&change.key) {
                     _ if !is_old(change) => return true,
-                    Some(row) if *row >= change.token => return false,
+                    Some(row) if !streams.is_after(change.token, *row) => return false,
                     Some(_) if change.is_delete() || !target.state.policy.history => return true,
                     _ if recent.contains(&change.key) => return false,
                     Some(_) => "it can add no version to the history",

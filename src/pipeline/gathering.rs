@@ -97,8 +97,7 @@ impl Pipeline {
     pub(super) async fn encode(&self, changes: &[Change], most_bytes: usize) -> Option<Encoded> {
         let numbered: Vec<_> = changes.iter().enumerate().collect();
         let (opened, admitted, refused) = self.admit(&numbered).await.ok()??;
-        let admitted: Vec<_> = admitted.iter().map(|change| &**change).collect();
-        let entries = opened.target.entries(&admitted, self.reach);
+        let entries = self.entries(&opened, &admitted).await.ok()?;
         let (mut batch, mut bytes, mut rest) = (Batch::default(), 0, &entries[..]);
         while !rest.is_empty() && bytes < most_bytes {
             let more = self.next_batch(&opened, &mut rest);

@@ -5,7 +5,7 @@ use super::{Merged, Pipeline};
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
 use crate::target::{State, Step, Target, names};
-use crate::warehouse::Catalogue;
+use crate::warehouse::{Catalogue, Warehouse};
 
 pub struct Hold<'a> {
     pipeline: &'a Pipeline,
@@ -23,7 +23,8 @@ impl Pipeline {
         work: impl AsyncFnOnce(&Hold) -> Result<T>,
         stop: impl Future<Output = ()>,
     ) -> Result<T> {
-        let hold = Hold { pipeline: self, table, shadow: names::new_shadow() };
+        let hold =
+            Hold { pipeline: self, table, shadow: names::new_shadow(&self.target_name(table)?) };
         let held = async {
             self.attempt(async || hold.begin().await).await?;
             tokio::select! {
@@ -83,6 +84,11 @@ impl Hold<'_> {
         self.pipeline.attempt(step).await
     }
 
+    /// The warehouse, for deletes that must not run once the writers have gone on.
+    pub fn warehouse(&self, marked: &Target) -> Warehouse {
+        self.pipeline.warehouse.holding(marked)
+    }
+
     /// Stores a change of the rules, so that nothing built under the former ones is written or merged.
     pub async fn revise(&self, change: impl Fn(&mut State)) -> Result<()> {
         let revise = async |target: &Target, _: &Catalogue| {
@@ -97,7 +103,7 @@ impl Hold<'_> {
         let pipeline = self.pipeline;
         let target = match self.marked().await? {
             Some(marked) => marked,
-            None => pipeline.unmarked(pipeline.find_own(self.table).await?).await?,
+            None => pipeline.writable(pipeline.find_own(self.table).await?).await?,
         };
         let mut state = target.state.clone();
         state.status.migration = Some(pipeline.mark(&self.shadow, Step::Copying));

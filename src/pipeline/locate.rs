@@ -56,10 +56,7 @@ impl Pipeline {
     /// What is stored under the name that `source` would get, which may be another source's.
     pub async fn stored(&self, source: &Source) -> Result<Option<Target>> {
         let name = self.target_name(&source.name)?;
-        let named = match &self.known_targets {
-            Some(targets) => targets.iter().find(|target| target.name == name).cloned(),
-            None => self.warehouse.load(&name).await?,
-        };
+        let named = self.warehouse.load(&name).await?;
         let is_ours = |target: &Target| target.state.source.matches(source);
         if self.settings().config.is_some() || named.as_ref().is_some_and(is_ours) {
             return Ok(named);
@@ -76,24 +73,10 @@ impl Pipeline {
         Ok(ours.pop().or(named).or(former.into_iter().next()))
     }
 
-    /// Those whose source has or had this name.
-    pub(super) async fn targets_of(&self, table: &str) -> Result<Vec<Target>> {
-        let holds = |target: &&Target| target.state.has_held(table);
-        Ok(match &self.known_targets {
-            Some(targets) => targets.iter().filter(holds).cloned().collect(),
-            None => self.all_targets().await?.iter().filter(holds).cloned().collect(),
-        })
-    }
-
     pub async fn all_targets(&self) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         for name in self.warehouse.schema().targets().await? {
-            // Retried here, or among hundreds a shaky connection would never reach the last.
-            let target = self.attempt(async || self.warehouse.load(&name).await).await;
-            targets
-                .extend(target.map_err(|error| {
-                    error.at(format_args!("target {name}, in the same schema"))
-                })?);
+            targets.extend(self.neighbour(&name).await?);
         }
         Ok(targets)
     }

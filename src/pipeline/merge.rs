@@ -35,7 +35,7 @@ impl Pipeline {
 
     async fn try_merge(&self, name: &str, merged: &mut Merged) -> Result<()> {
         let Some(stored) = self.warehouse.load(name).await? else { return Ok(()) };
-        let stored = self.unmarked(stored).await?;
+        let stored = self.writable(stored).await?;
         let (target, catalogue) =
             sync_schema(&self.warehouse, &stored, |_| Ok(stored.state.clone())).await?;
         self.merge_once(&target, &catalogue, merged).await

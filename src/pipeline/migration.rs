@@ -6,8 +6,10 @@
 use std::time::Duration;
 
 use super::Pipeline;
+use super::leftovers::left_behind;
 use super::sync_schema::{sync_schema, warn_backfill_due};
 use crate::base::error::{Error, Kind, Result};
+use crate::base::hash::random_id;
 use crate::base::time::{self, Micros, SECOND};
 use crate::target::{Migration, State, Step, Target};
 use crate::warehouse::former_name;
@@ -38,6 +40,7 @@ impl Pipeline {
             shadow: shadow.to_owned(),
             step,
             leased_until: Some(time::now() + self.lease_length()),
+            holder: random_id(),
         }
     }
 
@@ -46,9 +49,17 @@ impl Pipeline {
     }
 
     pub async fn renew(&self, marked: &Target) -> Result<Target> {
-        self.enter(marked, step(marked)).await
+        let renew = |state: &mut State| {
+            let Some(mark) = &mut state.status.migration else { return };
+            let fresh = self.mark(&mark.shadow, mark.step);
+            // Earlier formats had no holder.
+            let holder = Some(mark.holder.clone()).filter(|holder| !holder.is_empty());
+            *mark = Migration { holder: holder.unwrap_or(fresh.holder.clone()), ..fresh };
+        };
+        self.warehouse.revise(marked, marked.state.revised(renew)).await
     }
 
+    /// From here on, no statement of the step before can run.
     async fn enter(&self, marked: &Target, step: Step) -> Result<Target> {
         let mark = marked.state.status.migration.as_ref().map(|mark| self.mark(&mark.shadow, step));
         self.warehouse
@@ -58,7 +69,9 @@ impl Pipeline {
 
     /// The target once no migration is under way. While one is, this fails so as to be retried.
     pub async fn unmarked(&self, target: Target) -> Result<Target> {
-        let Some(migration) = &target.state.status.migration else { return Ok(target) };
+        let Some(migration) = &target.state.status.migration else {
+            return self.drop_leftovers(target).await;
+        };
         match migration.leased_until.map(|until| until - time::now()) {
             Some(..=0) => {
                 let what = match Box::pin(self.abandon(&self.renew(&target).await?)).await? {
@@ -85,9 +98,7 @@ impl Pipeline {
         }
         match &marked.state.status.migration {
             Some(Migration { shadow, step: Step::Copying, .. }) => {
-                self.unmark(marked, marked.state.clone()).await?;
-                // Only now, so that the run which made the shadow cannot swap it in.
-                self.drop_unused_shadow(shadow).await
+                self.give_up(marked, marked.state.clone(), shadow).await
             }
             Some(Migration { shadow, .. }) => match self.former(marked, shadow).await? {
                 Some(former) => self.undo(marked, shadow, former).await,
@@ -100,12 +111,13 @@ impl Pipeline {
     /// Carries a swap to its end. It is undone if that had begun, or if the shadow is missing.
     pub async fn finish(&self, marked: &Target, shadow: &str) -> Result<Ending> {
         let (warehouse, mut marked) = (&self.warehouse, marked.clone());
-        warehouse.swaps().release_views(&marked).await?;
+        let held = warehouse.holding(&marked);
+        held.swaps().release_views(&marked).await?;
         if step(&marked) != Step::Swapped {
             let is_undoing = step(&marked) == Step::Undoing;
             let former = self.former(&marked, shadow).await?;
             let before = &former.as_ref().unwrap_or(&marked.state).policy;
-            if is_undoing || !warehouse.swaps().swap_in(&marked, before, shadow).await? {
+            if is_undoing || !held.swaps().swap_in(&marked, before, shadow).await? {
                 if let Some(former) = former {
                     return self.undo(&marked, shadow, former).await;
                 }
@@ -115,7 +127,7 @@ impl Pipeline {
         }
         // Before the mark goes, so that what is now excluded cannot be left behind.
         let drop_former = async {
-            warehouse.swaps().rebind_views(&marked).await?;
+            warehouse.holding(&marked).swaps().rebind_views(&marked).await?;
             self.drop_shadow(shadow).await
         };
         let dropped = match drop_former.await {
@@ -130,7 +142,7 @@ impl Pipeline {
     /// An earlier release kept no former state, and left no sign of which tables it had swapped.
     async fn swap_unchecked(&self, marked: &Target, shadow: &str) -> Result<Target> {
         let warehouse = &self.warehouse;
-        warehouse.swaps().swap_in_what_is_left(marked, shadow).await?;
+        warehouse.holding(marked).swaps().swap_in_what_is_left(marked, shadow).await?;
         let newest = warehouse
             .reads()
             .newest(marked, &warehouse.schema().catalogue(marked).await?, None)
@@ -144,9 +156,20 @@ impl Pipeline {
 
     async fn undo(&self, marked: &Target, shadow: &str, former: State) -> Result<Ending> {
         let marked = self.enter(marked, Step::Undoing).await?;
-        self.warehouse.swaps().swap_back(&marked, &former.policy, shadow).await?;
-        self.unmark(&marked, former).await?;
-        self.drop_unused_shadow(shadow).await
+        let held = self.warehouse.holding(&marked);
+        // On ClickHouse a rename may have passed its check already. It must find no copy to move.
+        match held.schema().drop_own_tables(shadow).await {
+            Err(error) if error.kind() == Kind::Fatal => {}
+            dropped => dropped?,
+        }
+        held.swaps().swap_back(&marked, &former.policy, shadow).await?;
+        self.give_up(&marked, former, shadow).await
+    }
+
+    /// The state goes on naming the shadow until its tables are dropped.
+    async fn give_up(&self, marked: &Target, mut state: State, shadow: &str) -> Result<Ending> {
+        state.status.leftovers.insert(shadow.to_owned());
+        self.unmark(marked, state).await.map(|()| Ending::Undone)
     }
 
     /// The state from before the swap, while there is a way back to it.
@@ -162,27 +185,9 @@ impl Pipeline {
         // An undone swap leaves each view as it was, or missing.
         state.status.views.are_due |= step(marked) == Step::Swapped;
         let target = self.warehouse.revise(marked, state.revised(|_| {})).await?;
+        let target = self.drop_leftovers(target).await?;
         sync_schema(&self.warehouse, &target, |_| Ok(target.state.clone())).await.map(drop)
     }
-
-    async fn drop_unused_shadow(&self, shadow: &str) -> Result<Ending> {
-        match self.drop_shadow(shadow).await {
-            Err(error) if error.kind() == Kind::Fatal => {
-                tracing::warn!("{error}; {}", left_behind(shadow))
-            }
-            dropped => dropped?,
-        }
-        Ok(Ending::Undone)
-    }
-
-    pub async fn drop_shadow(&self, shadow: &str) -> Result<()> {
-        self.warehouse.schema().drop_own_tables(shadow).await?;
-        self.warehouse.schema().drop_own_tables(&former_name(shadow)).await
-    }
-}
-
-fn left_behind(shadow: &str) -> String {
-    format!("drop the tables with {shadow} in their names by hand, as they may hold private values")
 }
 
 fn step(marked: &Target) -> Step {

@@ -8,11 +8,14 @@ mod forgotten;
 mod gathering;
 mod halving;
 mod hold;
+mod leftovers;
 mod locate;
 mod loss;
 mod merge;
 mod migration;
+mod neighbours;
 mod open;
+mod ordering;
 mod policy;
 mod probe;
 mod remark;
@@ -20,6 +23,7 @@ mod rename;
 mod retry;
 mod settings;
 mod sync_schema;
+mod upgrade;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicU64;
@@ -33,12 +37,12 @@ pub use dry_run::DryRun;
 pub use hold::{Hold, mark_lost};
 pub use merge::Merged;
 pub use migration::Ending;
-pub use open::{Opened, SourceTable};
+pub use open::{Opened, SourceTable, check_global};
 pub use settings::Settings;
 pub use sync_schema::sync_schema;
 
 use crate::change::Source;
-use crate::target::{Reach, Remarks, Target};
+use crate::target::{Reach, Remarks};
 use crate::warehouse::{Counting, Deadline, Warehouse};
 
 /// Who runs the pipeline.
@@ -60,8 +64,7 @@ pub struct Pipeline {
     /// Its items come from the table, so they must not be hashed a second time.
     rewrites: bool,
     reach: Reach,
-    /// Every target, read once, when many sources are opened together.
-    known_targets: Option<Arc<Vec<Target>>>,
+
     /// How long work with no deadline is retried without progress.
     patience: Duration,
     /// Runs out of patience even before its deadline.
@@ -79,9 +82,8 @@ struct Shared {
 #[derive(Default)]
 struct Memory {
     opened: HashMap<Source, Arc<Opened>>,
-    /// Targets whose views were set from the configuration. Doing that only once keeps two
-    /// deployments with different views from undoing each other on every batch.
-    views_set: HashSet<String>,
+    /// The warnings that are given only once.
+    said: HashSet<String>,
     /// By source table, so that each is said once.
     remarks: HashMap<String, Remarks>,
 }
@@ -117,7 +119,7 @@ impl Pipeline {
             appends: false,
             rewrites: false,
             reach: Reach::Both,
-            known_targets: None,
+
             patience: retry::PATIENCE,
             is_hasty: false,
         }
@@ -164,6 +166,12 @@ impl Pipeline {
         match self.shared.caller {
             Caller::Function => Counting::IfFree,
             Caller::Command => Counting::Exact,
+        }
+    }
+
+    fn warn_once(&self, message: String) {
+        if self.memory().said.insert(message.clone()) {
+            tracing::warn!("{message}");
         }
     }
 

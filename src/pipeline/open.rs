@@ -7,11 +7,16 @@ use super::apply::Numbered;
 use super::sync_schema::{sync_schema, warn_backfill_due};
 use super::{Caller, Pipeline};
 use crate::aws;
-use crate::base::error::{Error, Result};
-use crate::base::time::Micros;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::suggest;
+use crate::base::time::{self, Micros};
 use crate::change::{Change, Source};
+use crate::config::Section;
 use crate::item::{Item, KeyType};
-use crate::target::{ColumnType, Erasures, HashKey, Layout, State, Step, Target, names};
+use crate::target::ties::Ties;
+use crate::target::{
+    ColumnType, Erasures, HashKey, Layout, Policy, State, Status, Streams, Target, names,
+};
 use crate::warehouse::Catalogue;
 
 /// From here on, reading the whole schema once costs less than asking about each target.
@@ -24,6 +29,10 @@ pub struct SourceTable {
     pub keys: Vec<(String, KeyType)>,
     /// The label of the stream that is being read.
     pub stream: Option<String>,
+    /// The partition key is known to come first. A record does not say which that is.
+    pub has_key_order: bool,
+    /// `None` unless DynamoDB has described the table.
+    pub is_global: Option<bool>,
 }
 
 pub struct Opened {
@@ -39,12 +48,24 @@ impl SourceTable {
             change.key.schema().map(|(name, key_type)| (name.to_owned(), key_type)).collect();
         let stream =
             change.origin.stream.as_deref().filter(|label| !label.is_empty()).map(String::from);
-        Self { source: change.origin.source.clone(), keys, stream }
+        Self { stream, ..Self::keyed(change.origin.source.clone(), keys) }
+    }
+
+    pub fn keyed(source: Source, keys: Vec<(String, KeyType)>) -> Self {
+        // Keys that were merely sorted by name come in that order.
+        let has_key_order = keys.len() < 2 || !keys.is_sorted_by_key(|(name, _)| name);
+        Self { source, keys, stream: None, has_key_order, is_global: None }
     }
 
     pub fn of_table(table: &aws::Table) -> Self {
         let stream = table.stream.as_ref().map(|stream| stream.label().to_owned());
-        Self { source: table.source.clone(), keys: table.keys.clone(), stream }
+        Self {
+            source: table.source.clone(),
+            keys: table.keys.clone(),
+            stream,
+            has_key_order: true,
+            is_global: Some(table.has_replicas),
+        }
     }
 }
 
@@ -58,27 +79,28 @@ impl Pipeline {
     ) -> Result<Arc<Opened>> {
         let remembered = self.memory().opened.get(&source_table.source).cloned();
         let is_ready = |Opened { target, .. }: &Opened| {
+            let status = &target.state.status;
             unclaimed(target, changes).is_empty()
                 && gap(&target.state, source_table, changes).is_none()
+                && order_for(status, source_table, changes)
+                    == (status.streams.clone(), status.ties.clone())
         };
         if let Some(opened) = remembered.filter(|opened| is_ready(opened)) {
             return Ok(opened);
         }
+
         let target = match self.stored(&source_table.source).await? {
             Some(target) => target,
-            None => {
-                let draft = self.draft(source_table).await?;
-                if self.settings().config.is_some() {
-                    self.check_twins(&draft).await?;
-                }
-                self.create(draft).await?
-            }
+            None => Box::pin(self.create_first(source_table)).await?,
         };
         self.check_source(&target, &source_table.source)?;
         let target = self.unmarked(target).await?;
         let hash_key = self.check_policy(&target, &source_table.source).await?;
-        let target = self.in_format_of_views(target).await?;
+        check_global(&target.state.policy, source_table.is_global)?;
+        let target = self.upgraded(target).await?;
+
         let has_gap = gap(&target.state, source_table, changes).is_some();
+        let window = target.state.status.ties.window.clone();
         let update =
             |catalogue: &Catalogue| self.updated(&target, source_table, changes, catalogue);
         let (target, catalogue) = sync_schema(&self.warehouse, &target, update).await?;
@@ -88,11 +110,21 @@ impl Pipeline {
                 "gets records from a new stream, so changes before that began may be lost",
             );
         }
+        if let Some(moved) = target
+            .state
+            .status
+            .ties
+            .window
+            .as_ref()
+            .filter(|now| window.is_some_and(|before| before.until != now.until))
+            && let Err(error) = self.warehouse.links().forget_before(&target, moved.expired()).await
+            && error.kind() == Kind::Fatal
+        {
+            tracing::warn!("{} cannot be kept small: {error}", target.table(names::TIES));
+        }
         let erasures = self.erasures(&target, &catalogue).await?;
         let opened = Arc::new(Opened { target, catalogue, hash_key, erasures });
-        let mut memory = self.memory();
-        memory.views_set.insert(opened.target.name.clone());
-        memory.opened.insert(source_table.source.clone(), opened.clone());
+        self.memory().opened.insert(source_table.source.clone(), opened.clone());
         Ok(opened)
     }
 
@@ -103,12 +135,8 @@ impl Pipeline {
         if new.len() < MANY_SOURCES {
             return;
         }
-        let (Ok(warehouse), Ok(targets)) =
-            (self.warehouse.schema().listed().await, self.all_targets().await)
-        else {
-            return;
-        };
-        let listed = Self { warehouse, known_targets: Some(Arc::new(targets)), ..self.clone() };
+        let Ok(warehouse) = self.warehouse.schema().listed().await else { return };
+        let listed = Self { warehouse, ..self.clone() };
         for (_, numbered) in new {
             let changes: Vec<_> = numbered.iter().map(|(_, change)| *change).collect();
             if let Some(first) = changes.first() {
@@ -140,19 +168,42 @@ impl Pipeline {
     pub(super) async fn draft(&self, source_table: &SourceTable) -> Result<Target> {
         let (table, rules) = (&source_table.source.name, self.warehouse.rules());
         let policy = self.configured_policy(table).await?.unwrap_or_default();
-        let mut keys = source_table.keys.clone();
-        if self.shared.caller == Caller::Function
-            && rules.sorts_by_key
-            && keys.len() > 1
-            && policy.keys.is_empty()
-        {
-            let order = aws::key_order(table).await.unwrap_or_default();
-            keys.sort_by_key(|(name, _)| order.iter().position(|key| key == name));
+        let needs_order =
+            rules.sorts_by_key && policy.keys.is_empty() && !source_table.has_key_order;
+        let (mut keys, mut is_global) = (source_table.keys.clone(), source_table.is_global);
+        if self.shared.caller == Caller::Command {
+            if let (true, [(first, _), ..]) = (needs_order, &keys[..]) {
+                self.warn_once(format!(
+            "table {table:?}: {first:?} is taken to be the partition key, and the new target is sorted by it; if it is not, declare `keys` and run `migrate`"
+        ));
+            }
+        } else if needs_order || (policy.keeps_only_expired() && is_global.is_none()) {
+            match aws::Table::describe(table).await {
+        Ok(described) => {
+            keys.sort_by_key(|(name, _)| described.key_names().position(|key| key == name));
+            is_global = Some(described.has_replicas);
         }
+        Err(error) if needs_order => return Err(error.and("a new target is sorted by its partition key, which `keys` in the configuration can name too")),
+        Err(error) if error.kind() == Kind::Transient => return Err(error),
+        Err(error) => tracing::warn!("{error}; it is taken to be no global table, which `keep_expired` needs"),
+    }
+        }
+        check_global(&policy, is_global)?;
         let layout = Layout::new(&keys, &policy, &rules)?;
         let mut state = State::new(source_table.source.clone(), policy, layout);
         self.section(table)?.map_or(Ok(()), |section| state.set_views(&section.views))?;
         Ok(Target::new(&self.target_name(table)?, state, &rules))
+    }
+
+    async fn create_first(&self, source_table: &SourceTable) -> Result<Target> {
+        let mut draft = self.draft(source_table).await?;
+        if draft.name.starts_with(names::SHADOW) {
+            // Its migration was undone, and nothing would ever drop a new one.
+            return Err(super::mark_lost());
+        }
+        let predecessors = self.check_neighbours(&draft).await?;
+        self.inherit_erasures(&mut draft, &predecessors).await?;
+        self.create(draft).await
     }
 
     pub async fn create(&self, draft: Target) -> Result<Target> {
@@ -177,35 +228,56 @@ impl Pipeline {
     ) -> Result<State> {
         let (mut state, source) = (target.state.clone(), &source_table.source);
         let gap = gap(&state, source_table, changes);
+        (state.status.streams, state.status.ties) = order_for(&state.status, source_table, changes);
         let first_stream = labels(source_table, changes).pop_first().map(String::from);
         state.status.stream = state.status.stream.or(first_stream);
         gap.into_iter().for_each(|began| state.status.note_damage(began));
         state.claim(&unclaimed(target, changes), catalogue.columns(&target.name), &target.rules)?;
         state.source.account = state.source.account.or(source.account.clone());
         state.source.region = state.source.region.or(source.region.clone());
-        self.set_views(&target.name, &mut state).map(|()| state)
+        self.add_views(&target.name, &mut state).map(|()| state)
     }
 
-    fn set_views(&self, name: &str, state: &mut State) -> Result<()> {
-        let section =
-            self.section(&state.source.name)?.filter(|_| !self.memory().views_set.contains(name));
-        section.map_or(Ok(()), |section| state.set_views(&section.views))
-    }
-
-    /// Views can change the storage format, which not every warehouse can do by compare-and-swap.
-    /// So that is done under a migration's mark.
-    async fn in_format_of_views(&self, target: Target) -> Result<Target> {
-        let mut next = target.state.revised(|_| {});
-        self.set_views(&target.name, &mut next)?;
-        if next.format() == target.state.format() {
-            return Ok(target);
+    fn add_views(&self, name: &str, state: &mut State) -> Result<()> {
+        let is_current = |section: &&Section| {
+            section.policy.differences(&state.policy, &state.layout).is_empty()
+        };
+        let Some(section) = self.section(&state.source.name)?.filter(is_current) else {
+            return Ok(());
+        };
+        state.add_views(&section.views)?;
+        if state.status.views.configured != section.views {
+            let migrate =
+                suggest::command(&format!("migrate {}", suggest::quote(&state.source.name)));
+            self.warn_once(format!(
+            "{name} keeps views that this configuration lacks, or has in an earlier form; if this one is the newer, run `{migrate}`"
+        ));
         }
-        self.warehouse.schema().check_view_names(&target.with_state(next.clone())).await?;
-        tracing::info!("its views give {} storage format {}", target.name, next.format());
-        let mark = self.mark(&names::new_shadow(), Step::Copying);
-        let marked = target.state.revised(|state| state.status.migration = Some(mark));
-        self.warehouse.revise(&self.warehouse.revise(&target, marked).await?, next).await
+        Ok(())
     }
+}
+
+/// Only the region that made a TTL delete marks it as one. The others would delete the row.
+pub fn check_global(policy: &Policy, is_global: Option<bool>) -> Result<()> {
+    if policy.keeps_only_expired() && is_global == Some(true) {
+        return Err(Error::usage(
+            "this is a global table, whose stream does not mark every TTL delete, so `keep_expired` would lose rows; write deletes = \"soft\" in its place",
+        ));
+    }
+    Ok(())
+}
+
+/// What the state has to know before these changes can be put in order.
+fn order_for(status: &Status, source_table: &SourceTable, changes: &[&Change]) -> (Streams, Ties) {
+    let (mut streams, mut ties) = (status.streams.clone(), status.ties.clone());
+    labels(source_table, changes).into_iter().for_each(|label| streams.add(label));
+    let has_fraction = |change: &&Change| {
+        change.origin.stream.is_none()
+            && (change.origin.kinesis.is_some() || change.token.read_time().is_none())
+    };
+    streams.has_fractions = streams.has_fractions || changes.iter().any(has_fraction);
+    ties.cover(changes, &status.shape, time::now());
+    (streams, ties)
 }
 
 /// The labels of the streams in play, which sort by age.

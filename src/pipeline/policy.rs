@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 
 use super::Pipeline;
 use crate::base::error::{Error, Result};
-use crate::base::suggest::{self, quote};
+use crate::base::suggest::quote;
 use crate::change::Source;
 use crate::target::{HashKey, Policy, Target};
 
@@ -24,6 +24,20 @@ impl Pipeline {
         let secret = &self.settings().hash_key;
         secret.check_set("the key that this table's `hash` attributes are hashed with").await?;
         Ok(Some(HashKey::new(secret.get().await?.expose_secret())))
+    }
+
+    /// For a key that no row was written with yet.
+    pub async fn check_hash_key(&self, policy: &Policy) -> Result<()> {
+        if policy.hash.is_empty()
+            || HashKey::is_strong(self.settings().hash_key.get().await?.expose_secret())
+        {
+            return Ok(());
+        }
+        self.settings().hash_key.forget().await;
+        Err(Error::usage(format!(
+            "the hash key is too weak: whoever guesses it can tell the hashed values; give DYNAMERGE_HASH_KEY at least {} random characters, such as those of `openssl rand -hex 32`",
+            HashKey::SHORTEST
+        )))
     }
 
     pub fn check_source(&self, target: &Target, source: &Source) -> Result<()> {
@@ -50,8 +64,18 @@ impl Pipeline {
         }
         let configured = self.configured_policy(&source.name).await?;
         let mut differences = configured
+            .as_ref()
             .map(|policy| policy.differences(&state.policy, &state.layout))
             .unwrap_or_default();
+        if !differences.is_empty()
+            && configured
+                .is_some_and(|policy| state.status.former.has_policy(&policy, &state.layout))
+        {
+            self.warn_once(format!(
+        "{name} was migrated since this configuration, in {}; its stored policy and views are followed, so deploy the newer configuration when you like",
+        std::mem::take(&mut differences).join(", ")
+    ));
+        }
         let hash_key =
             if differences.is_empty() { self.hash_key(&state.policy).await? } else { None };
         if differences.is_empty()
@@ -63,44 +87,15 @@ impl Pipeline {
             return Ok(hash_key);
         }
         self.settings().hash_key.forget().await;
+        if differences == ["the hash key"] {
+            return Err(Error::usage(format!(
+                "the hash key differs from the one that target {name} was written with; set DYNAMERGE_HASH_KEY to that one, or change to this one with `dynamerge migrate {table}`"
+            )));
+        }
         Err(Error::usage(format!(
             "the configuration differs from the policy stored with target {name}, in {}; \
              undo the change, or apply it with `dynamerge migrate {table}`",
             differences.join(", ")
         )))
-    }
-
-    /// A second target for one table must not show what the first conceals. Otherwise a
-    /// configuration that has lost its `target` line would quietly undo `exclude` and `hash`.
-    /// Nor may it take a name that the first has left, and let that one go stale.
-    pub(super) async fn check_twins(&self, draft: &Target) -> Result<()> {
-        let (source, policy) = (&draft.state.source, &draft.state.policy);
-        let is_twin =
-            |other: &&Target| other.name != draft.name && other.state.source.matches(source);
-        for other in self.targets_of(&source.name).await?.iter().filter(is_twin) {
-            if other.state.status.former_names.contains(&draft.name) {
-                return Err(Error::usage(format!(
-                    "target {} of table {source} was renamed; set target = {:?}",
-                    draft.name, other.name
-                )));
-            }
-            if !policy.conceals_as_much_as(&other.state.policy) {
-                return Err(Error::usage(format!(
-                    "target {0} holds table {source} and conceals values that a new target {1} would show; \
-                     set target = {0:?}, or write to another schema",
-                    other.name, draft.name
-                )));
-            }
-            // Without this configuration, `drop` would take the first target.
-            let [drop, rename] = ["drop TABLE", "migrate TABLE --rename"]
-                .map(|words| suggest::command(&words.replace("TABLE", &quote(&source.name))));
-            tracing::warn!(
-                "{0} becomes a second target of table {source}, beside {1}, and knows none of its erasures; to move {1} instead, \
-                 run `{drop}`, which with this configuration drops {0}, and `{rename}`",
-                draft.name,
-                other.name
-            );
-        }
-        Ok(())
     }
 }

@@ -40,6 +40,7 @@ impl Pipeline {
             token: OrderToken::snapshot(time::now())
                 .ok_or_else(|| Error::fatal("this machine's clock is not set"))?,
             action: Action::Delete { old: Some(item), expired: true },
+            before: Default::default(),
         };
         warehouse
             .write(&target, Batch::new(&target, &[&change], None), Counting::Exact)

@@ -27,12 +27,12 @@ impl Pipeline {
             return self.finish_rename(rename).await.map(drop);
         };
         if old.state.status.rename.as_ref() != Some(rename) {
-            old = self.unmarked(old).await?;
+            old = self.writable(old).await?;
             warehouse.schema().check_all_vacant(&old.renamed(&rename.to)).await?;
         }
         let mut state = old.state.clone();
         if state.status.rename.replace(rename.clone()).is_none() {
-            state.status.migration = Some(self.mark(&names::new_shadow(), Step::Copying));
+            state.status.migration = Some(self.mark(&names::new_shadow(&old.name), Step::Copying));
         }
         if warehouse.load(&rename.to).await?.is_none() {
             let (marked, _) = sync_schema(warehouse, &old, |_| Ok(state)).await?;
@@ -66,9 +66,10 @@ impl Pipeline {
                 let old = self.renew(&old).await?;
                 let states = [&old, &new].map(|target| target.table(names::STATE));
                 warehouse.swaps().copy_access(&states[0], &states[1]).await?;
-                warehouse.schema().drop_views(&old).await?;
-                warehouse.swaps().move_tables(from, to).await?;
-                warehouse.schema().drop_tables(&states[..1]).await?;
+                let held = warehouse.holding(&old);
+                held.schema().drop_views(&old).await?;
+                held.swaps().move_tables(from, to).await?;
+                held.schema().drop_tables(&states[..1]).await?;
                 new
             }
             (None, Some(new)) => {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::Caller;
 use crate::aws::Secret;
 use crate::base::error::Result;
-use crate::config;
 use crate::config::Config;
 use crate::warehouse::{Access, Destination, Warehouse};
 
@@ -25,16 +24,14 @@ impl Settings {
         let secret = Arc::new(Secret::from_environment("DYNAMERGE_SECRET")?);
         let warehouse =
             Destination::parse(url).and_then(|destination| destination.connect(secret, access));
-        let settings = Self {
+        Ok(Self {
             warehouse: warehouse.map_err(|error| error.at(name("DESTINATION", "--to")))?,
             config: config
                 .map(Config::load)
                 .transpose()
                 .map_err(|error| error.at(name("CONFIG", "--config")))?,
             hash_key: Secret::from_environment("DYNAMERGE_HASH_KEY")?,
-        };
-        config::warn_if_unused(settings.config.as_ref(), &name("CONFIG", "--config"));
-        Ok(settings)
+        })
     }
 
     /// For work that only reads DynamoDB.

@@ -26,6 +26,10 @@ pub async fn sync_schema(
         // What looks missing or foreign may be the work of a writer with a newer state.
         warehouse.confirm(stored).await?;
     }
+    if repairs.is_err() {
+        // It can say whose a name is.
+        warehouse.schema().check_view_names(&target).await?;
+    }
     let repairs = repairs?;
     if repairs.is_damaged() {
         confirm_damage(&warehouse.unlisted(), &target).await?;

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use super::forms::{Context, Found, Members, Sorter};
 use crate::base::error::{Error, Result};
 use crate::item::{complaint, explain};
+use crate::source::lines::{Lines, line_breaks};
 
 /// Two 400 KB images with every byte escaped are under 5 MB, and a failed batch is about 6 MB.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -64,6 +65,13 @@ struct Position {
     is_between_documents: Cell<bool>,
 }
 
+impl Position {
+    /// Of a value that has just been read.
+    fn first_line_of(&self, value: &RawValue) -> usize {
+        self.line.get().saturating_sub(line_breaks(value.get().as_bytes()))
+    }
+}
+
 /// serde_json reads a byte at a time, so this always knows exactly where it is.
 struct Metered<'a, R> {
     input: io::Bytes<BufReader<R>>,
@@ -104,12 +112,15 @@ struct Document<'a, 'b> {
 impl Document<'_, '_> {
     fn sort<E: serde::de::Error>(
         &mut self,
-        line: usize,
+        mut lines: Lines,
         sort: impl FnOnce(&mut Sorter),
     ) -> Result<(), E> {
         self.position.unclaimed_bytes.set(0);
         let mut goes_on = true;
-        sort(&mut Sorter::new(&mut |found| goes_on = goes_on && (self.sink)(found, line)));
+        sort(&mut Sorter::new(&mut |found| {
+            let line = lines.of(&found);
+            goes_on = goes_on && (self.sink)(found, line);
+        }));
         if goes_on { Ok(()) } else { Err(complaint("the reading was stopped")) }
     }
 }
@@ -132,9 +143,8 @@ impl<'de> Visitor<'de> for Document<'_, '_> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self::Value, A::Error> {
         while let Some(member) = list.next_element::<Box<RawValue>>()? {
-            let lines = member.get().bytes().filter(|byte| *byte == b'\n').count();
-            let (line, context) = (self.position.line.get().saturating_sub(lines), self.context);
-            self.sort(line, |sorter| sorter.value(member.get(), context))?;
+            let (line, context) = (self.position.first_line_of(&member), self.context);
+            self.sort(Lines::new(line, []), |sorter| sorter.value(member.get(), context))?;
         }
         self.position.unclaimed_bytes.set(0);
         Ok(None)
@@ -142,9 +152,9 @@ impl<'de> Visitor<'de> for Document<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
         let (line, is_top) = (self.position.line.get(), self.context == Context::Top);
-        let (mut members, mut listed) = (Members::default(), None);
+        let (mut members, mut listed, mut starts) = (Members(Vec::new()), None, Vec::new());
         while let Some(name) = map.next_key::<String>()? {
-            let value = match Context::of_list(&name).filter(|_| is_top) {
+            let value: Box<RawValue> = match Context::of_list(&name).filter(|_| is_top) {
                 None => map.next_value()?,
                 Some(context) => match map.next_value_seed(Document {
                     position: self.position,
@@ -163,15 +173,17 @@ impl<'de> Visitor<'de> for Document<'_, '_> {
                     "this object has too many fields to be an event, a record or an item",
                 ));
             }
+            starts.push(self.position.first_line_of(&value));
             members.0.push((name, value));
         }
         if !is_top {
             return Ok(Some(members));
         }
+        let lines = Lines::new(line, members.0.iter().map(|(_, value)| value.get()).zip(starts));
         match listed {
-            Some(context) => self.sort(line, |sorter| sorter.after_list(&members, context)),
+            Some(context) => self.sort(lines, |sorter| sorter.after_list(&members, context)),
             None => {
-                self.sort(line, |sorter| sorter.object(&members, &members.to_json(), Context::Top))
+                self.sort(lines, |sorter| sorter.object(&members, &members.to_json(), Context::Top))
             }
         }
         .map(|()| None)

@@ -60,8 +60,19 @@ impl Context {
 }
 
 /// An object's members, unparsed, and with any that repeat.
-#[derive(Default)]
-pub struct Members(pub Vec<(String, Box<RawValue>)>);
+pub struct Members<V = Box<RawValue>>(pub Vec<(String, V)>);
+
+impl Found<'_> {
+    /// The JSON of a record or an item.
+    pub fn json(&self) -> Option<&str> {
+        match self {
+            Self::Record(json) | Self::Exported(json) | Self::Item(Listed { json, .. }) => {
+                Some(json)
+            }
+            _ => None,
+        }
+    }
+}
 
 pub struct Sorter<'a> {
     take: &'a mut dyn FnMut(Found),
@@ -201,13 +212,17 @@ impl<'a> Sorter<'a> {
                 tables.iter().for_each(|table| sorter.model(table))
             });
         } else {
-            let inner = members.get("RequestItems").and_then(Members::of);
-            return self.requests(inner.as_ref().unwrap_or(members));
+            // Borrowed, so that each item still lies where its line can be told.
+            let inner =
+                members.get("RequestItems").and_then(|json| serde_json::from_str(json).ok());
+            let own =
+                || Members(members.0.iter().map(|(name, list)| (name.clone(), &**list)).collect());
+            return self.requests(&inner.unwrap_or_else(own));
         }
         true
     }
 
-    fn requests(&mut self, tables: &Members) -> bool {
+    fn requests(&mut self, tables: &Members<&RawValue>) -> bool {
         let lists = tables.0.iter().map(|(table, list)| {
             Some((table, serde_json::from_str::<Vec<&RawValue>>(list.get()).ok()?))
         });
@@ -349,13 +364,13 @@ impl Members {
     }
 }
 
-impl<'de> Deserialize<'de> for Members {
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for Members<V> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(Self::default())
+        input.deserialize_map(Self(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Members {
+impl<'de, V: Deserialize<'de>> Visitor<'de> for Members<V> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

@@ -7,12 +7,13 @@ use crate::base::error::{Error, Result};
 use crate::item::push_json_string;
 
 pub const MARKER: &str = "$ion_1_0";
+const UNFINISHED: &str = "it is cut short, or goes on in the next line";
 const MOST_DEPTH: usize = 60;
 /// DynamoDB's numbers have up to 130 places. Reading one takes the square of its length.
 const MOST_DIGITS: usize = 1000;
 
 pub fn to_json(line: &str) -> Result<String> {
-    let text = line.trim().trim_start_matches('\u{feff}').trim_start_matches(MARKER).trim_start();
+    let text = without_marker(line);
     check_shape(text).map_err(|fault| {
         Error::rejected(format!("this is not a line of an export in Ion: {fault}"))
     })?;
@@ -32,8 +33,9 @@ pub fn to_json(line: &str) -> Result<String> {
         .ok_or_else(|| Error::rejected("this Ion holds a value that DynamoDB does not export"))
 }
 
-/// The crate recurses without a limit, so it gets only what DynamoDB writes: one shallow struct, with
-/// no comment, long string or expression in which a bracket could hide.
+/// The crate recurses without a limit, and panics on some escapes and symbols. So it gets only what
+/// DynamoDB writes: one shallow struct, with no comment, long string or expression in which a bracket
+/// could hide.
 fn check_shape(text: &str) -> Result<(), &'static str> {
     let (mut bytes, mut depth, mut digits) = (text.bytes().enumerate(), 0, 0);
     while let Some((position, byte)) = bytes.next() {
@@ -46,10 +48,16 @@ fn check_shape(text: &str) -> Result<(), &'static str> {
             _ if digits > MOST_DIGITS => return Err("a number is too long"),
             _ if rest.starts_with(b"'''") => return Err("it has a long string"),
             b'/' | b'(' => return Err("it has a comment or an expression"),
+            b'$' if rest.get(1).is_some_and(u8::is_ascii_digit) => {
+                return Err("it has a symbol's number in the place of a name");
+            }
             b'"' | b'\'' => {
                 while let Some((_, inside)) = bytes.next().filter(|(_, inside)| *inside != byte) {
-                    if inside == b'\\' {
-                        bytes.next();
+                    if inside == b'\\'
+                        && let Some((position, b'U')) = bytes.next()
+                        && !is_character(text.get(position + 1..position + 9))
+                    {
+                        return Err("an escape names no character");
                     }
                 }
             }
@@ -68,7 +76,20 @@ fn check_shape(text: &str) -> Result<(), &'static str> {
             _ => {}
         }
     }
-    if depth == 0 { Ok(()) } else { Err("it is cut short") }
+    if depth == 0 { Ok(()) } else { Err(UNFINISHED) }
+}
+
+fn is_character(digits: Option<&str>) -> bool {
+    digits.and_then(|digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?)).is_some()
+}
+
+/// Whether `next` goes on with a value that `line` has begun.
+pub fn is_continued(line: &str, next: &str) -> bool {
+    check_shape(without_marker(line)) == Err(UNFINISHED) && !without_marker(next).starts_with('{')
+}
+
+fn without_marker(line: &str) -> &str {
+    line.trim().trim_start_matches('\u{feff}').trim_start_matches(MARKER).trim_start()
 }
 
 fn push_members(

@@ -10,6 +10,7 @@ pub mod forms;
 pub mod ion;
 #[cfg(feature = "cli")]
 pub mod keys;
+mod lines;
 #[cfg(feature = "cli")]
 mod sdk;
 pub mod store;

@@ -13,6 +13,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use tokio::runtime::Handle;
 
+use crate::aws::Store;
 use crate::aws::{self, Bucket, Object, s3};
 use crate::base::error::{Error, Result};
 
@@ -51,6 +52,22 @@ impl Place {
             }
             _ => Ok(vec![self.clone()]),
         }
+    }
+
+    /// The hidden files that `files` passes over, but for git's own and macOS's.
+    pub fn hidden_files(&self) -> Vec<Self> {
+        let Self::Disk(folder) = self else { return Vec::new() };
+        let is_junk = |name: &str| name == ".git" || name.starts_with("._");
+        let is_hidden = |path: &Path| {
+            path.strip_prefix(folder).is_ok_and(|below| {
+                below.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
+            })
+        };
+        let entries = walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
+        let entries =
+            entries.filter_entry(|entry| !is_junk(&entry.file_name().to_string_lossy())).flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file() && is_hidden(entry.path()));
+        files.map(|entry| Self::Disk(entry.into_path())).collect()
     }
 
     /// What follows the last slash.

@@ -43,6 +43,12 @@ impl Compression {
         (expanded.len() <= MOST_BYTES && bytes.is_empty()).then_some(expanded)
     }
 
+    /// Whether the bytes expand to some text, before any damage or the limit stops that.
+    pub fn starts_as_zlib(bytes: &[u8]) -> bool {
+        let mut start = [0; 16];
+        ZlibDecoder::new(bytes).read_exact(&mut start).is_ok() && start[..4].is_ascii()
+    }
+
     pub fn compress(self, bytes: &[u8]) -> Option<Vec<u8>> {
         match self {
             Self::Gzip => read(GzEncoder::new(bytes, flate2::Compression::fast())),

@@ -5,7 +5,7 @@ use foldhash::HashSet;
 use super::cell::{closest, flag, json_keeps, row_bytes};
 use super::{HashKey, Remarks, Row, Target, nul, slot};
 use crate::base::{hash, time};
-use crate::change::{Action, Change, Winner, collapse};
+use crate::change::{Action, Change, OrderToken, Winner, collapse};
 use crate::item::{Item, Key, Value};
 
 /// Some 32 MB of rows in memory, however few of their cells are filled.
@@ -32,7 +32,8 @@ pub type Entry<'a> = (Winner<'a>, Reach);
 impl Batch {
     /// Collapses `changes`, leaving out those that the floor forbids.
     pub fn new(target: &Target, changes: &[&Change], hash_key: Option<&HashKey>) -> Self {
-        Self::of(target, &target.entries(changes, Reach::Both), hash_key, &mut Remarks::unsampled())
+        let changes: Vec<_> = changes.iter().map(|change| (*change, Reach::Both)).collect();
+        Self::of(target, &target.entries(&changes), hash_key, &mut Remarks::unsampled())
     }
 
     /// Takes all the entries, or as many of the first as should be in memory at once.
@@ -87,30 +88,53 @@ impl Batch {
 
 impl Target {
     /// The history gets every change, at its own token, which no batching alters.
-    pub fn entries<'a>(&self, changes: &[&'a Change], reach: Reach) -> Vec<Entry<'a>> {
-        let winners = if reach == Reach::History { Vec::new() } else { self.winners(changes) };
-        if reach == Reach::Table || !self.state.policy.history {
+    pub fn entries<'a>(&self, changes: &[(&'a Change, Reach)]) -> Vec<Entry<'a>> {
+        let all_but =
+            |reach| changes.iter().filter(move |(_, own)| *own != reach).map(|(change, _)| *change);
+        let winners = self.winners(all_but(Reach::History));
+        let mut versions = all_but(Reach::Table).filter(|_| self.state.policy.history).peekable();
+        if versions.peek().is_none() {
             return winners.into_iter().map(|winner| (winner, Reach::Table)).collect();
         }
-        let is_own = |winner: &Winner| winner.token == winner.change.token;
+        let table_only: HashSet<_> = changes
+            .iter()
+            .filter(|(_, reach)| *reach == Reach::Table)
+            .map(|(change, _)| std::ptr::from_ref(*change))
+            .collect();
+        let is_own = |winner: &Winner| {
+            winner.token == winner.change.token
+                && !table_only.contains(&std::ptr::from_ref(winner.change))
+        };
         let written: HashSet<_> = winners
             .iter()
             .filter(|winner| is_own(winner))
             .map(|winner| (&winner.change.key, winner.token))
             .collect();
-        let others =
-            changes.iter().filter(|change| !written.contains(&(&change.key, change.token)));
+        let others = versions.filter(|change| !written.contains(&(&change.key, change.token)));
         let others = others.map(|change| (Winner { change, token: change.token }, Reach::History));
         let reach = |winner: &Winner| if is_own(winner) { Reach::Both } else { Reach::Table };
         // The history first, so that a batch which is cut in two leaves no row without its past.
         others.chain(winners.iter().map(|winner| (*winner, reach(winner)))).collect()
     }
 
-    /// One change for each key, among those that the floor allows.
-    fn winners<'a>(&self, changes: &[&'a Change]) -> Vec<Winner<'a>> {
-        let applies =
-            |change: &&Change| change.is_delete() || Some(change.token) >= self.state.floor;
-        collapse(changes.iter().copied().filter(applies))
+    /// One change for each key. One that lies below the floor is left out, unless it may yet follow
+    /// a stored change of its stream that lies above.
+    fn winners<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Vec<Winner<'a>> {
+        let streams = &self.state.status.streams;
+        let may_apply = |change: &&Change| {
+            change.origin.stream.is_some() || self.is_above_floor(change, change.token)
+        };
+        let mut winners = collapse(changes.filter(may_apply));
+        winners.retain_mut(|Winner { change, token }| {
+            *token = streams.within_own(change, *token);
+            self.is_above_floor(change, *token) || streams.of(*token).is_some()
+        });
+        winners
+    }
+
+    /// Below the floor only deletes apply.
+    pub fn is_above_floor(&self, change: &Change, token: OrderToken) -> bool {
+        change.is_delete() || Some(token) >= self.state.floor
     }
 
     fn encode(

@@ -64,7 +64,7 @@ impl Encoding {
     pub fn starts_from(self, value: &Value) -> bool {
         match value {
             Value::S(_) => self.base64 || (self.text && self.compression.is_none()),
-            Value::B(_) => !self.base64 && self.compression.is_some(),
+            Value::B(_) => self.has_bytes(),
             Value::N(_) => self.number && !self.text && !self.has_bytes(),
             _ => false,
         }
@@ -97,6 +97,8 @@ impl Encoding {
             }
             Value::S(text) if !self.base64 => return self.read(text, kind),
             Value::S(text) => &BASE64_STANDARD.decode(text).ok()?,
+            // PynamoDB stores the bytes of the base64.
+            Value::B(bytes) if self.base64 => &BASE64_STANDARD.decode(bytes).ok()?,
             Value::B(bytes) => bytes,
             _ => return None,
         };

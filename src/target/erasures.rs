@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
+use super::Streams;
 use crate::base::hash::sha256_hex;
 use crate::base::time::Micros;
 use crate::change::{Action, Change, OrderToken};
@@ -33,14 +34,25 @@ impl Erasures {
         *known = (token, erased_at).max(*known);
     }
 
+    pub fn list(&self) -> Vec<Erasure> {
+        let erasure = |(key_digest, (token, erased_at)): (&String, &(OrderToken, Micros))| {
+            Erasure { token: *token, erased_at: *erased_at, key_digest: key_digest.clone() }
+        };
+        self.0.iter().map(erasure).collect()
+    }
+
+    pub fn erased_at(&self, key: &Key) -> Option<Micros> {
+        self.0.get(&digest(key)).map(|(_, erased_at)| *erased_at)
+    }
+
     /// The change without any value of an erased item, unless nothing is left of it.
-    pub fn redact<'a>(&self, change: &'a Change) -> Option<Cow<'a, Change>> {
+    pub fn redact<'a>(&self, change: &'a Change, streams: &Streams) -> Option<Cow<'a, Change>> {
         let erasure = (!self.0.is_empty()).then(|| self.0.get(&digest(&change.key))).flatten();
         let Some((token, erased_at)) = erasure else { return Some(Cow::Borrowed(change)) };
         // Where a snapshot found the item gone, its own REMOVE is later, and may be yet to come.
         let may_be_own = token.read_time().is_some() && change.token.time() <= *erased_at;
         match change.action {
-            _ if change.token <= *token => None,
+            _ if !streams.is_after(change.token, *token) => None,
             Action::Delete { expired, .. } if may_be_own => {
                 let action = Action::Delete { old: None, expired };
                 Some(Cow::Owned(Change { action, ..change.clone() }))

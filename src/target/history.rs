@@ -47,7 +47,11 @@ impl Target {
         let time = change.token.time();
         let (stream, seen_at) = match (change.origin.dating, &change.origin.stream) {
             (Dating::Stored { stream, seen_at }, _) => (stream, seen_at),
-            (_, Some(label)) => (hash::number(label.as_bytes()), time),
+            (_, Some(label)) => {
+                // A record without its ARN is of the stream that ran at its time.
+                let ran = self.state.status.streams.label_at(time).filter(|_| label.is_empty());
+                (hash::number(ran.unwrap_or(label).as_bytes()), time)
+            }
             (Dating::ReadBy(read_by), None) => (NO_STREAM, seen_at(read_by)),
             // So that it gives way to the stream's record of the same change.
             (Dating::Exact, None) => (NO_STREAM, time + 1),

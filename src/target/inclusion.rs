@@ -12,10 +12,35 @@ type Cursor<'a> = (&'a str, &'a str);
 
 impl Policy {
     pub fn keep_included(&self, item: &mut Item, remarks: &mut Remarks) {
-        if let Some(paths) = &self.include {
+        Inclusion { policy: self, is_stored: false }.keep(item, remarks);
+    }
+
+    /// Likewise for an item that was read back, in which a hash stands for all that was included of its value.
+    pub fn keep_included_of_stored(&self, item: &mut Item) {
+        Inclusion { policy: self, is_stored: true }.keep(item, &mut Remarks::unsampled());
+    }
+}
+
+struct Inclusion<'a> {
+    policy: &'a Policy,
+    is_stored: bool,
+}
+
+impl Inclusion<'_> {
+    fn keep(&self, item: &mut Item, remarks: &mut Remarks) {
+        if let Some(paths) = &self.policy.include {
             let cursors: Vec<_> = paths.iter().map(|path| (path.as_str(), path.as_str())).collect();
             self.keep_attributes(item, &cursors, "", remarks);
         }
+    }
+
+    /// `parent` is the value's own place, with a dot after it.
+    fn is_hash(&self, value: &Value, parent: &str) -> bool {
+        let places = [parent.strip_suffix('.').unwrap_or(parent), &format!("{parent}*")];
+        let is_hashed = |path: &String| places.iter().any(|place| path::covers(path, place));
+        self.is_stored
+            && matches!(value, Value::S(text) if text.len() == 64)
+            && self.policy.hash.iter().any(is_hashed)
     }
 
     /// `parent` is empty, or ends in a dot.
@@ -55,7 +80,10 @@ impl Policy {
             let place = format!("{parent}{name}");
             let mut keep =
                 |value: &mut Value| self.keep_inside(value, &inside, &format!("{place}."), remarks);
-            match self.edit_decoded(&place, value, &mut keep) {
+            if self.is_hash(value, &format!("{place}.")) {
+                return true;
+            }
+            match self.policy.edit_decoded(&place, value, &mut keep) {
                 Some(stays) => stays.unwrap_or_else(|| {
                     let path = inside[0].0.into();
                     remarks.add(Remark::Undecodable { path, parent: place.clone() });
@@ -110,7 +138,7 @@ impl Policy {
                 stays
             }
             Value::B(_) => unreadable(cursors, parent, remarks),
-            _ => false,
+            _ => self.is_hash(value, parent),
         }
     }
 }

@@ -10,17 +10,34 @@ pub const TOMBSTONES: &str = "_skippr_tombstones_";
 pub const HISTORY: &str = "_skippr_history_";
 pub const ERASED: &str = "_skippr_erased_";
 pub const INBOX: &str = "_skippr_inbox_";
+pub const TIES: &str = "_skippr_ties_";
 pub const PROGRESS: &str = "_skippr_progress_";
 /// The target that `migrate` fills before it takes the place of the real one.
 pub const SHADOW: &str = "_skippr_next_";
+/// A state alone, which `drop` leaves behind.
+pub const DROPPED: &str = "_skippr_dropped_";
 /// The scratch target of `doctor`.
 pub const PROBE: &str = "_skippr_probe_";
 pub const KEY_COMPANION: &str = "_skippr_key_";
 
 const HASH_DIGITS: usize = 8;
 
-pub fn new_shadow() -> String {
-    format!("{SHADOW}{}", &hash::random_id()[..12])
+/// How the names of a target's shadows start, so that one whose state is gone still has an owner.
+pub fn shadows_of(target: &str) -> String {
+    format!("{SHADOW}{}", hash::short(target, HASH_DIGITS))
+}
+
+pub fn new_shadow(target: &str) -> String {
+    format!("{}{}", shadows_of(target), &hash::random_id()[..HASH_DIGITS])
+}
+
+/// Whether the shadow's name starts as `shadows_of` has it. Those of formats 1 and 2 are shorter.
+pub fn has_owner(shadow: &str) -> bool {
+    shadow.len() == SHADOW.len() + 2 * HASH_DIGITS
+}
+
+pub fn dropped(target: &str) -> String {
+    format!("{DROPPED}{}", hash::short(target, 16))
 }
 
 pub fn fold(name: &str) -> String {

@@ -70,6 +70,30 @@ impl Target {
 }
 
 impl Policy {
+    /// The item with text in the place of each binary that holds declared base64. Plain JSON would
+    /// encode such a binary once more, and a migration could not read it back.
+    pub(super) fn with_base64_as_text<'a>(&self, item: &'a Item) -> Cow<'a, Item> {
+        let mut item = Cow::Borrowed(item);
+        for (place, kind, encoding) in self.declarations().filter(|(.., encoding)| encoding.base64)
+        {
+            let is_in_json = self.packed || place.contains('.');
+            let value = is_in_json
+                .then(|| {
+                    item.get(place)
+                        .map(Cow::Borrowed)
+                        .or_else(|| self.value_inside(&item, place, 0, &mut Remarks::unsampled()))
+                })
+                .flatten();
+            if let Some(binary @ Value::B(bytes)) = value.as_deref()
+                && encoding.decode(binary, kind).is_some()
+            {
+                let text = Value::S(String::from_utf8_lossy(bytes).into());
+                value_mut(item.to_mut(), place).into_iter().for_each(|value| *value = text.clone());
+            }
+        }
+        item
+    }
+
     /// The value at `path[start..]`, if that leads through a map, or through what is declared to hold one.
     fn value_inside<'a>(
         &self,

@@ -21,7 +21,7 @@ pub struct Policy {
     pub deletes: Deletes,
     pub keep_expired: bool,
     pub columns: BTreeMap<String, Declared>,
-    /// All that is stored beside the keys. Storage format 1 has neither this field nor those below.
+    /// All that is stored beside the keys. Storage format 1 lacks this field and those below.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub include: Option<BTreeSet<String>>,
     /// By the column's name.
@@ -149,15 +149,6 @@ impl Policy {
         kinds.into_iter().find_map(of_kind).map(|(_, kind, encoding)| (kind, encoding))
     }
 
-    /// Whether storage format 1 can express it.
-    pub fn is_of_first_format(&self) -> bool {
-        self.include.is_none()
-            && !self.history
-            && self.nested.is_empty()
-            && self.declarations().all(|(.., encoding)| encoding.is_none())
-            && !self.private_paths().any(|path| path::has_wildcard(path))
-    }
-
     pub fn hashes(&self, attribute: &str) -> bool {
         self.hash.iter().any(|path| path::names(path, attribute))
     }
@@ -197,6 +188,11 @@ impl Policy {
         self.exclude.iter().chain(&self.hash)
     }
 
+    /// Whether anything is excluded, hashed or not included.
+    pub fn is_private(&self) -> bool {
+        self.include.is_some() || self.private_paths().next().is_some()
+    }
+
     /// Whether this shows nothing that `other` conceals.
     pub fn conceals_as_much_as(&self, other: &Self) -> bool {
         let is_excluded = |path: &String| {
@@ -210,6 +206,10 @@ impl Policy {
     /// Whether any deleted item keeps its row.
     pub fn keeps_rows(&self) -> bool {
         self.keeps(true)
+    }
+
+    pub fn keeps_only_expired(&self) -> bool {
+        self.keeps(true) && !self.keeps(false)
     }
 
     pub fn keeps(&self, expired: bool) -> bool {

@@ -2,14 +2,18 @@
 //! or may hide one, is removed too.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use aws_lc_rs::hmac;
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::names::{are_alike, nearly_fits};
-use super::{ColumnType, Compression, Policy, Remark, Remarks};
+use super::wrapped::{self, Wrapped};
+use super::{ColumnType, Policy, Remark, Remarks};
 use crate::item::path::{self, has_wildcard, splits};
 use crate::item::{Item, Text, Value, from_plain_json, sorted_set};
+
+/// What lies inside more wrapped documents than this is not searched, and so not stored.
+const MOST_WRAPPINGS: usize = 1;
 
 #[derive(Clone)]
 pub struct HashKey(Option<hmac::Key>);
@@ -20,6 +24,14 @@ impl HashKey {
 
     pub fn new(secret: &str) -> Self {
         Self(Some(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())))
+    }
+
+    pub const SHORTEST: usize = 16;
+
+    /// Only what is plainly weak can be told.
+    pub fn is_strong(secret: &str) -> bool {
+        secret.trim().chars().count() >= Self::SHORTEST
+            && secret.chars().collect::<BTreeSet<_>>().len() >= 5
     }
 
     pub fn fingerprint(&self) -> String {
@@ -56,6 +68,17 @@ struct Walk<'a> {
     /// often data, so what a wildcard matched is not shown.
     trail: Vec<(Text, Text)>,
     hits: usize,
+    /// From this depth on, the item was read back from plain JSON, where a binary looks like text.
+    plain_from: usize,
+    has_guessed: bool,
+    /// How many wrapped documents it is inside.
+    depth: usize,
+}
+
+pub struct Removed {
+    pub values: usize,
+    /// One of them may have been a binary, which cannot be searched, or text, which could have stayed.
+    pub has_guessed: bool,
 }
 
 impl Policy {
@@ -66,10 +89,11 @@ impl Policy {
         key: Option<&HashKey>,
         remarks: &mut Remarks,
     ) -> Cow<'a, Item> {
-        if self.include.is_none() && self.private_paths().next().is_none() {
-            return Cow::Borrowed(item);
+        let item = self.with_base64_as_text(item);
+        if !self.is_private() {
+            return item;
         }
-        let mut item = item.clone();
+        let mut item = item.into_owned();
         self.keep_included(&mut item, remarks);
         self.conceal_private(&mut item, key, remarks);
         Cow::Owned(item)
@@ -79,7 +103,7 @@ impl Policy {
         let excluded = self.exclude.iter().map(|path| Cursor::new(path, false));
         let cursors: Vec<_> =
             excluded.chain(self.hash.iter().map(|path| Cursor::new(path, true))).collect();
-        let mut walk = Walk { policy: self, key, remarks, trail: Vec::new(), hits: 0 };
+        let mut walk = Walk::new(self, key, remarks);
         self.conceal_renamed(item, &cursors, &mut walk);
         walk.item(item, &cursors);
     }
@@ -132,12 +156,14 @@ impl Policy {
         alone.is_empty() || self.leaves_out(attribute)
     }
 
-    /// Removes whatever `exclude = [path]` would, and says how many values that was.
-    pub fn remove_path(&self, item: &mut Item, path: &str) -> usize {
-        let remarks = &mut Remarks::unsampled();
-        let mut walk = Walk { policy: self, key: None, remarks, trail: Vec::new(), hits: 0 };
-        walk.item(item, &[Cursor::new(path, false)]);
-        walk.hits
+    /// Removes from an item that was read back whatever `exclude = [path]` would have kept out.
+    pub fn remove_stored(&self, item: &mut Item, path: &str, was_packed: bool) -> Removed {
+        let (remarks, cursors) = (&mut Remarks::unsampled(), [Cursor::new(path, false)]);
+        let mut walk =
+            Walk { plain_from: if was_packed { 1 } else { 2 }, ..Walk::new(self, None, remarks) };
+        self.conceal_renamed(item, &cursors, &mut walk);
+        walk.item(item, &cursors);
+        Removed { values: walk.hits, has_guessed: walk.has_guessed }
     }
 
     /// Has `edit` work on what the value holds, if it is declared to be encoded, and encodes that
@@ -169,7 +195,28 @@ impl<'a> Cursor<'a> {
     }
 }
 
-impl Walk<'_> {
+impl<'a> Walk<'a> {
+    fn new(policy: &'a Policy, key: Option<&'a HashKey>, remarks: &'a mut Remarks) -> Self {
+        Self {
+            policy,
+            key,
+            remarks,
+            trail: Vec::new(),
+            hits: 0,
+            plain_from: usize::MAX,
+            has_guessed: false,
+            depth: 0,
+        }
+    }
+
+    /// For what was parsed from text, and so never held a binary.
+    fn in_document(&mut self, document: &mut Value, cursors: &[Cursor]) -> bool {
+        let plain_from = std::mem::replace(&mut self.plain_from, usize::MAX);
+        let stays = self.inside(document, cursors);
+        self.plain_from = plain_from;
+        stays
+    }
+
     fn item(&mut self, item: &mut Item, cursors: &[Cursor]) {
         item.retain(|name, value| {
             let (mut ends, mut inside, mut shown) = (Vec::new(), Vec::new(), "*");
@@ -212,7 +259,7 @@ impl Walk<'_> {
             return self.inside(value, cursors);
         }
         let place = self.trail.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(".");
-        match policy.edit_decoded(&place, value, |decoded| self.inside(decoded, cursors)) {
+        match policy.edit_decoded(&place, value, |decoded| self.in_document(decoded, cursors)) {
             Some(Some(stays)) => stays,
             Some(None) => self.withhold(cursors),
             None => self.inside(value, cursors),
@@ -248,7 +295,13 @@ impl Walk<'_> {
         match value {
             _ if cursors.is_empty() => {}
             Value::M(item) => self.item(item, cursors),
-            Value::L(members) => self.members(members, cursors),
+            Value::L(members) => {
+                // The members of a list are in plain JSON, even where the list is an attribute of its own.
+                let plain_from = self.plain_from;
+                self.plain_from = if plain_from == usize::MAX { plain_from } else { 0 };
+                self.members(members, cursors);
+                self.plain_from = plain_from;
+            }
             Value::Ss(_) | Value::Ns(_) | Value::Bs(_)
                 if cursors.iter().any(|cursor| path::past_members(cursor.rest) == Some(None)) =>
             {
@@ -262,9 +315,13 @@ impl Walk<'_> {
                 *texts = sorted_set(std::mem::take(texts));
             }
             Value::B(bytes) if bytes.is_empty() => {}
-            Value::B(bytes) if is_roaming() && !is_binary_document(bytes) => {}
+            Value::B(bytes)
+                if is_roaming() && !self.may_hide(wrapped::in_bytes(bytes), cursors) => {}
             Value::Bs(set)
-                if is_roaming() && !set.iter().any(|bytes| is_binary_document(bytes)) => {}
+                if is_roaming()
+                    && !set
+                        .iter()
+                        .any(|bytes| self.may_hide(wrapped::in_bytes(bytes), cursors)) => {}
             Value::B(_) | Value::Bs(_) => return self.withhold(cursors),
             Value::Null | Value::Bool(_) | Value::N(_) | Value::Ns(_) => {}
         }
@@ -298,8 +355,30 @@ impl Walk<'_> {
     /// JSON in which nothing is private stays as it was written.
     fn text(&mut self, text: &mut Text, cursors: &[Cursor]) -> bool {
         let json = text.trim_start_matches('\u{feff}').trim();
-        if is_encoded_document(json) {
-            return self.withhold(cursors);
+        let (bytes, is_named) =
+            (wrapped::from_base64(json), cursors.iter().any(|cursor| !cursor.is_roaming));
+        if let Some(bytes) = bytes {
+            let inside = wrapped::in_bytes(&bytes);
+            let is_document = match &inside {
+                Wrapped::Document(text) => {
+                    is_named && from_plain_json(text, &std::convert::identity).is_some()
+                }
+                other => is_named && *other != Wrapped::Nothing,
+            };
+            if is_document || self.may_hide(inside, cursors) {
+                return self.withhold(cursors);
+            }
+            let is_hash = !self.policy.hash.is_empty()
+                && json.len() == 64
+                && json.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if is_named
+                && self.trail.len() >= self.plain_from
+                && wrapped::is_plain_binary(text)
+                && !is_hash
+            {
+                self.has_guessed = true;
+                return self.withhold(cursors);
+            }
         }
         if !json.starts_with(['{', '[', '"']) {
             return true;
@@ -314,11 +393,28 @@ impl Walk<'_> {
             return !cursors.iter().any(is_named) || self.withhold(cursors);
         };
         let hits_before = self.hits;
-        let stays = self.inside(&mut document, cursors);
+        let stays = self.in_document(&mut document, cursors);
         if self.hits > hits_before {
             *text = document.to_plain_json().into();
         }
         stays
+    }
+
+    /// Whether a path finds anything in what is wrapped, or cannot look.
+    fn may_hide(&self, wrapped: Wrapped, cursors: &[Cursor]) -> bool {
+        let mut text = match wrapped {
+            Wrapped::Nothing | Wrapped::CompressedText => return false,
+            Wrapped::Opaque => return true,
+            Wrapped::Document(text) => text,
+        };
+        // A document may hold further wrapped ones, each up to the limit in size.
+        if self.depth >= MOST_WRAPPINGS {
+            return true;
+        }
+        let remarks = &mut Remarks::unsampled();
+        let mut trial = Walk { depth: self.depth + 1, ..Walk::new(self.policy, None, remarks) };
+        trial.trail = self.trail.clone();
+        !trial.text(&mut text, cursors) || trial.hits > 0
     }
 
     fn withhold(&mut self, cursors: &[Cursor]) -> bool {
@@ -330,28 +426,4 @@ impl Walk<'_> {
         }
         false
     }
-}
-
-fn is_binary_document(bytes: &[u8]) -> bool {
-    let is_json = || {
-        bytes.trim_ascii_start().first().is_some_and(|first| b"{[".contains(first))
-            && str::from_utf8(bytes).is_ok()
-    };
-    Compression::suggested_by(bytes).is_some() || is_json()
-}
-
-/// Base64 of gzip, of zlib, of zstd, of `{"` or of `[{"`.
-fn is_encoded_document(text: &str) -> bool {
-    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=-_\r\n".contains(&byte);
-    // Its header is so short that ids start with it by chance.
-    let is_zlib = || {
-        text.starts_with('e')
-            && BASE64_STANDARD
-                .decode(text)
-                .is_ok_and(|bytes| Compression::Zlib.expand(&bytes).is_some())
-    };
-    text.len() >= 12
-        && text.bytes().all(is_base64)
-        && (["H4sI", "KLUv/", "eyJ", "W3si"].iter().any(|start| text.starts_with(start))
-            || is_zlib())
 }

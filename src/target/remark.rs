@@ -127,16 +127,14 @@ impl fmt::Display for Remark {
                 formatter,
                 "a time in {attribute:?} is stored as in 1970, though in a larger unit it would be recent"
             ),
-            Self::NullField { view, field, spelt } => {
-                write!(formatter, "the field {field:?} of the view {view} is NULL where ")?;
-                match spelt {
-                    Some(spelt) => write!(formatter, "a member calls it {spelt:?}"),
-                    None => write!(
-                        formatter,
-                        "a member has a value that its type does not hold exactly"
-                    ),
-                }
-            }
+            Self::NullField { view, field, spelt: Some(spelt) } => write!(
+                formatter,
+                "the field {field:?} of the view {view} is NULL where a member calls it {spelt:?}"
+            ),
+            Self::NullField { view, field, .. } => write!(
+                formatter,
+                "the type of the field {field:?} of the view {view} does not hold some value exactly, so it has the closest one or NULL, and the member is in _skippr_rescued"
+            ),
             Self::EmptyView { view, cause } => {
                 write!(formatter, "the view {view} has no rows so far: {cause}")
             }

@@ -80,8 +80,7 @@ impl Remarks {
                 .iter()
                 .any(|remark| matches!(remark, Remark::EmptyView { view, .. } if view == name))
         };
-        let views =
-            state.status.views.configured.iter().filter(|(_, view)| !view.is_of_first_format());
+        let views = state.status.views.configured.iter().filter(|(_, view)| !view.is_by_prefix());
         let views = views
             .map(|(name, _)| name)
             .filter(|name| !self.filled.contains(*name) && !is_explained(name));
@@ -136,7 +135,7 @@ impl Remarks {
             let is_sampled = self.items <= SAMPLE_ITEMS && !view.fields.is_empty();
             let is_settled =
                 || self.filled.contains(name) && !is_sampled && view.fields.keys().all(has_field);
-            if view.is_of_first_format() || is_settled() {
+            if view.is_by_prefix() || is_settled() {
                 continue;
             }
             if view.admits(target, row) {

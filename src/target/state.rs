@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::ties::Carrier;
 use super::{ColumnType, Layout, Policy, Rules, Status, Target, View};
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
@@ -9,11 +10,12 @@ use crate::base::time::{self, Micros};
 use crate::change::{OrderToken, SNAPSHOT_MARGIN, Source};
 use crate::item::KeyType;
 
-/// The newest storage format. A target has the oldest that can express it: see `State::format`.
-pub const FORMAT: u32 = 2;
+/// The storage format that is written. Earlier ones are read, and upgraded at their first write.
+pub const FORMAT: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
+    pub format: u32,
     /// Random, and new after every change, so a recreated target never matches a remembered one.
     pub version: String,
     pub source: Source,
@@ -26,17 +28,34 @@ pub struct State {
 
 impl State {
     pub fn new(source: Source, policy: Policy, layout: Layout) -> Self {
-        Self { version: random_id(), source, policy, layout, floor: None, status: Status::new() }
+        Self {
+            format: FORMAT,
+            version: random_id(),
+            source,
+            policy,
+            layout,
+            floor: None,
+            status: Status::new(),
+        }
     }
 
-    /// The oldest that can express it, so that it stays open to earlier releases if it can.
-    pub fn format(&self) -> u32 {
-        let mut views = self.status.views.configured.values();
-        // A writer that did not know of these would bring back what is gone.
-        let has_forgotten =
-            self.status.horizon.is_some() || (self.status.has_erased && self.policy.keeps_rows());
-        let is_first = self.policy.is_of_first_format() && views.all(View::is_of_first_format);
-        if is_first && !has_forgotten { 1 } else { 2 }
+    /// Turns a state of format 1 or 2 into one of this format. No row has to change.
+    pub fn upgrade(&mut self) {
+        let status = &mut self.status;
+        self.format = FORMAT;
+        status.migration = None;
+        // Histories and lists have gained columns.
+        status.views.are_due = true;
+        // Those formats did not record whether Kinesis or an incremental export was ever loaded.
+        status.streams.has_fractions = true;
+        if let Some(label) = &status.stream {
+            status.streams.add(label);
+            status.ties.carrier = Some(Carrier::Streams);
+        }
+        // A newer stream may have begun then.
+        if let Some(time) = status.backfill_due.and_then(|due| due.damaged_at) {
+            status.streams.cut_at(time);
+        }
     }
 
     /// When the `newest` of some streams began, if that was after all that the target is known to
@@ -44,11 +63,15 @@ impl State {
     pub fn gap_between(&self, oldest: &str, newest: &str) -> Option<Micros> {
         let began = |label: &str| time::from_iso(label).map(|instant| instant.micros);
         let stream = self.status.stream.as_deref().or(self.floor.is_none().then_some(oldest));
-        let snapshot = self.floor.map(|floor| floor.time() + SNAPSHOT_MARGIN);
-        let covered = stream.and_then(began).max(snapshot)?;
+        let covered = stream.and_then(began).max(self.snapshot_time())?;
         let is_noted =
             |began| self.status.backfill_due.is_some_and(|due| due.damaged_at >= Some(began));
         began(newest).filter(|began| *began > covered && !is_noted(*began))
+    }
+
+    /// The last complete snapshot holds every change before this time.
+    pub fn snapshot_time(&self) -> Option<Micros> {
+        self.floor.map(|floor| self.status.snapshot_at.unwrap_or(floor.time() + SNAPSHOT_MARGIN))
     }
 
     /// A copy under a new version, with `change` made.
@@ -56,6 +79,14 @@ impl State {
         let mut next = Self { version: random_id(), ..self.clone() };
         change(&mut next);
         next
+    }
+
+    /// Adds a writer's views. It removes none, and brings back none that was replaced or removed.
+    pub fn add_views(&mut self, views: &BTreeMap<String, View>) -> Result<()> {
+        let mut wanted = self.status.views.configured.clone();
+        let is_new = |(name, view): &(&String, &View)| !self.status.former.has_view(name, view);
+        wanted.extend(views.iter().filter(is_new).map(|(name, view)| (name.clone(), view.clone())));
+        if wanted == self.status.views.configured { Ok(()) } else { self.set_views(&wanted) }
     }
 
     pub fn set_views(&mut self, views: &BTreeMap<String, View>) -> Result<()> {
@@ -73,6 +104,7 @@ impl State {
         for (name, view) in views {
             view.check(&target).map_err(|error| error.at(format_args!("view {name}")))?;
         }
+        self.status.former.replace_views(&self.status.views.configured, views);
         self.status.views.are_due |= self.status.views.configured != *views;
         self.status.views.configured = views.clone();
         Ok(())

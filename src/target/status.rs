@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::View;
+use super::ties::Ties;
+use super::{Former, Streams, View};
 use crate::base::hash::random_id;
 use crate::base::time::Micros;
 use crate::change::OrderToken;
@@ -35,6 +36,15 @@ pub struct Status {
     /// Tombstones from before this time may be gone, so no change from before it can make a row.
     pub horizon: Option<Micros>,
     pub has_erased: bool,
+    /// When another table became the source, until a backfill finds no erased item in that table.
+    pub adopted_at: Option<Micros>,
+    /// When the snapshot that set the floor was taken.
+    pub snapshot_at: Option<Micros>,
+    pub streams: Streams,
+    pub ties: Ties,
+    pub former: Former,
+    /// The shadows of migrations that were undone, until their tables are dropped.
+    pub leftovers: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +78,8 @@ pub struct Migration {
     pub step: Step,
     /// Until when its process is taken to be at work. Earlier releases set no lease.
     pub leased_until: Option<Micros>,
+    /// Random, and new with each step. A statement that alters a table first checks that it is stored.
+    pub holder: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +106,12 @@ impl Status {
     pub fn note_damage(&mut self, time: Micros) {
         let due = self.backfill_due.get_or_insert_default();
         due.damaged_at = due.damaged_at.max(Some(time));
+    }
+
+    /// Makes a backfill due for one row, whose token a snapshot has to beat.
+    pub fn note_doubt(&mut self, token: OrderToken) {
+        let due = self.backfill_due.get_or_insert_default();
+        due.refill_above = due.refill_above.max(Some(token));
     }
 
     /// The migration, if it has begun to rename tables.
@@ -135,6 +153,18 @@ struct Stored {
     horizon: Option<Micros>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_erased: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    adopted_at: Option<Micros>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshot_at: Option<Micros>,
+    #[serde(default)]
+    streams: Streams,
+    #[serde(default)]
+    ties: Ties,
+    #[serde(default)]
+    former: Former,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    leftovers: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,10 +174,12 @@ pub enum Mark {
     Swapping(String),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Lease {
     until: Micros,
     swap: Option<Step>,
+    #[serde(default)]
+    holder: String,
 }
 
 impl From<Stored> for Status {
@@ -156,12 +188,14 @@ impl From<Stored> for Status {
             shape, generation, built_columns, has_inbox, refill_above, damaged_at, ..
         } = stored;
         let migration = stored.migration.map(|mark| {
-            let swap = stored.lease.and_then(|lease| lease.swap);
+            let lease = stored.lease.as_ref();
+            let swap = lease.and_then(|lease| lease.swap);
             let (shadow, step) = match mark {
                 Mark::Copying(shadow) => (shadow, Step::Copying),
                 Mark::Swapping(shadow) => (shadow, swap.unwrap_or(Step::Renaming)),
             };
-            Migration { shadow, step, leased_until: stored.lease.map(|lease| lease.until) }
+            let holder = lease.map(|lease| lease.holder.clone()).unwrap_or_default();
+            Migration { shadow, step, leased_until: lease.map(|lease| lease.until), holder }
         });
         Self {
             shape,
@@ -181,6 +215,12 @@ impl From<Stored> for Status {
             former_names: stored.former_names,
             horizon: stored.horizon,
             has_erased: stored.has_erased,
+            adopted_at: stored.adopted_at,
+            snapshot_at: stored.snapshot_at,
+            streams: stored.streams,
+            ties: stored.ties,
+            former: stored.former,
+            leftovers: stored.leftovers,
         }
     }
 }
@@ -189,10 +229,12 @@ impl From<Status> for Stored {
     fn from(status: Status) -> Self {
         let (due, swap) =
             (status.backfill_due.unwrap_or_default(), status.swap().map(|swap| swap.step));
-        let until = status.migration.as_ref().and_then(|migration| migration.leased_until);
+        let lease = status.migration.as_ref().and_then(|mark| {
+            Some(Lease { until: mark.leased_until?, swap, holder: mark.holder.clone() })
+        });
         Self {
             migration: status.mark(),
-            lease: until.map(|until| Lease { until, swap }),
+            lease,
             backfill_due: status.is_backfill_due(),
             refill_above: due.refill_above,
             damaged_at: due.damaged_at,
@@ -209,6 +251,12 @@ impl From<Status> for Stored {
             former_names: status.former_names,
             horizon: status.horizon,
             has_erased: status.has_erased,
+            adopted_at: status.adopted_at,
+            snapshot_at: status.snapshot_at,
+            streams: status.streams,
+            ties: status.ties,
+            former: status.former,
+            leftovers: status.leftovers,
         }
     }
 }

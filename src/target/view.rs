@@ -44,7 +44,8 @@ pub struct Obstacle<'a> {
 }
 
 impl View {
-    pub fn is_of_first_format(&self) -> bool {
+    /// Whether it chooses rows by their keys alone, and so needs no attribute.
+    pub fn is_by_prefix(&self) -> bool {
         self.needs().next().is_none() && self.fields.is_empty()
     }
 

@@ -1,5 +1,6 @@
 //! One throw-away table on one warehouse, and writers for it.
 
+use super::faults::alone;
 use std::sync::{Arc, LazyLock};
 
 use serde_json::{Map, Value};
@@ -16,7 +17,7 @@ use crate::source::RecordReader;
 use crate::target::{Batch, ColumnType, Field, HashKey, Target, names, normalise, slot};
 use crate::warehouse::{Access, Destination, Script, Selection, Syntax, Totals, Warehouse, duckdb};
 
-pub const HASH_KEY: &str = "pepper";
+pub const HASH_KEY: &str = "a key that only tests use";
 
 #[derive(Clone)]
 pub struct Bed {
@@ -52,12 +53,26 @@ impl Bed {
             ),
         };
         let table = format!("dmtest_{}", &crate::base::hash::random_id()[..12]);
+        let is_in_process = std::env::var(variable).is_err();
         Self {
-            warehouse: warehouse.unwrap(),
+            warehouse: if is_in_process {
+                warehouse.unwrap()
+            } else {
+                alone(&warehouse.unwrap(), &table)
+            },
             table,
             name,
-            is_in_process: std::env::var(variable).is_err(),
+            is_in_process,
             _folder: folder,
+        }
+    }
+
+    /// The same table, on connections that another runtime can use.
+    pub fn reconnected(&self) -> Self {
+        if self.is_in_process {
+            self.clone()
+        } else {
+            Self { table: self.table.clone(), ..Self::new(self.name) }
         }
     }
 

@@ -55,6 +55,34 @@ pub fn recorded(warehouse: &Warehouse) -> (Warehouse, Arc<Mutex<Vec<Script>>>) {
     (inject(warehouse, record), scripts)
 }
 
+/// Tests share a schema, and one's private target would keep another from making its own. This hides
+/// the neighbours whose names lack `part`.
+pub fn alone(warehouse: &Warehouse, part: &str) -> Warehouse {
+    warehouse.through(|inner| Arc::new(Alone { inner, part: part.to_owned() }))
+}
+
+struct Alone {
+    inner: Arc<dyn Transport>,
+    part: String,
+}
+
+#[async_trait]
+impl Transport for Alone {
+    async fn run(&self, mut script: Script, deadline: Deadline, pages: Pages) -> Result<()> {
+        if let [sql] = &mut script.statements[..]
+            && sql.starts_with("SELECT TABLE_NAME")
+            && sql.to_lowercase().contains("has_hints")
+        {
+            *sql += &format!(" AND LOWER(TABLE_NAME) LIKE '%{}%'", self.part);
+        }
+        self.inner.run(script, deadline, pages).await
+    }
+
+    async fn disconnect(&self) {
+        self.inner.disconnect().await;
+    }
+}
+
 struct Faulty<F> {
     inner: Arc<dyn Transport>,
     decide: Mutex<F>,

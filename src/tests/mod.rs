@@ -6,6 +6,7 @@ mod conformance;
 mod encoding_speed;
 mod faults;
 mod interleaving;
+mod migration_law;
 mod model;
 mod parsers;
 mod patience;

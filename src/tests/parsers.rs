@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use crate::aws::Secret;
 use crate::config::Config;
@@ -68,7 +69,17 @@ const FORMS: [&str; 6] = [
     r#"{"DataModel":[{"TableName":"T","KeyAttributes":{"PartitionKey":{"AttributeName":"id"}},"TableData":[{"id":{"S":"a"}}]}]}"#,
 ];
 
+/// Every run tries the same cases, unless `PROPTEST_RNG_SEED` names others.
+pub fn seeded() -> ProptestConfig {
+    let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
+    match config.rng_seed {
+        RngSeed::Random => ProptestConfig { rng_seed: RngSeed::Fixed(1), ..config },
+        _ => config,
+    }
+}
+
 proptest! {
+    #![proptest_config(seeded())]
     #[test]
     fn any_form_is_read_or_refused_without_its_values(text in prop::sample::select(&FORMS[..]).prop_flat_map(mutations_of)) {
         let (text, mut errors) = (text.replace(r#""a""#, r#""hunter2""#), Vec::new());

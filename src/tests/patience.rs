@@ -60,3 +60,24 @@ async fn a_hiccup_does_not_restart_the_reading_of_other_targets() {
     });
     assert_eq!(bed.writer_on(shaky, None).pipeline.all_targets().await.unwrap().len(), 12);
 }
+
+#[tokio::test]
+async fn a_new_target_reads_no_other_targets_state() {
+    let bed = Bed::new("duckdb");
+    let requests_for = async |table: &str, section| {
+        let (warehouse, scripts) = recorded(&bed.warehouse);
+        bed.for_table(table)
+            .writer_on(warehouse, section)
+            .commit(&[put(1, id("k"), json!({}))])
+            .await;
+        scripts.lock().unwrap().len()
+    };
+    let first = [requests_for("a", None).await, requests_for("b", Some("")).await];
+    for table in 0..12 {
+        requests_for(&format!("t{table}"), None).await;
+    }
+    bed.warehouse
+        .sql(|syntax| format!("UPDATE {} SET policy = 'damaged'", syntax.table("_skippr_state_t3")))
+        .await;
+    assert_eq!([requests_for("y", None).await, requests_for("z", Some("")).await], first);
+}

@@ -27,7 +27,10 @@ pub fn remove(step: u32, keys: Value) -> Record {
 
 fn record(name: &str, step: u32, keys: Value) -> Record {
     let change = json!({"Keys": keys, "SequenceNumber": step.to_string(), "ApproximateCreationDateTime": START + i64::from(step)});
-    Record { json: json!({"eventName": name, "dynamodb": change}), stream: "first" }
+    Record {
+        json: json!({"eventName": name, "dynamodb": change}),
+        stream: "2023-01-01T00:00:00.000",
+    }
 }
 
 impl Record {
@@ -47,15 +50,20 @@ impl Record {
         self.with_image("OldImage", attributes)
     }
 
+    pub fn inserting(mut self) -> Self {
+        self.json["eventName"] = "INSERT".into();
+        self
+    }
+
     pub fn by_ttl(mut self) -> Self {
         self.json["userIdentity"] =
             json!({"type": "Service", "principalId": "dynamodb.amazonaws.com"});
         self
     }
 
-    /// As DynamoDB sends the same change to Kinesis, at this time in epoch microseconds.
-    pub fn through_kinesis(self, micros: i64) -> Self {
-        let mut record = self.at(micros);
+    /// As DynamoDB sends the same change to Kinesis, at this time in epoch milliseconds or microseconds.
+    pub fn through_kinesis(self, time: i64) -> Self {
+        let mut record = self.at(time);
         record.json["dynamodb"].as_object_mut().unwrap().remove("SequenceNumber");
         record
     }

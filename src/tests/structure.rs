@@ -20,8 +20,9 @@ const LAYERS: [&str; 12] = [
 ];
 const WAREHOUSE_LAYERS: [&str; 4] = ["sql", "protocol", "client", "vendors"];
 
-const OPERATIONS: [&str; 7] = ["reads", "schema", "inbox", "notes", "swaps", "removals", "checks"];
-const JOBS: [(&str, &[&str]); 12] = [
+const OPERATIONS: [&str; 8] =
+    ["reads", "schema", "inbox", "links", "notes", "swaps", "removals", "checks"];
+const JOBS: [(&str, &[&str]); 13] = [
     ("backfill", &["reads", "schema"]),
     ("doctor", &["schema", "inbox", "checks"]),
     ("drop.rs", &["schema", "swaps"]),
@@ -31,6 +32,7 @@ const JOBS: [(&str, &[&str]); 12] = [
     ("migrate", &["reads", "schema", "swaps"]),
     ("prune.rs", &["reads", "schema", "removals"]),
     ("redrive.rs", &[]),
+    ("returned.rs", &["reads", "schema"]),
     ("selection.rs", &[]),
     ("stack", &[]),
     ("verify", &["reads", "schema"]),

@@ -6,7 +6,7 @@ mod protocol;
 mod sql;
 mod vendors;
 
-pub use client::{Fate, KEYS_AT_ONCE, Selection, Totals, Warehouse, former_name};
+pub use client::{Fate, KEYS_AT_ONCE, Logged, Selection, Totals, Warehouse, former_name};
 pub use protocol::{Counting, Limits};
 pub use sql::{Catalogue, Deadline};
 pub use vendors::{Access, Destination};

@@ -20,7 +20,8 @@ CREATE SCHEMA dbo;
 CREATE MACRO sysutcdatetime() AS make_timestamp(epoch_us(now()));
 CREATE MACRO as_text(v) AS CASE WHEN typeof(v) = 'BOOLEAN'
     THEN CAST(CAST(CAST(v AS VARCHAR) = 'true' AS INTEGER) AS VARCHAR) ELSE CAST(v AS VARCHAR) END;
-CREATE MACRO string_escape(v, form) AS substr(to_json(v)::VARCHAR, 2)[:-2];
+CREATE MACRO json_modify(j, path, v) AS CASE WHEN j = '[]' AND path = 'append $'
+    THEN to_json([v])::VARCHAR ELSE error('The stand-in only appends to an empty array.') END;
 CREATE MACRO json_pairs(j) AS TABLE SELECT key, json_text(value) AS value,
     list_position(['string', 'number', 'boolean', 'array', 'object'], json_kind(value)) AS type
     FROM json_each(j);

@@ -11,7 +11,7 @@ use super::{Run, Sandbox, service};
 pub const MOTO: &str = "DYNAMERGE_TEST_AWS";
 pub const LOCAL: &str = "DYNAMERGE_TEST_DYNAMODB_LOCAL";
 
-pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// Calls an emulator, which takes the service from the signature's scope and checks nothing else.
 #[track_caller]
@@ -148,7 +148,8 @@ impl Table {
 
 impl Sandbox {
     pub fn with_clickhouse(self) -> Self {
-        self.with("DYNAMERGE_DESTINATION", &service("DYNAMERGE_TEST_CLICKHOUSE"))
+        self.among_others()
+            .with("DYNAMERGE_DESTINATION", &service("DYNAMERGE_TEST_CLICKHOUSE"))
             .with("DYNAMERGE_SECRET", &service("DYNAMERGE_TEST_CLICKHOUSE_SECRET"))
     }
 

@@ -42,7 +42,9 @@ impl Session {
 
 impl Sandbox {
     pub fn with_postgres(self, url: &str) -> Self {
-        self.with("DYNAMERGE_DESTINATION", url)
+        let sandbox = if url.contains("schema=") { self } else { self.among_others() };
+        sandbox
+            .with("DYNAMERGE_DESTINATION", url)
             .with("DYNAMERGE_SECRET", &service("DYNAMERGE_TEST_POSTGRES_SECRET"))
     }
 

@@ -37,6 +37,14 @@ impl Sandbox {
         self
     }
 
+    /// For a schema that tests share. Beside another's private target, a new one needs a configuration.
+    pub fn among_others(mut self) -> Self {
+        self.variables
+            .entry("DYNAMERGE_CONFIG".to_owned())
+            .or_insert_with(|| "[tables.'*']\n# It stores everything.".to_owned());
+        self
+    }
+
     /// Sends calls to AWS to the emulator. Without this they are all refused.
     pub fn with_aws(self) -> Self {
         self.with("AWS_ENDPOINT_URL", &aws::emulator())

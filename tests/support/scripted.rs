@@ -32,6 +32,8 @@ pub struct World {
     pub read_capacity: u64,
     /// Further fields of the table's description.
     pub described: Vec<(&'static str, Value)>,
+    /// The `FilterSpecification` of every export.
+    pub export_filter: Value,
     /// Operations, each with the error that its next call gets.
     pub failures: Vec<(&'static str, &'static str)>,
     /// A Scan that starts after this key is never answered.
@@ -161,6 +163,9 @@ impl World {
         let outcome = match (failure, operation) {
             (Some(position), _) => Err(self.failures.remove(position).1),
             (_, "DescribeTable") => Ok(self.describe_table()),
+            (_, "DescribeExport") => {
+                Ok(json!({"ExportDescription": {"FilterSpecification": self.export_filter}}))
+            }
             (_, "Scan") => Ok(self.scan(&body)),
             (_, "BatchGetItem") => Ok(self.get_items(&body)),
             (_, "DescribeStream") => Ok(self.describe_stream(&body)),

@@ -1,62 +1,126 @@
-//! Remembers the times that exports have covered, to tell when one is missing between two.
+//! Remembers the times that exports have covered, to order one export against the others, and to
+//! tell when one is missing between two.
 
 use crate::base::error::{Error, Result};
-use crate::base::time::{Micros, to_iso};
-use crate::change::{OrderToken, SNAPSHOT_MARGIN, Sequence};
+use crate::base::time::{Micros, SECOND, to_iso};
+use crate::change::OrderToken;
 use crate::pipeline::{Checkpoint, Pipeline, SourceTable};
+use crate::source::export::Export;
+use crate::target::Target;
 
 /// From, and until. A full export starts at 0.
 pub type Span = (Micros, Micros);
 
-/// Adds the spans of exports that are loaded. Returns what to say if a gap lies beside one.
-pub async fn extend(
-    pipeline: &Pipeline,
-    source_table: &SourceTable,
-    loaded: &[Span],
-) -> Result<Option<Error>> {
-    if loaded.is_empty() {
-        return Ok(None);
+/// How far the time of an export may be from that of a stream's record.
+const CUT_MARGIN: Micros = 60 * SECOND;
+
+pub struct Coverage<'a> {
+    pipeline: &'a Pipeline,
+    target: Target,
+    loaded: Spans<'a>,
+    /// With those that stopped halfway, whose rows must not pass for a stream's.
+    begun: Spans<'a>,
+}
+
+struct Spans<'a> {
+    note: Checkpoint<'a>,
+    spans: Vec<Span>,
+}
+
+impl Spans<'_> {
+    async fn add(&mut self, span: Option<Span>) -> Result<()> {
+        let Some(span) = span else { return Ok(()) };
+        self.spans = joined(self.spans.iter().copied().chain([span]).collect());
+        self.note.save(&self.spans).await
     }
-    let (checkpoint, target, saved) =
-        Checkpoint::open::<Vec<Span>>(pipeline, source_table, "exports").await?;
-    let spans = joined(saved.into_iter().flatten().chain(loaded.iter().copied()).collect());
-    checkpoint.save(&spans).await?;
-    // A later full snapshot holds whatever happened before it.
-    let snapshot = target.state.floor.map_or(0, |floor| floor.time() + SNAPSHOT_MARGIN);
-    if snapshot == 0 && spans.first().is_some_and(|first| first.0 > 0) {
-        tracing::warn!(
-            "{} has had no full snapshot, so it lacks the items that have not changed",
-            target.name
-        );
-    }
-    let (warehouse, mut gaps) = (pipeline.warehouse(), Vec::new());
-    for (before, after) in spans.iter().zip(spans.iter().skip(1)) {
-        let (from, until) = (before.1.max(snapshot), after.0);
-        if from >= until || loaded.iter().all(|span| span.1 < before.0 || span.0 > after.1) {
-            continue;
-        }
-        let gap = format!("no export that was loaded covers {} to {}", to_iso(from), to_iso(until));
-        let end = OrderToken::new(until - crate::base::time::SECOND, Sequence::ZERO);
-        let newest = async || {
-            warehouse
-                .reads()
-                .newest(&target, &warehouse.schema().catalogue(&target).await?, end)
-                .await
+}
+
+impl<'a> Coverage<'a> {
+    pub async fn open(pipeline: &'a Pipeline, source_table: &'a SourceTable) -> Result<Self> {
+        let open = async |name| {
+            let (note, target, saved) = Checkpoint::open(pipeline, source_table, name).await?;
+            Ok::<_, Error>((Spans { note, spans: saved.unwrap_or_default() }, target))
         };
-        if pipeline.attempt(newest).await?.is_some_and(|token| token.time() > from) {
-            tracing::warn!(
-                "{gap}; that is in order if the stream did, which has changes in that time"
-            );
-            continue;
-        }
-        gaps.push(gap);
+        let ((begun, _), (loaded, target)) = (open("exports-begun").await?, open("exports").await?);
+        Ok(Self { pipeline, target, loaded, begun })
     }
-    Ok((!gaps.is_empty()).then(|| {
-        Error::fatal(format!(
-            "all that was named is loaded, but {}; unless the stream did, load an export of that time, or a full one",
-            gaps.join(", and ")
-        ))
-    }))
+
+    /// A full export's stamp lies five minutes back, where an earlier incremental export could
+    /// outrank it. This gives the token for `Export::bounded` that keeps the two in order.
+    pub fn bound(&self, export: &Export) -> Option<OrderToken> {
+        let (state, (_, end)) = (&self.target.state, export.span?);
+        let Some(stamp) = export.stamp else {
+            let floor = state.floor.filter(|_| state.snapshot_time() >= Some(end))?;
+            return Some(OrderToken::unsequenced(floor.time() - 1));
+        };
+        let ends = self.begun.spans.iter().chain(&self.loaded.spans).map(|span| span.1);
+        let earlier = ends.filter(|other| (stamp.time()..end).contains(other)).max()?;
+        let latest = if self.is_streamed() { end - CUT_MARGIN } else { end };
+        let raised = (earlier + SECOND).min(latest);
+        Some(stamp.max(OrderToken::first_at(raised - raised % SECOND)))
+    }
+
+    /// Call it before the first row of an export is written.
+    pub async fn begin(&mut self, span: Option<Span>) -> Result<()> {
+        self.begun.add(span.filter(|span| span.0 > 0)).await
+    }
+
+    pub async fn finish(&mut self, span: Option<Span>) -> Result<()> {
+        self.loaded.add(span).await
+    }
+
+    /// What to say if a gap lies beside one of these spans.
+    pub async fn gap_beside(&self, loaded: &[Span]) -> Result<Option<Error>> {
+        // A full snapshot holds whatever happened before it.
+        let snapshot = self.target.state.snapshot_time().map(|time| (0, time));
+        let spans = joined(self.loaded.spans.iter().copied().chain(snapshot).collect());
+        if !loaded.is_empty() && spans.first().is_some_and(|first| first.0 > 0) {
+            tracing::warn!(
+                "{} has had no full snapshot, so it lacks the items that have not changed",
+                self.target.name
+            );
+        }
+        let mut gaps = Vec::new();
+        for (before, after) in spans.iter().zip(spans.iter().skip(1)) {
+            if loaded.iter().all(|span| span.1 < before.0 || span.0 > after.1) {
+                continue;
+            }
+            let (from, until) = (before.1, after.0);
+            let gap =
+                format!("no export that was loaded covers {} to {}", to_iso(from), to_iso(until));
+            if self.has_stream_changes(from, until).await? {
+                tracing::warn!(
+                    "{gap}; that is in order if the stream did, which has changes in that time"
+                );
+            } else {
+                gaps.push(gap);
+            }
+        }
+        Ok((!gaps.is_empty()).then(|| {
+            Error::fatal(format!(
+                "all that was named is loaded, but {}; unless the stream did, load an export of that time, or a full one",
+                gaps.join(", and ")
+            ))
+        }))
+    }
+
+    async fn has_stream_changes(&self, from: Micros, until: Micros) -> Result<bool> {
+        if !self.is_streamed()
+            || self.begun.spans.iter().any(|span| span.0 < until && span.1 > from)
+        {
+            return Ok(false);
+        }
+        let (warehouse, end) = (self.pipeline.warehouse(), OrderToken::first_at(until - SECOND));
+        let newest = async || {
+            let catalogue = warehouse.schema().catalogue(&self.target).await?;
+            warehouse.reads().newest(&self.target, &catalogue, Some(end)).await
+        };
+        Ok(self.pipeline.attempt(newest).await?.is_some_and(|token| token.time() > from))
+    }
+
+    fn is_streamed(&self) -> bool {
+        self.target.state.status.ties.carrier.is_some()
+    }
 }
 
 /// In order, with those that touch made one.

@@ -6,10 +6,12 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::coverage::Coverage;
 use super::plan::{self, Plan};
-use super::{Options, Report, coverage};
+use super::{Options, Report};
 use crate::base::error::Result;
 use crate::base::hash;
+use crate::change::OrderToken;
 use crate::pipeline::{Bulk, Checkpoint, Counts, Pipeline};
 
 /// A save makes the lanes wait, and writes whatever is gathered, however little.
@@ -20,6 +22,9 @@ struct Progress {
     /// Names the export and all that came before it in the run.
     export: String,
     files_done: usize,
+    /// The files that are done were loaded with this.
+    #[serde(default)]
+    bound: Option<OrderToken>,
 }
 
 /// Loads the exports in these places, oldest first.
@@ -44,15 +49,24 @@ pub async fn from_exports(
     let (mut report, mut spans) = (Report::default(), Vec::new());
     for (position, export) in exports.iter().enumerate() {
         let plan = Plan::new(pipeline, name, export.clone()).await?;
+        let mut coverage = Coverage::open(pipeline, &plan.source_table).await?;
+        let bound = coverage.bound(export);
+        let plan = plan.bounded(bound);
         let (checkpoint, target, saved) =
             Checkpoint::open::<Progress>(pipeline, &plan.source_table, "export").await?;
-        let saved = saved
-            .filter(|saved| identities[position..].contains(&saved.export) && !options.restart);
-        let progress =
-            saved.unwrap_or(Progress { export: identities[position].clone(), files_done: 0 });
+        let is_usable = |saved: &Progress| match identities[position..]
+            .iter()
+            .position(|identity| *identity == saved.export)
+        {
+            Some(0) => saved.bound == bound,
+            later => later.is_some(),
+        };
+        let fresh = Progress { export: identities[position].clone(), files_done: 0, bound };
+        let progress = saved.filter(|saved| is_usable(saved) && !options.restart).unwrap_or(fresh);
         spans.extend(plan.span());
         if progress.export != identities[position] {
             tracing::info!("{} was loaded by the run that this one resumes", export.summary);
+            coverage.finish(plan.span()).await?;
             continue;
         }
         let has_resumed = progress.files_done > 0;
@@ -65,15 +79,18 @@ pub async fn from_exports(
         } else if exports.len() > 1 {
             tracing::info!("loading {}", export.summary);
         }
+        coverage.begin(export.span).await?;
         report.counts += load(pipeline, &plan, &checkpoint, progress).await?;
         if !has_resumed && export.stamp.is_some() {
             pipeline.report_unmatched(&target);
         }
+        coverage.finish(plan.span()).await?;
         let swept = plan.sweep(pipeline, &checkpoint, options).await?;
         report.swept = report.swept.into_iter().chain(swept).reduce(|a, b| a + b);
         if position + 1 == exports.len() {
             checkpoint.save(&()).await?;
-            report.gap = coverage::extend(pipeline, &plan.source_table, &spans).await?;
+            report.gap =
+                Coverage::open(pipeline, &plan.source_table).await?.gap_beside(&spans).await?;
         }
     }
     Ok(report)

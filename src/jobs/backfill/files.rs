@@ -1,13 +1,18 @@
 //! A backfill from files of bare items. They may be any part of the table, so it never sweeps.
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::Report;
 use super::plan::described_keys;
 use crate::base::error::{Error, Result};
-use crate::base::time::{self, Micros, SECOND};
+use crate::base::lanes::blocking;
+use crate::base::time::{self, DAY, Micros, SECOND};
 use crate::change::{Change, Dating, OrderToken, Origin, Source};
 use crate::item::KeyType;
+use crate::jobs::spill::List;
 use crate::pipeline::{Bulk, Pipeline, SourceTable};
 use crate::source::files::{self, FileBatch, FileItem};
 use crate::target::Target;
@@ -23,10 +28,13 @@ pub async fn from_files(
     // Stream records have whole seconds, and must win within this one.
     let stamp = OrderToken::first_at(as_of.map_or(0, |time| time - time % SECOND));
     let (source, mut batches) = (Source::named(name), files::read_items(paths, name, stamp)?);
-    let [timed, stamped] = [Dating::Exact, Dating::ReadBy(as_of.unwrap_or_else(time::now))]
-        .map(|dating| Origin::unstreamed(&source, dating));
+    // Saving the files took time, so they may hold a change from after `as_of`.
+    let read_by = as_of.map_or(Micros::MAX, |time| time + DAY).min(time::now());
+    let [timed, stamped] =
+        [Dating::Exact, Dating::ReadBy(read_by)].map(|dating| Origin::unstreamed(&source, dating));
     let (mut bulk, mut opened, mut failed, mut has_problems) =
         (Bulk::new(pipeline, name), None, 0, false);
+    let mut seen = List::default();
     while let Some(batch) = batches.next().await? {
         batch.problems.iter().for_each(|problem| tracing::error!("{problem}"));
         has_problems |= !batch.problems.is_empty();
@@ -44,7 +52,7 @@ pub async fn from_files(
                 let key = entry.key(if key_names.is_empty() { &names } else { &key_names })?;
                 opened.iter().try_for_each(|target| target.check_key(&key))?;
                 let origin = if entry.token == stamp { &stamped } else { &timed };
-                Ok(Change { origin: origin.clone(), key, token: entry.token, action: entry.action })
+                Ok(Change::new(origin.clone(), key, entry.token, entry.action))
             });
             match change {
                 Ok(change) => changes.push(change),
@@ -59,11 +67,20 @@ pub async fn from_files(
             changes.iter().map(|change| ((&change.key, change.token), &change.action)),
             &names,
         )?;
+        for Change { key, token, action, .. } in &changes {
+            let digest = FixedState::default().hash_one(action);
+            seen.push(&(key.to_json() + &token.to_text()), &digest.to_string())?;
+        }
         bulk.load(bytes, move || Ok(changes.clone())).await?;
     }
     if let Some(target) = &opened {
         bulk.merge().await?;
         pipeline.report_unmatched(target);
+        if blocking(move || seen.disagrees()).await? {
+            let names: Vec<_> =
+                target.state.layout.key_schema().into_iter().map(|key| key.0).collect();
+            return Err(disagreement(&names).and("of each such pair, the target now has one"));
+        }
     }
     let mut counts = bulk.counts;
     (counts.read, counts.failed) = (counts.read + failed, failed);
@@ -86,7 +103,8 @@ async fn open(pipeline: &Pipeline, source: &Source, batch: &FileBatch<FileItem>)
         Some(target) => target.state.layout.key_schema(),
         None => key_schema(pipeline, &source.name, batch).await?,
     };
-    let source_table = SourceTable { source: source.clone(), keys, stream: None };
+    let source_table =
+        SourceTable { has_key_order: true, ..SourceTable::keyed(source.clone(), keys) };
     Ok(pipeline.attempt(async || pipeline.reopen(&source_table).await).await?.target.clone())
 }
 
@@ -138,8 +156,12 @@ fn check_agreeing<K: Eq + std::hash::Hash, V: PartialEq + Copy>(
     if items.into_iter().all(|(key, item)| *seen.entry(key).or_insert(item) == item) {
         return Ok(());
     }
-    Err(Error::usage(format!(
+    Err(disagreement(names))
+}
+
+fn disagreement(names: &[String]) -> Error {
+    Error::usage(format!(
         "different items have the same {names:?}; if that is not the table's whole key, give `keys` the sort key too, \
          and drop any target that was made without it; if the files are from different times, load each with its own --as-of"
-    )))
+    ))
 }

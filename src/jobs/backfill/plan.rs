@@ -15,7 +15,7 @@ use crate::change::{Change, Dating, OrderToken, Origin, Source};
 use crate::item::{Key, KeyType};
 use crate::pipeline::{Bulk, Checkpoint, Pipeline, SourceTable};
 use crate::source::export::{Entry, Export, Lines, projected};
-use crate::source::store::Place;
+
 use crate::warehouse::Deadline;
 
 /// How many items are asked whether declared keys tell them apart.
@@ -57,6 +57,11 @@ pub async fn open_all(locations: &[String]) -> Result<Vec<Arc<Export>>> {
             exports.push(with_filters(export).await?);
         }
     }
+    if exports.iter().any(|export| !export.is_described) {
+        tracing::warn!(
+            "dynamodb:DescribeExport gave no answer, and a manifest does not show a filter or a projection; an export that has one lacks items or attributes"
+        );
+    }
     exports
         .sort_by_key(|export| (export.span.map(|(from, until)| (until, from)), export.arn.clone()));
     exports.dedup_by(|a, b| a.summary == b.summary);
@@ -72,18 +77,12 @@ pub async fn open_all(locations: &[String]) -> Result<Vec<Arc<Export>>> {
 
 /// Asks DynamoDB for what the manifest may not say.
 async fn with_filters(mut export: Export) -> Result<Arc<Export>> {
-    if matches!(export.summary, Place::S3 { .. }) {
-        let filters = aws::exports::filters(&export.arn).await;
-        if filters.is_none() {
-            tracing::warn!(
-                "dynamodb:DescribeExport gave no answer, so only the manifest can show a filter; if this export has one, pass --no-sweep"
-            );
-        }
-        let (is_filtered, is_projected) = filters.unwrap_or_default();
+    if let Some((is_filtered, is_projected)) = aws::exports::filters(&export.arn).await {
         if is_projected {
             return Err(projected());
         }
         export.is_filtered |= is_filtered;
+        export.is_described = true;
     }
     Ok(Arc::new(export))
 }
@@ -113,9 +112,8 @@ impl Plan {
             None => key_schema(pipeline, name, &export).await?,
         };
         let source_table = SourceTable {
-            source: own_source.clone().unwrap_or_else(|| Source::named(name)),
-            keys,
-            stream: None,
+            has_key_order: export.stamp.is_some(),
+            ..SourceTable::keyed(own_source.clone().unwrap_or_else(|| Source::named(name)), keys)
         };
         let is_whole = own_source.is_some() && !export.is_filtered;
         Ok(Self {
@@ -123,6 +121,12 @@ impl Plan {
             source_table,
             is_whole,
         })
+    }
+
+    /// See `Export::bounded`.
+    pub fn bounded(&self, bound: Option<OrderToken>) -> Self {
+        let loader = Loader { export: self.loader.export.bounded(bound), ..self.loader.clone() };
+        Self { loader, source_table: self.source_table.clone(), is_whole: self.is_whole }
     }
 
     /// For when every file is loaded and merged. Returns the rows swept, if it may sweep.
@@ -137,7 +141,9 @@ impl Plan {
             tracing::warn!("this export is filtered, so rows that it lacks are not swept");
         }
         let Some(stamp) = export.stamp.filter(|_| self.is_whole) else { return Ok(None) };
-        sweep(pipeline, &self.source_table, checkpoint, Snapshot::Export(stamp), options).await
+        let taken_at = export.taken_at().unwrap_or_default();
+        let snapshot = Snapshot::Export { stamp, taken_at, may_be_filtered: !export.is_described };
+        sweep(pipeline, &self.source_table, checkpoint, snapshot, options).await
     }
 
     /// The time for which it holds every change of the table.
@@ -148,8 +154,7 @@ impl Plan {
 
 impl Loader {
     pub fn new(export: Arc<Export>, source: &Source, keys: &[(String, KeyType)]) -> Self {
-        let dating =
-            export.stamp.and_then(OrderToken::read_time).map_or(Dating::Exact, Dating::ReadBy);
+        let dating = export.taken_at().map_or(Dating::Exact, Dating::ReadBy);
         let key_names = keys.iter().map(|(name, _)| name.clone()).collect();
         Self { export, origin: Origin::unstreamed(source, dating), key_names }
     }
@@ -160,11 +165,8 @@ impl Loader {
     }
 
     fn changes(&self, lines: &Lines) -> Result<Vec<Change>> {
-        let change = |(key, Entry { token, action, .. })| Change {
-            origin: self.origin.clone(),
-            key,
-            token,
-            action,
+        let change = |(key, Entry { token, action, .. })| {
+            Change::new(self.origin.clone(), key, token, action)
         };
         let changes: Vec<_> =
             self.export.entries(lines, &self.key_names)?.into_iter().map(change).collect();

@@ -75,12 +75,11 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         progress.items += page.items.len() as u64;
         bar.set_position(progress.items);
         let origin = Origin::unstreamed(&table.source, Dating::ReadBy(table.clock()));
-        changes.extend(page.items.into_iter().map(|(key, item)| Change {
-            origin: origin.clone(),
-            key,
-            token: stamp,
-            action: Action::Put(item),
-        }));
+        changes.extend(
+            page.items
+                .into_iter()
+                .map(|(key, item)| Change::new(origin.clone(), key, stamp, Action::Put(item))),
+        );
         let is_last = progress.segments.iter().all(|position| *position == Position::Done);
         if is_last
             || changes.len() >= PART_ITEMS

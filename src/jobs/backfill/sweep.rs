@@ -13,11 +13,13 @@ const HARMLESS_ROWS: u64 = 100;
 #[derive(Clone, Copy)]
 pub enum Snapshot {
     /// Read after the target was opened, so after any damage that is known.
-    Scan {
+    Scan { stamp: OrderToken, read_by: Micros },
+    Export {
         stamp: OrderToken,
-        read_by: Micros,
+        taken_at: Micros,
+        /// DynamoDB could not be asked, so an item that it lacks may still exist.
+        may_be_filtered: bool,
     },
-    Export(OrderToken),
 }
 
 /// Every item that exists has been written at the stamp or later, so a live row below it is of an
@@ -32,15 +34,15 @@ pub async fn sweep(
     if options.no_sweep {
         return Ok(None);
     }
-    let (stamp, read_by) = match snapshot {
-        Snapshot::Scan { stamp, read_by } => (stamp, read_by),
-        Snapshot::Export(stamp) => (stamp, stamp.read_time().unwrap_or_default()),
+    let (stamp, began_at, read_by) = match snapshot {
+        Snapshot::Scan { stamp, read_by } => (stamp, stamp.read_time(), read_by),
+        Snapshot::Export { stamp, taken_at, .. } => (stamp, Some(taken_at), taken_at),
     };
     let (warehouse, mut swept) = (pipeline.warehouse(), None);
     let sweep = async || {
         let target = &pipeline.reopen(source_table).await?.target;
         checkpoint.check(target)?;
-        if target.state.floor > Some(stamp) {
+        if target.state.floor > Some(stamp) || target.state.snapshot_time() > began_at {
             tracing::warn!(
                 "{} has had a later snapshot than this one, which therefore changed nothing",
                 target.name
@@ -48,16 +50,19 @@ pub async fn sweep(
             return Ok(());
         }
         let (below, live) = warehouse.reads().count_below(target, stamp).await?;
-        if below > HARMLESS_ROWS && below > live / 10 && !options.allow_deletes {
+        let may_be_filtered = matches!(snapshot, Snapshot::Export { may_be_filtered: true, .. });
+        let harmless = if may_be_filtered { 0 } else { HARMLESS_ROWS.max(live / 10) };
+        if below > harmless && !options.allow_deletes {
+            let doubt = if may_be_filtered { ", and the export may be filtered" } else { "" };
             return Err(Error::fatal(format!(
-                "the items are loaded, but {below} of the {live} rows in {} were not among them; \
+                "the items are loaded, but {below} of the {live} rows in {} were not among them{doubt}; \
                  if they are really gone from DynamoDB, run this again with --allow-deletes",
                 target.name
             )));
         }
         swept = swept.max(Some(below));
         let next = target.state.revised(|state| {
-            state.floor = Some(stamp);
+            (state.floor, state.status.snapshot_at) = (Some(stamp), began_at);
             // The history's view names the floor.
             state.status.views.are_due |= state.policy.history;
             state.status.stream = source_table.stream.clone().or(state.status.stream.take());

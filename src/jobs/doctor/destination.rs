@@ -77,7 +77,11 @@ impl Checked {
         }
         let source = table.map_or_else(|| Source::named(name), |table| table.source.clone());
         match check_target(&within(pipeline, 60), &source).await {
-            Ok((finding, target)) => (vec![finding], target),
+            Ok((finding, Some(target))) => (
+                [finding].into_iter().chain(check_readers(pipeline, &target).await).collect(),
+                Some(target),
+            ),
+            Ok((finding, None)) => (vec![finding], None),
             Err(error) => (
                 vec![Finding::failed(
                     "target",
@@ -124,4 +128,16 @@ async fn check_target(pipeline: &Pipeline, source: &Source) -> Result<(Finding, 
         Finding::ok("target", format!("{} accepts this table", target.name))
     };
     Ok((finding, Some(target)))
+}
+
+async fn check_readers(pipeline: &Pipeline, target: &Target) -> Option<Finding> {
+    let message = format!(
+        "the role anon or authenticated can read tables of {}, so Supabase's API may serve them to anyone",
+        target.name
+    );
+    match within(pipeline, 60).warehouse().checks().revokes(target).await {
+        Ok(revokes) if revokes.is_empty() => None,
+        Ok(revokes) => Some(Finding::problem("privacy", message, revokes.join("\n"))),
+        Err(error) => Some(Finding::failed("privacy", &error, fix_for(pipeline, &error))),
+    }
 }

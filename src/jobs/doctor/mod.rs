@@ -84,8 +84,7 @@ pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Re
         findings.extend(function::check(pipeline, &table.source.name, &mappings, policy).await);
         findings.extend(items::check(pipeline, table, policy).await);
     }
-    let keeps_only_expired =
-        policy.is_some_and(|policy| policy.keeps(true) && !policy.keeps(false));
+    let keeps_only_expired = policy.is_some_and(|policy| policy.keeps_only_expired());
     if keeps_only_expired && table.as_ref().is_ok_and(|table| table.has_replicas) {
         findings.push(Finding::problem(
             "table",

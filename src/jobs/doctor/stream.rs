@@ -103,10 +103,10 @@ fn check_precision(table: &Table, kinesis: &Kinesis) -> Finding {
             format!("the Kinesis stream {name} gets times in microseconds"),
         );
     }
-    Finding::problem(
+    Finding::warning(
         "stream",
         format!(
-            "the Kinesis stream {name} gets times in milliseconds, so of two changes of an item within one, the older may win"
+            "the Kinesis stream {name} gets times in milliseconds, so each batch takes two more requests to order changes that share one"
         ),
         kinesis.precision_command(table),
     )

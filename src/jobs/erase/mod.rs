@@ -48,6 +48,7 @@ impl Eraser<'_> {
 
     /// Fails if a key that is `unknown` would be known without the spaces around its values.
     pub async fn check_spaces(&self, unknown: &[Key]) -> Result<()> {
+        let requested: HashSet<_> = self.requests.iter().collect();
         let trimmed = |key: &Key| {
             let mut attributes = key.attributes().clone();
             attributes.retain(|_, value| {
@@ -56,7 +57,7 @@ impl Eraser<'_> {
                 }
                 true
             });
-            Key::new(attributes).ok().filter(|trimmed| !self.requests.contains(trimmed))
+            Key::new(attributes).ok().filter(|trimmed| !requested.contains(trimmed))
         };
         let is_padded = |key: &&Key| {
             key.attributes()
@@ -82,7 +83,7 @@ impl Eraser<'_> {
     pub async fn others_holding(&self, erased: &Target) -> Result<Vec<String>> {
         let look = async || {
             let mut names = Vec::new();
-            for other in self.pipeline.all_targets().await? {
+            for other in self.pipeline.targets_of(self.table).await? {
                 if other.name != erased.name && other.state.source.matches(&erased.state.source) {
                     let found = self
                         .find(&other, &self.pipeline.warehouse().schema().catalogue(&other).await?)
@@ -108,6 +109,7 @@ impl Eraser<'_> {
                 return Ok(found);
             }
             let now = time::now();
+            hold.attempt(async |target, _| self.pipeline.drop_orphans(target).await).await?;
             hold.attempt(async |target, _| removals.create_erasures(target).await).await?;
             for items in found.items.chunks(KEYS_AT_ONCE) {
                 let erasures: Vec<_> =
@@ -117,7 +119,10 @@ impl Eraser<'_> {
             }
             hold.revise(|state| state.status.has_erased = true).await?;
             for items in found.items.chunks(KEYS_AT_ONCE) {
-                hold.attempt(async |target, _| removals.erase(target, items).await).await?;
+                hold.attempt(async |target, _| {
+                    hold.warehouse(target).removals().erase(target, items).await
+                })
+                .await?;
             }
             // Had the writers gone on, a migration could have copied the values.
             hold.attempt(async |_, _| Ok(())).await.map(|()| found)
@@ -175,7 +180,7 @@ impl Eraser<'_> {
                     if let Some(request) = request.ok().filter(|request| wanted.contains(request)) {
                         matched.insert(request);
                         let known = newest.entry(key).or_insert(token);
-                        *known = token.max(*known);
+                        *known = target.state.status.streams.later(token, *known);
                     }
                 };
                 let partition = partition.and_then(|attribute| target.key_text(attribute));

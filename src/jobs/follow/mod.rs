@@ -15,6 +15,7 @@ use crate::aws::{Stream, Table};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, Micros, SECOND, STREAM_RETENTION};
 use crate::change::Change;
+use crate::jobs::returned;
 use crate::pipeline::{Checkpoint, Counts, Pipeline, SourceTable};
 use crate::source::no_new_image;
 pub use crowd::Crowd;
@@ -102,6 +103,11 @@ impl Follower<'_> {
                 let report =
                     backfill::from_scan(pipeline, &self.describe().await?, self.options).await?;
                 self.count(report.counts);
+                if let Some(error) =
+                    returned::unlisted(&returned::keys(pipeline, self.table).await?, self.table)
+                {
+                    tracing::error!("{error}");
+                }
                 let caught_up_at = report.stamp.map_or(0, |stamp| stamp.time());
                 let fresh =
                     Positions { stream: stream.arn.clone(), caught_up_at, shards: BTreeMap::new() };

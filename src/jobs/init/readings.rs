@@ -8,7 +8,6 @@ use crate::target::{ColumnType, Compression, Encoding, Field, Rules, closest};
 
 /// September 2001 to 2100.
 const LIKELY_TIMES: std::ops::Range<Micros> = 1_000_000_000 * SECOND..4_102_444_800 * SECOND;
-const MONEY: ColumnType = ColumnType::Decimal { precision: 18, scale: 2 };
 
 #[derive(Clone, Debug)]
 pub struct Reading {
@@ -132,13 +131,12 @@ fn of_numbers(name: &str, values: &[&Value], text: bool) -> Vec<Reading> {
         .map(|(_, fraction)| fraction.len())
         .max()
         .unwrap_or(0);
+    // A sample cannot show that no later value has more places, and rounding would make sums wrong.
     let kind = match decimals {
         _ if text && is_identifier => return readings,
-        ..=2 if words::is_money(name) && !(text && decimals == 1) => MONEY,
-        0 if !words::is_measure(name) => ColumnType::Integer,
-        1..=9 if text => ColumnType::Decimal { precision: 38, scale: decimals as u8 },
-        0 if text => ColumnType::NUMBER,
+        0 if is_identifier => ColumnType::Integer,
         10.. => ColumnType::Float,
+        _ if text => ColumnType::NUMBER,
         _ => return readings,
     };
     let is_quantity =

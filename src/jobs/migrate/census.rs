@@ -24,7 +24,7 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
         || new.status.views.configured != old.status.views.configured
     {
         // Without `hash`, whose values are hashed already.
-        let policy = Policy { hash: Default::default(), ..new.policy.clone() };
+        let policy = Policy { hash: Default::default(), include: None, ..new.policy.clone() };
         let reviewed = next.with_state(State { policy, ..new.clone() });
         for row in warehouse
             .reads()
@@ -47,9 +47,9 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
             for (name, value) in target.key_of(row).iter().flat_map(|key| key.attributes().iter()) {
                 item.insert(name, value.clone());
             }
-            counts
-                .iter_mut()
-                .for_each(|(subject, count, _)| *count += affected(subject, &item, &next));
+            counts.iter_mut().for_each(|(subject, count, _)| {
+                *count += affected(subject, &item, &next, old.policy.packed)
+            });
         }
         bar.inc(page.len() as u64);
         pipeline.note_progress();
@@ -63,12 +63,14 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
     Ok(())
 }
 
-fn affected(subject: &Subject, item: &Item, next: &Target) -> u64 {
+fn affected(subject: &Subject, item: &Item, next: &Target, was_packed: bool) -> u64 {
     match subject {
-        Subject::Path(path) => next.state.policy.remove_path(&mut item.clone(), path) as u64,
+        Subject::Path(path) => {
+            next.state.policy.remove_stored(&mut item.clone(), path, was_packed).values as u64
+        }
         Subject::NotIncluded => {
             let mut kept = item.clone();
-            next.state.policy.keep_included(&mut kept, &mut Remarks::unsampled());
+            next.state.policy.keep_included_of_stored(&mut kept);
             let loses = |(name, value): &(&str, &Value)| {
                 next.key_text(name).is_none() && kept.get(name) != Some(value)
             };

@@ -1,13 +1,15 @@
 //! Copies a target's tombstones, rows and history, at their own tokens, into a shadow with the new layout.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Plan;
+use super::concealment::Concealment;
 use crate::aws::Secret;
 use crate::base::error::{Error, Result};
 use crate::change::{Action, Change, Dating, OrderToken, Origin};
 use crate::config::{Config, Section};
+use crate::item::Key;
 use crate::pipeline::{Bulk, Caller, Pipeline, Settings, SourceTable};
 use crate::target::{Layout, Policy, Reach, Row, State, Target, is_set, row_bytes, slot};
 use crate::warehouse::{Catalogue, Selection, Totals};
@@ -15,14 +17,21 @@ use crate::warehouse::{Catalogue, Selection, Totals};
 const BATCH_ROWS: usize = 10_000;
 const BATCH_BYTES: usize = 8 << 20;
 
-/// Returns the shadow's layout, which has columns for whatever the copy brought to light.
+pub struct Copied {
+    /// It has columns for whatever the copy brought to light.
+    pub layout: Layout,
+    /// The newest row that only DynamoDB can confirm.
+    pub doubt: Option<OrderToken>,
+}
+
+/// It can be repeated, and then goes over the same shadow again.
 pub async fn copy(
     pipeline: &Pipeline,
     from: &Target,
     catalogue: &Catalogue,
     plan: &Plan,
     shadow: &str,
-) -> Result<Layout> {
+) -> Result<Copied> {
     let (warehouse, source) = (pipeline.warehouse(), &plan.next.source);
     let writer = shadow_writer(pipeline, plan, shadow).await?;
     let before = warehouse.reads().survey(from, catalogue).await?;
@@ -34,10 +43,15 @@ pub async fn copy(
     // second to win the tie.
     let reach = if has_history { Reach::Table } else { Reach::Both };
     let parts = [(Selection::Tombstones, reach), (Selection::All, reach)];
+    // An earlier release may have stored a put and a delete under one token. The row stays for now.
+    let tied: HashMap<_, _> = warehouse.reads().tied(from).await?.into_iter().collect();
+    let tombstones = tombstones.saturating_sub(tied.len() as u64);
     let copier = Arc::new(Copier {
         from: from.clone(),
         next: plan.next.clone(),
-        removed: plan.removed.clone(),
+        concealment: Concealment::new(&from.state.policy, &plan.next.policy, &plan.removed),
+        doubt: Mutex::new(tied.values().max().copied()),
+        tied,
     });
     let mut still_kept = 0;
     for (selection, reach) in
@@ -50,7 +64,8 @@ pub async fn copy(
         let mut load = async |rows: Vec<Row>, bytes| {
             let copier = copier.clone();
             let one = move |row: &Row| copier.change(row, is_tombstone, has_images);
-            bulk.load(bytes, move || rows.iter().map(&one).collect()).await
+            bulk.load(bytes, move || rows.iter().map(&one).filter_map(Result::transpose).collect())
+                .await
         };
         let take = async |page: Vec<Row>| {
             bar.inc(page.len() as u64);
@@ -75,8 +90,7 @@ pub async fn copy(
     if warehouse.reads().survey(from, catalogue).await? != before {
         return Err(Error::stale("a late write reached the target while it was being copied"));
     }
-    let wanted =
-        SourceTable { source: source.clone(), keys: plan.next.layout.key_schema(), stream: None };
+    let wanted = SourceTable::keyed(source.clone(), plan.next.layout.key_schema());
     let copied = writer.attempt(async || writer.reopen(&wanted).await).await?;
     if copied.target.state.status.is_backfill_due() {
         return Err(Error::fatal("the copy lost a table while it was being made; run this again"));
@@ -102,16 +116,24 @@ pub async fn copy(
             rows + still_kept,
         )));
     }
-    Ok(copied.target.state.layout.clone())
+    let doubt = *copier.doubt.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(Copied { layout: copied.target.state.layout.clone(), doubt })
 }
 
 async fn shadow_writer(pipeline: &Pipeline, plan: &Plan, shadow: &str) -> Result<Pipeline> {
-    // What is stored is hashed already.
-    let policy =
-        Policy { hash: Default::default(), hash_key_fingerprint: None, ..plan.next.policy.clone() };
+    // The copier has concealed all that is to be.
+    let policy = Policy {
+        include: None,
+        exclude: Default::default(),
+        hash: Default::default(),
+        hash_key_fingerprint: None,
+        ..plan.next.policy.clone()
+    };
     let state = State::new(plan.next.source.clone(), policy.clone(), plan.next.layout.clone());
     let warehouse = pipeline.warehouse().clone();
-    pipeline.create(Target::new(shadow, state, &warehouse.rules())).await?;
+    if warehouse.load(shadow).await?.is_none() {
+        pipeline.create(Target::new(shadow, state, &warehouse.rules())).await?;
+    }
     let config = Config::for_all(Section {
         target: Some(shadow.to_owned()),
         policy,
@@ -128,12 +150,14 @@ async fn shadow_writer(pipeline: &Pipeline, plan: &Plan, shadow: &str) -> Result
 struct Copier {
     from: Target,
     next: State,
-    removed: BTreeSet<String>,
+    concealment: Concealment,
+    tied: HashMap<Key, OrderToken>,
+    doubt: Mutex<Option<OrderToken>>,
 }
 
 impl Copier {
-    fn change(&self, row: &Row, is_tombstone: bool, has_image: bool) -> Result<Change> {
-        let Self { from, next, removed } = self;
+    fn change(&self, row: &Row, is_tombstone: bool, has_image: bool) -> Result<Option<Change>> {
+        let Self { from, next, .. } = self;
         let damaged = || {
             Error::fatal(format!(
                 "{} has a row without a key or an order token; delete that row, and run this again",
@@ -152,8 +176,12 @@ impl Copier {
             )));
         }
         let mut item = from.item_of(row);
-        for path in removed {
-            next.policy.remove_path(&mut item, path);
+        if is_tombstone && self.tied.contains_key(&key) {
+            return Ok(None);
+        }
+        if self.concealment.apply(&mut item) && has_image && !is_set(&row[slot::DELETED]) {
+            let mut doubt = self.doubt.lock().unwrap_or_else(PoisonError::into_inner);
+            *doubt = doubt.max(Some(token));
         }
         let action = if is_tombstone || is_set(&row[slot::DELETED]) {
             Action::Delete { old: has_image.then_some(item), expired: is_set(&row[slot::EXPIRED]) }
@@ -162,6 +190,6 @@ impl Copier {
         };
         let dating =
             from.dating_of(row).or(token.read_time().map(Dating::ReadBy)).unwrap_or(Dating::Exact);
-        Ok(Change { origin: Origin::unstreamed(&next.source, dating), key, token, action })
+        Ok(Some(Change::new(Origin::unstreamed(&next.source, dating), key, token, action)))
     }
 }

@@ -5,6 +5,7 @@
 //! columns, and what it removes is gone from the table's files too. Writers wait meanwhile.
 
 mod census;
+mod concealment;
 mod copy;
 mod plan;
 mod rename;
@@ -12,11 +13,14 @@ mod run;
 
 pub use plan::Plan;
 
+use std::time::Duration;
+
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::change::Source;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, check_global};
 use crate::target::{Policy, Target, names};
+use crate::warehouse::Deadline;
 use crate::warehouse::Fate;
 
 pub struct Migrator<'a> {
@@ -78,6 +82,16 @@ impl Migrator<'_> {
             .await?
             .filter(differs)
             .unwrap_or_else(|| stored.clone());
+        if policy.hash_key_fingerprint != stored.hash_key_fingerprint {
+            pipeline.check_hash_key(&policy).await?;
+        }
+        match &self.adopted {
+            Some(table) => check_global(&policy, Some(table.has_replicas))?,
+            None if policy.keeps_only_expired() && !stored.keeps_only_expired() => {
+                check_global(&policy, ask_if_global(name).await)?
+            }
+            None => {}
+        }
         let catalogue = pipeline.warehouse().schema().catalogue(target).await?;
         let mut plan = Plan::new(target, policy, source, catalogue.columns(&target.name))?;
         if let Some(table) = &self.adopted {
@@ -104,4 +118,12 @@ fn check_keys(target: &Target, table: &Table) -> Result<()> {
         "table {} has other keys than {}, so it cannot be adopted; give it another `target`",
         table.source, target.name
     )))
+}
+
+async fn ask_if_global(table: &str) -> Option<bool> {
+    let described = Deadline::after(Duration::from_secs(5)).limit(Table::describe(table)).await;
+    let warn = |error: &Error| {
+        tracing::warn!("{error}; it is taken to be no global table, which `keep_expired` needs")
+    };
+    described.inspect_err(warn).ok().map(|table| table.has_replicas)
 }

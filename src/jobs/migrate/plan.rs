@@ -18,6 +18,8 @@ pub struct Plan {
     /// Paths whose stored values cannot be turned into what the new policy wants.
     pub removed: BTreeSet<String>,
     pub rename: Option<Rename>,
+    /// The source is replaced, even if by a table of the same name.
+    pub adopts: bool,
 }
 
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub struct Step {
     /// Stored rows have to be written again.
     pub rewrites: bool,
     pub destroys: bool,
+    /// From then on, something is stored that was private.
+    pub exposes: bool,
     pub needs_backfill: bool,
     /// The user has to take this step first.
     pub is_in_the_way: bool,
@@ -47,6 +51,13 @@ pub enum Subject {
 impl Step {
     fn about(self, subject: Subject) -> Self {
         Self { subject: Some(subject), ..self }
+    }
+
+    /// What it needs the user's consent for.
+    pub fn harm(&self) -> Option<&'static str> {
+        self.destroys
+            .then_some("destroys data")
+            .or(self.exposes.then_some("exposes private values"))
     }
 
     /// The text, with what was counted.
@@ -81,6 +92,10 @@ fn step(text: String) -> Step {
     Step { text, ..Step::default() }
 }
 
+fn expose(text: String) -> Step {
+    Step { exposes: true, needs_backfill: true, ..step(text) }
+}
+
 fn rewrite(text: String, needs_backfill: bool) -> Step {
     Step { rewrites: true, needs_backfill, ..step(text) }
 }
@@ -108,7 +123,7 @@ impl Plan {
         };
         let removed = old.policy.hash.union(&policy.hash).filter(is_rehashed).cloned().collect();
         let next = State { layout: layout(target, &policy)?, policy, source, ..old.clone() };
-        let mut plan = Self { next, steps: Vec::new(), removed, rename: None };
+        let mut plan = Self { next, steps: Vec::new(), removed, rename: None, adopts: false };
         plan.add_privacy_steps(old);
         plan.add_decoding_steps(&old.policy);
         plan.add_column_steps(target);
@@ -144,7 +159,9 @@ impl Plan {
     /// A table that was restored under its old name looks like the same source, yet differs.
     pub fn adopt_in_any_case(&mut self, table: &Table) {
         let label = table.stream.as_ref().map(|stream| stream.label());
-        if !self.needs_backfill() && label != self.next.status.stream.as_deref() {
+        let has_new_stream = label != self.next.status.stream.as_deref();
+        self.adopts |= has_new_stream;
+        if !self.needs_backfill() && has_new_stream {
             self.steps.push(Step {
                 needs_backfill: true,
                 ..step(format!("adopt table {} with its new stream", table.source))
@@ -204,6 +221,10 @@ impl Plan {
         self.steps.iter().any(|step| step.destroys)
     }
 
+    pub fn exposes(&self) -> bool {
+        self.steps.iter().any(|step| step.exposes)
+    }
+
     pub fn needs_backfill(&self) -> bool {
         self.steps.iter().any(|step| step.needs_backfill)
     }
@@ -220,7 +241,7 @@ impl Plan {
         }
         for path in &widened {
             let what = path.map_or("every attribute".to_owned(), |path| format!("{path:?}"));
-            self.steps.push(Step { needs_backfill: true, ..step(format!("include {what}")) });
+            self.steps.push(expose(format!("include {what}")));
         }
         // Only the items can tell whether such a path meets anything inside a hashed value.
         let changed = old.policy.exclude.symmetric_difference(&new.exclude);
@@ -248,8 +269,7 @@ impl Plan {
             );
         }
         for path in old.policy.exclude.difference(&new.exclude) {
-            self.steps
-                .push(Step { needs_backfill: true, ..step(format!("stop excluding {path:?}")) });
+            self.steps.push(expose(format!("stop excluding {path:?}")));
         }
         for path in self.removed.difference(&new.exclude) {
             let form = if new.hash.contains(path) { "hashed" } else { "unhashed" };
@@ -301,9 +321,9 @@ impl Plan {
             let is_stored = match target.state.layout.column(&column.from) {
                 Some(own) => own.kind == ColumnType::Json || !is_lossy(own, old),
                 None => {
-                    !column.encoding.takes_binary(column.kind)
+                    !(column.encoding.takes_binary(column.kind) || column.encoding.base64)
                         || old.declarations().any(|(place, kind, encoding)| {
-                            place == column.from && encoding.takes_binary(kind)
+                            place == column.from && (encoding.takes_binary(kind) || encoding.base64)
                         })
                 }
             };
@@ -385,6 +405,7 @@ impl Plan {
     fn add_table_steps(&mut self, target: &Target) {
         let (old, new) = (&target.state, &self.next);
         if new.source != old.source {
+            self.adopts = true;
             self.steps.push(Step {
                 needs_backfill: true,
                 ..step(format!("adopt table {} in the place of {}", new.source, old.source))

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 
 use super::{Migrator, Plan, copy};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Kind, Result};
 use crate::base::hash::random_id;
+use crate::base::time;
 use crate::pipeline::{Ending, Pipeline, mark_lost, sync_schema};
 use crate::target::{Layout, Migration, State, Step, Target, names};
 use crate::warehouse::former_name;
@@ -59,9 +60,9 @@ impl Migrator<'_> {
 impl Run<'_> {
     async fn carry_out(&self, approved: &Plan) -> Result<()> {
         let pipeline = self.pipeline;
-        pipeline.attempt(async || self.finish_earlier_swap().await).await?;
+        let name = pipeline.attempt(async || self.clear_up().await).await?;
         // A name of its own keeps two runs at once from spoiling each other's copy.
-        let shadow = names::new_shadow();
+        let shadow = names::new_shadow(&name);
         self.shadow.replace(shadow.clone());
         let Some(plan) = pipeline.attempt(async || self.begin(approved, &shadow).await).await?
         else {
@@ -75,6 +76,25 @@ impl Run<'_> {
         pipeline.attempt(async || self.commit(&next, layout.as_ref(), &shadow).await).await?;
         // This mends the tables, and removes appends of the old shape, which may hold what is now excluded.
         pipeline.merge_table(self.migrator.table).await.map(drop)
+    }
+
+    /// Deals with what earlier runs and releases have left, and returns the target's name.
+    async fn clear_up(&self) -> Result<String> {
+        let pipeline = self.pipeline;
+        self.finish_earlier_swap().await?;
+        let mut target = pipeline.find(self.migrator.table).await?;
+        if target.state.status.swap().is_none() && target.state.status.migration.is_some() {
+            // This run takes over from one that was copying.
+            pipeline.abandon(&target).await?;
+            target = pipeline.find(self.migrator.table).await?;
+        }
+        let target = pipeline.writable(target).await?;
+        match pipeline.drop_orphans(&target).await {
+            // The migration may be what ends a leak, so it goes on.
+            Err(error) if error.kind() == Kind::Fatal => tracing::warn!("{error}"),
+            dropped => dropped?,
+        }
+        Ok(target.name)
     }
 
     async fn finish_earlier_swap(&self) -> Result<()> {
@@ -106,24 +126,22 @@ impl Run<'_> {
         let earlier = target.state.status.migration.as_ref();
         let is_moving =
             target.state.status.swap().is_some() || target.state.status.rename.is_some();
-        if (plan.destroys() && !approved.destroys()) || is_moving {
+        let is_worse =
+            (plan.destroys() && !approved.destroys()) || (plan.exposes() && !approved.exposes());
+        if is_worse || is_moving {
             return Err(changed_since_plan());
         }
         // A backfill must outrank every row written the old way, so no more may come.
-        let stops_writers =
-            plan.rewrites() || plan.needs_backfill() || plan.next.format() != target.state.format();
+        let stops_writers = plan.rewrites() || plan.needs_backfill();
         let mut state = if stops_writers {
             target.state.clone()
         } else {
             self.next_state(&target, &plan).await?
         };
         state.status.migration = stops_writers.then(|| self.pipeline.mark(shadow, Step::Copying));
+        let earlier = earlier.map(|mark| mark.shadow.clone()).filter(|earlier| earlier != shadow);
+        state.status.leftovers.extend(earlier);
         sync_schema(self.pipeline.warehouse(), &target, |_| Ok(state)).await?;
-        if let Some(earlier) = earlier.map(|mark| &mark.shadow).filter(|earlier| *earlier != shadow)
-        {
-            // Only once the state no longer names it, so that the run which made it cannot swap it in.
-            self.pipeline.drop_shadow(earlier).await?;
-        }
         Ok(stops_writers.then_some(plan))
     }
 
@@ -138,12 +156,15 @@ impl Run<'_> {
         };
         let (frozen, catalogue) = pipeline.attempt(merge).await?;
         let copy = async || copy::copy(pipeline, &frozen, &catalogue, plan, shadow).await;
-        let layout = if plan.rewrites() { Some(pipeline.attempt(copy).await?) } else { None };
+        let copied = if plan.rewrites() { Some(pipeline.attempt(copy).await?) } else { None };
+        let (layout, doubt) = copied.map(|copied| (copied.layout, copied.doubt)).unzip();
         if let Some(layout) = &layout {
             let next = frozen.with_state(State { layout: layout.clone(), ..plan.next.clone() });
             pipeline.attempt(async || self.carry_over(&frozen, &next, plan, shadow).await).await?;
         }
-        Ok((layout, pipeline.attempt(async || self.next_state(&frozen, plan).await).await?))
+        let mut next = pipeline.attempt(async || self.next_state(&frozen, plan).await).await?;
+        doubt.flatten().into_iter().for_each(|token| next.status.note_doubt(token));
+        Ok((layout, next))
     }
 
     /// Gives the shadow the user's indexes and grants, as they are by now.
@@ -201,13 +222,22 @@ impl Run<'_> {
         if next.source.name != target.state.source.name {
             next.status.former_sources.insert(target.state.source.name.clone());
         }
-        if plan.needs_backfill() {
-            next.require_backfill(
-                warehouse
-                    .reads()
-                    .newest(target, &warehouse.schema().catalogue(target).await?, None)
-                    .await?,
+        if next.policy != target.state.policy {
+            next.status.former.replace_policy(
+                &target.state.policy,
+                &target.state.layout,
+                &next.layout,
             );
+        }
+        if plan.needs_backfill() {
+            let catalogue = warehouse.schema().catalogue(target).await?;
+            let newest = warehouse.reads().newest(target, &catalogue, None).await?;
+            next.require_backfill(newest);
+            if plan.adopts {
+                next.status.adopted_at = Some(time::now());
+                // The former table's stream may have gone on after the new one began.
+                newest.iter().for_each(|token| next.status.streams.cut_at(token.time() + 1));
+            }
         }
         Ok(next)
     }

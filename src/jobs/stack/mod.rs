@@ -17,6 +17,7 @@ use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::config::{self, USUAL_FILE};
 use crate::pipeline::Pipeline;
+use crate::pipeline::check_global;
 use crate::warehouse::Destination;
 use package::Package;
 
@@ -141,6 +142,9 @@ impl Member {
         for doubt in pipeline.doubts(name) {
             tracing::warn!("{doubt}");
         }
+        if let Some(section) = pipeline.section(name)? {
+            check_global(&section.policy, Some(table.has_replicas))?;
+        }
         let keeps_rows = pipeline.section(name)?.is_some_and(|section| section.policy.keeps_rows());
         let (mut fixes, mut kinesis) = (Vec::new(), None);
         let stream = table
@@ -155,7 +159,7 @@ impl Member {
             match &kinesis {
                 None => fixes.push(Kinesis::enabling_command(&table)),
                 Some(kinesis) if !kinesis.has_microseconds => tracing::warn!(
-                    "table {name:?} sends Kinesis its times in milliseconds, so of two changes of an item within one, the older may win; run `{}`",
+                    "table {name:?} sends Kinesis its times in milliseconds, so each batch takes two more requests to order changes that share one; to save those, run `{}`",
                     kinesis.precision_command(&table)
                 ),
                 Some(_) => {}

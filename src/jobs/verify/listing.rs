@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 
 use super::compare::row_digest;
-use super::spill::{self, List};
 use super::{Summary, Verifier};
 use crate::base::error::{Error, Result};
 use crate::base::lanes::Lanes;
 use crate::base::progress;
 use crate::change::Action;
 use crate::item::{Item, Key};
+use crate::jobs::spill::{self, List};
 use crate::pipeline::Opened;
 use crate::source::export::{Entry, Export};
 use crate::source::table::Page;

@@ -5,7 +5,6 @@
 
 mod compare;
 mod listing;
-mod spill;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -17,13 +16,13 @@ use crate::aws::Table;
 use crate::base::error::Result;
 use crate::change::{Action, Change, Dating, OrderToken, Origin, Sequence};
 use crate::item::Key;
+use crate::jobs::spill::{self, List};
 use crate::pipeline::{Opened, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::source::table::TableReader;
 use crate::target::{Erasures, history};
 use crate::warehouse::KEYS_AT_ONCE;
 use compare::item_digest;
-use spill::List;
 
 /// In the place of a digest, for an item that was seen to change.
 const IN_FLIGHT: &str = "*";
@@ -141,12 +140,12 @@ impl Verifier<'_> {
                 true => Dating::Stored { stream: history::REPAIR, seen_at: read_by },
                 false => Dating::ReadBy(read_by),
             };
-            Ok(Change {
-                origin: Origin::unstreamed(&self.table.source, dating),
-                key: found.key.clone(),
+            Ok(Change::new(
+                Origin::unstreamed(&self.table.source, dating),
+                found.key.clone(),
                 token,
                 action,
-            })
+            ))
         };
         // An update would keep both twins, so they are deleted first.
         let just_before = OrderToken::new(stamp.time() - 1, Sequence::ZERO).unwrap_or(stamp);

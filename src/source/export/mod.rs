@@ -40,6 +40,10 @@ pub struct Export {
     /// From when and until when it holds every change. A full export starts at 0.
     pub span: Option<(Micros, Micros)>,
     pub is_filtered: bool,
+    /// DynamoDB has said whether it is filtered, which a manifest may not show.
+    pub is_described: bool,
+    /// The greatest token that an incremental export's changes get.
+    ceiling: Option<OrderToken>,
     pub files: Vec<DataFile>,
     pub summary: Place,
     is_ion: bool,
@@ -134,6 +138,8 @@ impl Export {
         Ok(Self {
             span,
             is_ion,
+            is_described: false,
+            ceiling: None,
             arn: text("exportArn").to_owned(),
             source: Source::from_arn(text("tableArn")).map(|(source, _)| source),
             table_id: summary["tableId"].as_str().map(String::from),
@@ -157,6 +163,17 @@ impl Export {
                 .as_ref()
                 .zip(table.id.as_ref())
                 .is_none_or(|(theirs, ours)| theirs == ours)
+    }
+
+    /// With `bound` as a full export's stamp, or as an incremental one's greatest token.
+    pub fn bounded(&self, bound: Option<OrderToken>) -> Arc<Self> {
+        let stamp = self.stamp.map(|stamp| bound.unwrap_or(stamp));
+        Arc::new(Self { stamp, ceiling: bound, ..self.clone() })
+    }
+
+    /// When a full export was taken.
+    pub fn taken_at(&self) -> Option<Micros> {
+        self.stamp.and(self.span).map(|(_, time)| time)
     }
 
     pub fn list_of_files(&self) -> Place {
@@ -207,7 +224,9 @@ impl Export {
     /// Each with its key. `key_names` are for a full export.
     pub fn entries(&self, lines: &Lines, key_names: &[String]) -> Result<Vec<(Key, Entry)>> {
         let read = |json: &str| {
-            Entry::read(json, self.stamp).and_then(|entry| Ok((entry.key(key_names)?, entry)))
+            let mut entry = Entry::read(json, self.stamp)?;
+            entry.token = self.ceiling.map_or(entry.token, |ceiling| entry.token.min(ceiling));
+            Ok((entry.key(key_names)?, entry))
         };
         #[cfg(feature = "cli")]
         if self.is_ion {

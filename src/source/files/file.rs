@@ -26,14 +26,21 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
     /// A file that was only found in a folder may be a stray one, which is passed over aloud.
     pub(super) fn read_file(&mut self, file: &Place, was_named: bool) -> Result<()> {
         let (name, wanted): (Arc<str>, _) = (file.to_string().into(), self.wanted);
-        let (start, input) = peek(decode(file.open()?), 16 << 10);
-        let start = String::from_utf8_lossy(&start);
+        let may_be_stray = !was_named && !has_json_suffix(&name);
+        let (head, input) = peek(decode(file.open()?), lookalike::MOST_STRAY_BYTES + 1);
+        let start = String::from_utf8_lossy(&head[..head.len().min(16 << 10)]);
+        let skip = |data: Option<Error>| match data.or_else(|| lookalike::of_stray(&name, &head)) {
+            Some(error) => Err(error),
+            None => {
+                tracing::warn!("skipped {name}: it holds no {}", noun(wanted));
+                Ok(())
+            }
+        };
         let is_for_items = matches!(wanted, Wanted::ItemsOf(_));
         let is_ion = is_for_items && start.trim_start().starts_with(ion::MARKER);
-        let may_be_stray = !was_named && !has_json_suffix(&name);
         if may_be_stray && !is_ion && !start.trim_start().starts_with(['{', '[']) {
             // One whose start cannot be read is not known to be stray.
-            std::io::copy(&mut input.take(start.len() as u64 + 1), &mut std::io::sink())
+            std::io::copy(&mut input.take(head.len() as u64 + 1), &mut std::io::sink())
                 .map_err(unreadable)?;
             // Among records, a spreadsheet is more likely somebody's notes than the table.
             let is_data =
@@ -42,7 +49,7 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
                 lookalike::of_start(&start).filter(|_| is_data).or(lookalike::by_name(&name));
             let unknown =
                 || lookalike::holds_data(&start).then(|| lookalike::of_stranger(&start, wanted));
-            return skip(&name, wanted, known.or_else(unknown));
+            return skip(known.or_else(unknown));
         }
         let mut rest = Rest::default();
         let mut sink = |found: Found, line| self.take(found, &name, line, &mut rest);
@@ -54,7 +61,7 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
                 let known =
                     lookalike::of_start(&start).filter(|_| !is_ion).or(lookalike::by_name(&name));
                 if known.is_none() && may_be_stray && !is_ion && !looks_like_records(&start) {
-                    return skip(&name, wanted, None);
+                    return skip(None);
                 }
                 return Err(known.unwrap_or(error));
             }
@@ -70,7 +77,7 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
         }
         match (stranger, wanted) {
             (Some((error, is_data)), _) if is_data || was_named || has_wanted => return Err(error),
-            (Some(_), _) => return skip(&name, wanted, None),
+            (Some(_), _) => return skip(None),
             (None, Wanted::ItemsOf(table)) if !other_tables.is_empty() && !has_wanted => {
                 return Err(Error::rejected(format!(
                     "it has items of {other_tables:?}, and none of {table:?}; name the table as the file does, and choose its `target` in the configuration"
@@ -131,16 +138,30 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
 /// An export in Ion has one value on each line.
 fn read_ion(input: impl Read, sink: &mut Sink) -> Result<()> {
     let (mut input, mut goes_on) = (BufReader::new(input), true);
+    // A bad line is reported once the next one shows that it was meant to be whole.
+    let mut bad: Option<(usize, String, Error)> = None;
     for line in 1.. {
         let (mut text, at_line) =
             (String::new(), |error: Error| error.at(format_args!("line {line}")));
-        match input
+        let length = input
             .by_ref()
             .take(MAX_RECORD_BYTES as u64 + 1)
             .read_line(&mut text)
             .map_err(unreadable)
-            .map_err(at_line)?
-        {
+            .map_err(at_line);
+        if matches!(length, Ok(1..)) && ["", ion::MARKER].contains(&text.trim()) {
+            continue;
+        }
+        match bad.take() {
+            Some((first, begun, _)) if !text.is_empty() && ion::is_continued(&begun, &text) => {
+                return Err(Error::rejected(format!(
+                    "line {first}: this Ion spreads a value over several lines; write each on one line, as an export does; nothing after this was read"
+                )));
+            }
+            Some((first, _, error)) => goes_on = sink(Found::Fault(error), first),
+            None => {}
+        }
+        match length? {
             length if length == 0 || !goes_on => break,
             length if length > MAX_RECORD_BYTES => {
                 let limit = MAX_RECORD_BYTES >> 20;
@@ -148,12 +169,11 @@ fn read_ion(input: impl Read, sink: &mut Sink) -> Result<()> {
                     "it is larger than the limit of {limit} MB"
                 ))));
             }
-            _ if ["", ion::MARKER].contains(&text.trim()) => {}
             _ => match ion::to_json(&text) {
                 Ok(json) => {
                     Sorter::new(&mut |found| goes_on = sink(found, line)).value(&json, Context::Top)
                 }
-                Err(error) => goes_on = sink(Found::Fault(error), line),
+                Err(error) => bad = Some((line, text, error)),
             },
         }
     }
@@ -164,12 +184,11 @@ fn noun(wanted: Wanted) -> &'static str {
     if matches!(wanted, Wanted::Records) { "records" } else { "items" }
 }
 
-/// Passes over a file, unless `data` says what it holds.
-fn skip(name: &str, wanted: Wanted, data: Option<Error>) -> Result<()> {
-    if data.is_none() {
-        tracing::warn!("skipped {name}: it does not seem to hold {}", noun(wanted));
-    }
-    data.map_or(Ok(()), Err)
+/// Whether it is a JSON file that starts with records or items.
+pub(super) fn holds_data(file: &Place) -> bool {
+    let start = |stored| String::from_utf8_lossy(&peek(decode(stored), 16 << 10).0).into_owned();
+    has_json_suffix(&file.name())
+        && file.open().is_ok_and(|stored| lookalike::holds_data(&start(stored)))
 }
 
 fn has_json_suffix(name: &str) -> bool {

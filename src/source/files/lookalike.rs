@@ -7,6 +7,8 @@ use crate::source::ion;
 /// Files with these suffixes hold data, in a form that is not read.
 const DATA_SUFFIXES: [&str; 10] =
     [".zip", ".tar", ".tgz", ".zst", ".bz2", ".xz", ".snappy", ".lz4", ".parquet", ".avro"];
+/// A larger file is not searched to show that it holds no data.
+pub const MOST_STRAY_BYTES: u64 = 1 << 20;
 const INSTEAD: &str = "use the output of `aws dynamodb scan`, an export, or `dynamerge backfill TABLE` on the table itself";
 
 /// What a file that is not JSON is, by its start.
@@ -111,4 +113,25 @@ pub fn items_for_backfill() -> Error {
 
 pub fn records_for_apply() -> Error {
     Error::rejected("these are stream records, not items; apply them with `dynamerge apply PATH`")
+}
+
+/// Why a file that gave nothing cannot be passed over. `None` if all of it is plain text without data.
+pub fn of_stray(name: &str, head: &[u8]) -> Option<Error> {
+    let is_base64 = |letter: char| letter.is_ascii_alphanumeric() || "+/".contains(letter);
+    let is_encoded =
+        |run: &str| run.len() >= 60 && !run.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let cause = match str::from_utf8(head) {
+        _ if name.ends_with("/Thumbs.db") => return None,
+        _ if head.starts_with(&[0x1f, 0x8b]) => "it was gzipped twice",
+        _ if head.len() as u64 > MOST_STRAY_BYTES => "it is large, and in no form that is read",
+        Ok(text) if holds_data(text) => "it has records or items, in no form that is read",
+        Ok(text) if text.split(|letter| !is_base64(letter)).any(is_encoded) => {
+            "it has encoded text"
+        }
+        Ok(text) if !text.contains('\0') => return None,
+        _ => "it is not UTF-8 text",
+    };
+    Some(Error::rejected(format!(
+        "this file was not loaded, and may hold data: {cause}; unpack it to JSON, or move it away"
+    )))
 }

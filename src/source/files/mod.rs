@@ -162,6 +162,9 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         if files.is_empty() {
             tracing::warn!("{source} is empty: it holds no files");
         }
+        if let Some(hidden) = source.hidden_files().iter().find(|file| file::holds_data(file)) {
+            self.batch.problems.push(Error::rejected("hidden files are not read, and this one holds records or items; name it, or move it away").at(hidden));
+        }
         // One message for an export, whose files may be thousands.
         let summaries: Vec<_> = files.iter().filter(|file| file.name() == SUMMARY).collect();
         let folders: Vec<_> = summaries.iter().map(|file| file.beside(0, "").to_string()).collect();

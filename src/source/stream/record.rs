@@ -1,7 +1,7 @@
 //! One record of a table's stream, or of its Kinesis destination, as a change.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
@@ -9,7 +9,9 @@ use super::kinesis;
 use super::wire::WireRecord;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, DAY, Micros};
-use crate::change::{Action, Change, Dating, OrderToken, Origin, Sequence, Source};
+use crate::change::{
+    Action, Before, Change, Dating, Kinesis, OrderToken, Origin, Sequence, Source, TIME_DIGITS,
+};
 use crate::item::{Item, Key, Number, epoch, explain};
 
 pub struct RecordReader {
@@ -55,10 +57,7 @@ impl RecordReader {
             sequence.is_none() && (record.table_name.is_some() || record.is_for_kinesis);
         let token = match sequence {
             Some(sequence) => stream_token(time, sequence)?,
-            None if is_from_kinesis => {
-                warn_if_coarse(record.time);
-                kinesis_token(time)?
-            }
+            None if is_from_kinesis => kinesis_token(time)?,
             None => return Err(Error::rejected("the record has no SequenceNumber")),
         };
         // Libraries write an absent image as an empty one, and a real one has the key.
@@ -81,6 +80,16 @@ impl RecordReader {
             }
             _ => return Err(Error::rejected("eventName must be INSERT, MODIFY or REMOVE")),
         };
+        // An old image only helps to order changes, so one that cannot be read fails no put.
+        let before = match (record.event_name.as_deref(), record.old_image) {
+            (Some("INSERT"), _) => Before::Absent,
+            (Some("MODIFY"), Some(json)) if is_from_kinesis => {
+                let old = image(serde_json::from_str(json.get()).ok());
+                old.ok().flatten().map_or(Before::Unknown, Before::Item)
+            }
+            (Some("MODIFY"), Some(json)) => Before::Json(json.get().into()),
+            _ => Before::Unknown,
+        };
         let origin = if is_from_kinesis {
             // DynamoDB sends only to a stream in the table's own account and region.
             let account =
@@ -101,11 +110,18 @@ impl RecordReader {
                      leave it out, and give the table its `target` in the configuration",
                 ));
             }
-            Origin::unstreamed(&self.source(named, "tableName")?, Dating::Exact)
+            let time = time.unwrap_or_default();
+            let digits = record.time.map_or(0, |json| {
+                json.get().trim_matches('"').bytes().take_while(u8::is_ascii_digit).count()
+            });
+            let is_coarse = time % 1000 == 0 && digits < TIME_DIGITS;
+            let (source, kinesis) =
+                (self.source(named, "tableName")?, Some(Kinesis { time, is_coarse }));
+            Arc::new(Origin { source, stream: None, dating: Dating::Exact, kinesis })
         } else {
             self.origin(record.arn.map_or("", RawValue::get))?
         };
-        Ok(Change { origin, key, token, action })
+        Ok(Change { origin, key, token, action, before })
     }
 
     fn origin(&mut self, json: &str) -> Result<Arc<Origin>> {
@@ -143,19 +159,6 @@ fn parse(json: &str) -> Result<WireRecord<'_>> {
 
 fn text(json: Option<&RawValue>) -> Option<String> {
     serde_json::from_str(json?.get()).ok().filter(|text: &String| !text.is_empty())
-}
-
-fn warn_if_coarse(time: Option<&RawValue>) {
-    const MILLISECOND_DIGITS: usize = 13;
-    static SAID: Once = Once::new();
-    if time.is_some_and(|time| time.get().len() <= MILLISECOND_DIGITS) {
-        SAID.call_once(|| {
-            tracing::warn!(
-                "records from Kinesis have no microseconds, so of two changes of an item at one time, the older may win; \
-                 `dynamerge doctor` gives the command that asks for them, and `verify` finds such rows"
-            )
-        });
-    }
 }
 
 fn kinesis_token(time: Option<Micros>) -> Result<OrderToken> {

@@ -10,7 +10,7 @@ use super::record::{no_new_image, stream_token};
 use super::wire::Identity;
 use crate::aws;
 use crate::base::error::{Error, Result};
-use crate::change::{Action, Change, Origin};
+use crate::change::{Action, Before, Change, Origin};
 use crate::item::Key;
 use crate::source::sdk::stream_item;
 
@@ -109,6 +109,7 @@ impl ShardReader {
             .approximate_creation_date_time
             .and_then(|time| i64::try_from(time.as_nanos() / 1000).ok());
         let token = stream_token(time, wire.sequence_number().unwrap_or_default())?;
+        let mut before = Before::Unknown;
         let action = if record.event_name == Some(OperationType::Remove) {
             let identity = record.user_identity.map(|who| Identity {
                 kind: who.r#type.map(Into::into),
@@ -119,6 +120,11 @@ impl ShardReader {
                 expired: identity.is_some_and(|identity| identity.is_ttl()),
             }
         } else {
+            if record.event_name == Some(OperationType::Insert) {
+                before = Before::Absent;
+            } else if let Some(Ok(old)) = wire.old_image.map(stream_item) {
+                before = Before::Item(old);
+            }
             let view_type = wire.stream_view_type.as_ref().map(|view_type| view_type.as_str());
             Action::Put(stream_item(wire.new_image.ok_or_else(|| no_new_image(view_type))?)?)
         };
@@ -127,6 +133,7 @@ impl ShardReader {
             key: Key::new(stream_item(wire.keys.unwrap_or_default())?)?,
             token,
             action,
+            before,
         })
     }
 }

@@ -16,7 +16,7 @@ pub struct WireRecord<'a> {
     pub time: Option<&'a RawValue>,
     pub keys: Option<Item>,
     pub new_image: Option<Item>,
-    /// Read only for a REMOVE.
+    /// Most are never needed, so it is not parsed here.
     pub old_image: Option<&'a RawValue>,
     pub sequence: Option<&'a RawValue>,
     pub view_type: Option<Text>,

@@ -76,13 +76,13 @@ pub async fn a_partition_is_erased_unless_an_item_lives(bed: &Bed) {
     writer.commit(&[&stream[..], &[put(3, key("it's", 2), v("SECRET"))]].concat()).await;
     let partition = json!({"pk": s("it's")});
     assert_eq!(erase(bed, partition.clone()).await.live.len(), 1);
-    assert_eq!((bed.totals().await.kept, bed.target().await.state.format()), (4, 1));
+    assert_eq!(bed.totals().await.kept, 4);
 
     writer.commit(&[remove(4, key("it's", 2))]).await;
     assert_eq!(erase(bed, partition).await.items.len(), 3);
     writer.commit(&stream).await;
     assert!(!bed.all_text().await.contains("SECRET"));
-    assert_eq!((bed.totals().await.kept, bed.target().await.state.format()), (2, 2));
+    assert_eq!(bed.totals().await.kept, 2);
     assert_eq!(erase(bed, json!({"pk": s("nobody")})).await.unknown.len(), 1);
 }
 

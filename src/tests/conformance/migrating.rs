@@ -5,10 +5,10 @@ use serde_json::json;
 use crate::base::error::Result;
 use crate::base::time::SECOND;
 use crate::jobs::migrate::{Migrator, Plan};
-use crate::target::{ColumnType, Field, names};
+use crate::target::{ColumnType, Field};
 use crate::tests::bed::{Bed, Writer, hashed};
 use crate::tests::records::{START, id, n, put, remove, s};
-use crate::warehouse::Syntax;
+use crate::tests::records::{b, gzipped};
 
 pub async fn migrate(writer: &Writer) -> Result<Plan> {
     let migrator = Migrator { pipeline: &writer.pipeline, table: &writer.table, adopted: None };
@@ -34,8 +34,8 @@ pub async fn newly_private_values_are_removed(bed: &Bed) {
             && plan.needs_backfill()
             && bed.target().await.state.status.is_backfill_due()
     );
-    assert!(appender.refusal(&[put(4, id("refused"), item.clone())]).await.contains("differs"));
-    warm.commit(&[put(5, id("later"), item)]).await;
+    warm.commit(&[put(4, id("later"), item.clone())]).await;
+    appender.commit(&[put(5, id("later"), item)]).await;
     bed.merge().await;
     let kind = r#"{"kind":"visa"}"#;
     let row = |key| json!({"id": key, "pay": kind, "old": hashed("hashed"), "drift": kind, "_skippr_rescued": r#"{"drift":{"M":{"kind":{"S":"visa"}}}}"#});
@@ -121,27 +121,50 @@ pub async fn the_plan_counts_values(bed: &Bed) {
     );
 }
 
-pub async fn an_encoding_raises_the_format(bed: &Bed) {
-    let format = async || {
-        let select = |syntax: &dyn Syntax| {
-            let format = syntax.to_text(&syntax.quote("storage_format"), ColumnType::Integer);
-            format!(
-                "SELECT {format} FROM {}",
-                syntax.table(&format!("{}{}", names::STATE, bed.table))
-            )
-        };
-        bed.warehouse.sql(select).await
-    };
+pub async fn an_encoding_is_added(bed: &Bed) {
     let guessing = bed.configured("columns.at = 'timestamp'");
     guessing.commit(&[put(1, id("k"), json!({"at": n(50_000_000_000_i64)}))]).await;
-    assert_eq!(format().await, ["1"]);
     let told = bed.configured("columns.at = { type = 'timestamp', encoding = 'milliseconds' }");
     assert!(told.refusal(&[put(2, id("k"), json!({}))]).await.contains("differs"));
     migrate(&told).await.unwrap();
     bed.assert_rows(json!([{"id": "k", "at": "1971-08-02 16:53:20.000000"}])).await;
-    assert_eq!(format().await, ["2"]);
-    assert!(guessing.refusal(&[put(2, id("k"), json!({}))]).await.contains("differs"));
     let pinned = bed.with_config(&crate::config::describe(&bed.target().await, false));
-    pinned.commit(&[put(2, id("k"), json!({"at": n(-1)}))]).await;
-    bed.assert_rows(json!([{"id": "k", "at": "1969-12-31 23:59:59.999000"}])).await;
+    for (step, writer) in [(2, guessing), (3, pinned)] {
+        writer.commit(&[put(step, id("k"), json!({"at": n(-1)}))]).await;
+        bed.assert_rows(json!([{"id": "k", "at": "1969-12-31 23:59:59.999000"}])).await;
+    }
+}
+
+pub async fn an_older_configuration_follows_the_stored_one(bed: &Bed) {
+    let item = |step| put(step, id("k"), json!({"ssn": s("SECRET"), "v": s("x")}));
+    let old_text = "views.old = { prefix = { id = 'k' } }";
+    let (warm, cold) = (bed.configured(old_text), bed.configured(old_text));
+    warm.commit(&[item(1)]).await;
+    migrate(&bed.configured("exclude = ['ssn']\nviews.new = { prefix = { id = 'k' } }"))
+        .await
+        .unwrap();
+    for (step, writer) in [(2, &warm), (3, &cold)] {
+        assert_eq!(writer.commit(&[item(step)]).await.changed, 1);
+        assert!(!bed.all_text().await.contains("SECRET"));
+        assert_eq!(
+            Vec::from_iter(bed.target().await.state.status.views.configured.into_keys()),
+            ["new"]
+        );
+    }
+    assert_eq!(bed.select("new", "v").await, ["x"]);
+    let back = Migrator { pipeline: &cold.pipeline, table: &bed.table, adopted: None };
+    assert!(back.plan().await.unwrap().1.exposes());
+    assert!(bed.configured("exclude = ['v']").refusal(&[item(4)]).await.contains("differs"));
+}
+
+pub async fn a_nested_binary_goes_as_it_would_in_a_live_write(bed: &Bed) {
+    let profile = json!({"M": {"blob": b(&gzipped(r#"{"ssn":"SECRET"}"#)), "age": n(40)}});
+    bed.writer().commit(&[put(1, id("stored"), json!({"profile": profile}))]).await;
+    let writer = bed.configured("exclude = ['profile.blob.ssn']");
+    assert_eq!(migrate(&writer).await.unwrap().steps[0].values, Some(1));
+    writer.commit(&[put(2, id("live"), json!({"profile": profile}))]).await;
+    bed.assert_rows(
+        ["stored", "live"].map(|key| json!({"id": key, "profile": r#"{"age":40}"#})).into(),
+    )
+    .await;
 }

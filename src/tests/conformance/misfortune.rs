@@ -6,8 +6,10 @@ use serde_json::json;
 
 use super::migrating::migrate;
 use crate::base::error::Error;
+use crate::target::Target;
 use crate::target::{ColumnType, State, Step, names};
 use crate::tests::bed::Bed;
+use crate::tests::bed::on_engine;
 use crate::tests::faults::{Fault, dying_after, inject};
 use crate::tests::records::{id, put, remove, s};
 use crate::warehouse::{Deadline, Payload, Script, Selection, Warehouse};
@@ -62,8 +64,11 @@ async fn kill_at_first_rename(bed: &Bed) -> String {
 }
 
 pub fn is_rename(script: &Script) -> bool {
-    let sql = &script.statements[0];
-    sql.starts_with("RENAME ") || (sql.starts_with("ALTER TABLE") && sql.contains(" RENAME TO "))
+    let renames = |sql: &String| {
+        sql.starts_with("RENAME ")
+            || (sql.starts_with("ALTER TABLE") && sql.contains(" RENAME TO "))
+    };
+    script.statements.iter().any(renames)
 }
 
 pub async fn set_lease(bed: &Bed, until: Option<i64>) {
@@ -227,4 +232,73 @@ pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
     assert!(matches!(&outcomes[..], [(_, Ok(_)), (_, Err(_))]), "{outcomes:?}");
     other.assert_rows(json!([{"id": "k"}])).await;
     other.clean_up().await;
+}
+
+/// It stands still before one rename, while a writer undoes it.
+pub async fn a_migration_that_lost_its_lease_changes_no_table(bed: &Bed) {
+    // ClickHouse cannot check and rename in one request, which its page of the manual says.
+    for stalled in 1..=if bed.name == "clickhouse" { 1 } else { 4 } {
+        load(bed).await;
+        let (meanwhile, mut renames) = (bed.clone(), 0);
+        let stalling = inject(&bed.warehouse, move |script| {
+            renames += usize::from(is_rename(script));
+            if is_rename(script) && renames == stalled {
+                let bed = meanwhile.reconnected();
+                on_engine(async || {
+                    set_lease(&bed, Some(0)).await;
+                    assert!(!writers_go_on(&bed).await);
+                });
+            }
+            Fault::None
+        });
+        refusal(bed, stalling).await;
+        assert!(!writers_go_on(bed).await);
+        bed.clean_up().await;
+    }
+}
+
+async fn own_shadows(bed: &Bed) -> usize {
+    let shadows = bed.warehouse.schema().shadows().await.unwrap();
+    shadows.iter().filter(|shadow| shadow.starts_with(&names::shadows_of(&bed.table))).count()
+}
+
+pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
+    load(bed).await;
+    kill_at_first_rename(bed).await;
+    set_lease(bed, Some(0)).await;
+    let mut drops = 0;
+    let shaky = inject(&bed.warehouse, move |script| {
+        drops += usize::from(script.carries("DROP TABLE"));
+        match script.carries("DROP TABLE") && drops % 3 == 1 {
+            true => Fault::Refuse(Error::transient("injected: connection lost")),
+            false => Fault::None,
+        }
+    });
+    bed.writer_on(shaky, None).commit(&[put(2, id("gone"), json!({}))]).await;
+    assert_eq!(own_shadows(bed).await, 0);
+
+    // One that no state names, as a stalled process can leave it.
+    let target = bed.target().await;
+    let orphan = Target::new(&names::new_shadow(&bed.table), target.state.clone(), &target.rules);
+    bed.warehouse.create(&orphan).await.unwrap();
+    assert_eq!(own_shadows(bed).await, 1);
+    super::forgetting::erase(bed, id("gone")).await;
+    assert_eq!(own_shadows(bed).await, 0);
+}
+
+pub async fn a_lost_connection_does_not_end_the_copy(bed: &Bed) {
+    load(bed).await;
+    let mut has_failed = false;
+    let shaky = inject(&bed.warehouse, move |script| {
+        let sql = script.statements[0].to_lowercase();
+        let is_copying = sql.starts_with("select") && sql.contains("ssn") && sql.ends_with(" as t");
+        match is_copying && !std::mem::replace(&mut has_failed, true) {
+            true => Fault::Refuse(Error::transient("injected: connection lost")),
+            false => Fault::None,
+        }
+    });
+    migrate(&bed.writer_on(shaky, Some("columns.v = { type = 'text', name = 'renamed' }")))
+        .await
+        .unwrap();
+    bed.assert_rows(json!([{"id": "k", "renamed": "1", "ssn": "SECRET"}])).await;
 }

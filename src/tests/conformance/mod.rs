@@ -13,6 +13,7 @@ mod privacy;
 mod renaming;
 mod shaping;
 mod sweeping;
+mod ties;
 mod typing;
 mod upkeep;
 mod values;
@@ -62,6 +63,7 @@ suite!([
         no_character_has_a_meaning_of_its_own,
         each_member_is_a_row,
         a_view_waits_for_its_attribute,
+        a_number_in_a_member_gets_its_closest_reading,
     },
     histories::{
         random_histories_end_as_the_model,
@@ -99,7 +101,8 @@ suite!([
         a_column_taken_out_of_the_packed_item_needs_a_backfill,
         a_users_column_is_not_taken_over,
         the_plan_counts_values,
-        an_encoding_raises_the_format,
+        an_encoding_is_added,
+        an_older_configuration_follows_the_stored_one, a_nested_binary_goes_as_it_would_in_a_live_write,
     },
     misfortune::{
         a_killed_migration_is_finished_by_the_next,
@@ -110,8 +113,10 @@ suite!([
         a_copy_that_lacks_rows_is_not_swapped_in,
         an_illegible_rescued_value_stops_the_copy,
         a_migration_delays_no_other_merge,
+        a_migration_that_lost_its_lease_changes_no_table, no_copy_outlives_the_state_that_names_it,
+        a_lost_connection_does_not_end_the_copy,
     },
-    privacy::{near_misses_fail_closed, documents_in_text_are_searched},
+    privacy::{near_misses_fail_closed, documents_in_text_are_searched, base64_is_decoded_and_not_guessed},
     typing::{times_are_read_or_rescued, no_value_is_lost_in_any_type},
     shaping::{
         private_values_never_leave,
@@ -135,6 +140,10 @@ suite!([
         missing_and_millisecond_times,
         kinesis_and_a_stream_agree,
         counts_tell_changed_from_stale,
+    },
+    ties::{
+        the_sequence_decides_when_a_clock_steps_back, old_images_order_one_millisecond,
+        a_tie_that_nothing_decides_makes_a_backfill_due, kinesis_goes_on_from_a_stream_within_a_second,
     },
     upkeep::{
         a_dropped_table_comes_back,

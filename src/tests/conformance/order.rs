@@ -54,7 +54,7 @@ pub async fn a_re_enabled_stream_wins_by_time(bed: &Bed) {
     let story = |key| {
         [
             version(1, key, "old").sequence("900"),
-            version(2, key, "new").sequence("5").on_stream("second"),
+            version(2, key, "new").sequence("5").on_stream("2023-11-14T22:13:22.000"),
         ]
     };
     let (together, apart) = (story("together"), story("apart"));

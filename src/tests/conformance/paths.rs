@@ -23,7 +23,6 @@ pub async fn wildcards_reach_every_depth(bed: &Bed) {
         "contacts": r#"{"home":{"kind":"fixed"}}"#, "people": "[{}]", "picture": "8950",
     }]))
     .await;
-    assert_eq!(bed.target().await.state.format(), 2);
 }
 
 pub async fn only_what_is_included_is_stored(bed: &Bed) {

@@ -1,9 +1,13 @@
 //! What only comes near a private path, or hides one, never reaches the warehouse.
 
+use std::io::Write;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::tests::bed::{Bed, hashed};
 use crate::tests::faults::recorded;
+use crate::tests::records::{b, gzipped};
 use crate::tests::records::{id, put, s};
 
 async fn check(bed: &Bed, section: &str, items: &[Value], expected: Value) {
@@ -53,4 +57,35 @@ pub async fn documents_in_text_are_searched(bed: &Bed) {
     };
     let section = "exclude = ['profile.ssn']\nhash = ['profile.pin']";
     check(bed, section, &items, cases.iter().enumerate().map(row).collect()).await;
+}
+
+pub async fn base64_is_decoded_and_not_guessed(bed: &Bed) {
+    let text = |bytes: &[u8]| BASE64_STANDARD.encode(bytes);
+    let document = "{\n  \"ssn\": \"SECRET\"\n}";
+    let hidden = [
+        s(&text(document.as_bytes())),
+        s(&text(b" \t[{\"ssn\":\"SECRET\"}]")),
+        s(&text(&gzipped(document))),
+        // PynamoDB's binaries hold the bytes of their base64.
+        b(text(document.as_bytes()).as_bytes()),
+        b(text(&gzipped(document)).as_bytes()),
+    ];
+    let ids = ["eyJ9-order-17", "eyJzzzzz", "H4sI-17"];
+    let values = hidden.iter().cloned().chain(ids.map(s));
+    let items: Vec<_> = values.map(|value| json!({"payload": value})).collect();
+    let row = |key: usize| match key.checked_sub(hidden.len()) {
+        Some(number) => json!({"id": key.to_string(), "payload": ids[number]}),
+        None => json!({"id": key.to_string()}),
+    };
+    for path in ["payload.ssn", "**.ssn"] {
+        check(bed, &format!("exclude = ['{path}']"), &items, (0..items.len()).map(row).collect())
+            .await;
+        bed.clean_up().await;
+    }
+
+    let mut packed = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
+    packed.write_all(br#"{"ssn":"SECRET","age":40}"#).unwrap();
+    let item = json!({"payload": b(text(&packed.finish().unwrap()).as_bytes())});
+    let section = "exclude = ['payload.ssn']\ncolumns.payload = { type = 'json', encoding = ['base64', 'zlib'] }";
+    check(bed, section, &[item], json!([{"id": "0", "payload": r#"{"age":40}"#}])).await;
 }

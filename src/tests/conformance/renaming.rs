@@ -42,9 +42,13 @@ async fn assert_whole(bed: &Bed) -> String {
     let moved = bed.for_table(&target.name);
     assert_eq!(moved.versions("id", "v").await, ["gone x 2..3", "k x 1..2", "k y 2.."]);
     assert_eq!(moved.select("all", "v").await, ["y"]);
-    drop::run(&writer.pipeline, &drop::plan(&writer.pipeline, &bed.table).await.unwrap())
-        .await
-        .unwrap();
+    drop::run(
+        &writer.pipeline,
+        &drop::plan(&writer.pipeline, &bed.table, true).await.unwrap(),
+        true,
+    )
+    .await
+    .unwrap();
     for name in [&bed.table, &target.name] {
         bed.warehouse.schema().check_all_vacant(&target.renamed(name)).await.unwrap();
     }

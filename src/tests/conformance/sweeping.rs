@@ -14,7 +14,7 @@ use crate::warehouse::Selection;
 
 async fn wanted(bed: &Bed) -> SourceTable {
     let state = bed.target().await.state;
-    SourceTable { keys: state.layout.key_schema(), source: state.source, stream: None }
+    SourceTable::keyed(state.source, state.layout.key_schema())
 }
 
 pub async fn sweep(bed: &Bed, writer: &Writer, step: i64) -> Option<u64> {

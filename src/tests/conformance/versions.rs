@@ -33,7 +33,7 @@ pub async fn any_delivery_gives_the_same_history(bed: &Bed) {
         put(6, id("A"), json!({"v": s("x"), "late": n(1)})),
         set(7, "a", "z"),
         remove(8, id("never seen")).old(v("x")),
-        set(9, "A", "new stream").sequence("1").on_stream("second"),
+        set(9, "A", "new stream").sequence("1").on_stream("2023-11-14T22:13:29.000"),
     ];
     let expected =
         ["A new stream 9..", "A x 2..6", "A x 6..9", "a x 1..1", "a x 4..5", "a y 1..4", "a z 7.."];
@@ -128,7 +128,6 @@ pub async fn migrations_reach_the_history(bed: &Bed) {
     let writer = bed.configured(HISTORY);
     assert!(writer.refusal(&[item(3, "x")]).await.contains("in history"));
     assert!(!migrate(&writer).await.unwrap().destroys());
-    assert_eq!(bed.target().await.state.format(), 2);
     writer.commit(&[item(2, "seed"), item(3, "next"), set(3, "gone", "replayed")]).await;
     writer.snapshot(item(0, "next"), 100, 400).await;
     let expected = ["gone replayed 3..4", "k next 3..", "k seed 2..3"];
@@ -143,7 +142,6 @@ pub async fn migrations_reach_the_history(bed: &Bed) {
     assert!(!bed.all_text().await.contains("SECRET"));
 
     assert!(migrate(&bed.configured(changed)).await.unwrap().destroys());
-    assert_eq!(bed.target().await.state.format(), 1);
     assert!(!has_history(bed).await);
     bed.assert_rows(json!([{"id": "k", "w": "next", "count": "1"}])).await;
 }

@@ -104,7 +104,7 @@ pub async fn each_member_is_a_row(bed: &Bed) {
     let lines = json!([
         {"sku": "A \"1\" 2", "qty": 2, "price": 999.99, "gift": true, "more": {"a": [1.5]}, "kg": 0.25},
         {"sku": 7, "qty": "2", "price": "1", "gift": "true", "more": null, "kg": true},
-        {"sku": {"a": 1}, "qty": 1.5, "price": 1000, "gift": 1, "more": "text"},
+        {"sku": ["a"], "qty": 1.5, "price": 1000, "gift": 1, "more": "text"},
         {"sku": "", "qty": 9_223_372_036_854_775_808_u64, "price": 1.005, "gift": false},
         {"qty": i64::MIN, "price": -0.5},
         "bare", null,
@@ -131,9 +131,9 @@ pub async fn each_member_is_a_row(bed: &Bed) {
     ];
     let expected = json!([
         ["0", "A \"1\" 2", "2", "999.99", "true", r#"{"a":[1.5]}"#, "0.25"],
-        ["1", null, null, null, null, null, null],
-        ["2", null, null, null, null, "\"text\"", null],
-        ["3", "", null, null, "false", null, null],
+        ["1", "7", null, null, null, null, null],
+        ["2", r#"["a"]"#, "2", null, null, "\"text\"", null],
+        ["3", "", null, "1.01", "false", null, null],
         ["4", null, i64::MIN.to_string(), "-0.5", null, null, null],
         ["5", null, null, null, null, null, null],
         ["6", null, null, null, null, null, null],
@@ -173,7 +173,6 @@ pub async fn each_member_is_a_row(bed: &Bed) {
     }
 }
 
-/// On a target of the first format, which a writer raises and then lowers.
 pub async fn a_view_waits_for_its_attribute(bed: &Bed) {
     let warm = bed.writer();
     warm.commit(&[put(1, id("a"), json!({}))]).await;
@@ -182,12 +181,42 @@ pub async fn a_view_waits_for_its_attribute(bed: &Bed) {
     );
     writer.commit(&[put(2, id("b"), json!({}))]).await;
     let columns = [("k", "text"), ("_skippr_index", "integer"), ("n", "integer")];
-    assert_eq!(
-        (bed.view("late", &columns).await, bed.target().await.state.format()),
-        (json!([]), 2)
-    );
+    assert_eq!(bed.view("late", &columns).await, json!([]));
     warm.commit(&[put(3, id("c"), typed(json!({"kind": "K#1", "list": [{"n": 5}]})))]).await;
     assert_eq!(bed.view("late", &columns).await, json!([["1", "0", "5"]]));
     bed.configured("").commit(&[put(4, id("d"), json!({}))]).await;
-    assert_eq!((bed.totals().await.rows, bed.target().await.state.format()), (4, 1));
+    assert_eq!(bed.view("late", &columns).await, json!([["1", "0", "5"]]));
+}
+
+pub async fn a_number_in_a_member_gets_its_closest_reading(bed: &Bed) {
+    let writer = bed.configured(
+        "views.lines = { each = 'lines', fields = { price = 'decimal(5,2)', qty = 'integer' } }",
+    );
+    let lines = json!([
+        {"price": 17.99, "qty": 3},
+        {"price": 17.991, "qty": 1},
+        {"price": -0.125, "qty": -1.5},
+        {"price": 1, "qty": 2.5},
+        {"price": 999.996, "qty": 0.4},
+        {"price": "free"},
+        {"price": null},
+    ]);
+    writer.commit(&[put(1, id("k"), typed(json!({"lines": lines})))]).await;
+    let columns = [
+        ("_skippr_index", "integer"),
+        ("price", "decimal(5,2)"),
+        ("qty", "integer"),
+        ("_skippr_rescued", "json"),
+    ];
+    let member = |index: usize| lines[index].to_string();
+    let expected = json!([
+        ["0", "17.99", "3", null],
+        ["1", "17.99", "1", member(1)],
+        ["2", "-0.13", "-2", member(2)],
+        ["3", "1", "3", member(3)],
+        ["4", null, "0", member(4)],
+        ["5", null, null, member(5)],
+        ["6", null, null, null],
+    ]);
+    assert_eq!(bed.view("lines", &columns).await, expected);
 }

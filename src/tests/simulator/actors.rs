@@ -55,11 +55,14 @@ impl Simulation {
     }
 
     fn change_an_item(&self) {
-        let event = {
-            let world = &mut *self.world();
-            world.source.change(&mut world.random)
-        };
-        self.note("table", event);
+        let is_tied = self.world().source.can_tie() && self.one_in(3);
+        for is_second in [false, true].into_iter().take(1 + usize::from(is_tied)) {
+            let event = {
+                let world = &mut *self.world();
+                world.source.change(&mut world.random, is_second)
+            };
+            self.note("table", event);
+        }
     }
 
     pub(super) async fn function(&self, name: &'static str) {
@@ -152,10 +155,9 @@ impl Simulation {
             "redrive" => {
                 let mut batches = self.world().source.sent.clone();
                 self.world().random.shuffle(&mut batches);
-                for batch in batches.iter().take(4) {
-                    process.writer.apply(batch).await.into_result()?;
-                }
-                Ok(())
+                // Lambda may store a batch of which some was committed.
+                batches.iter().take(4).for_each(|batch| self.store(batch));
+                self.redrive(pipeline).await.map(drop)
             }
             _ => self.drop_by_hand(),
         }
@@ -206,14 +208,16 @@ impl Simulation {
         // The first writer ends a migration that was left, which decides the configuration.
         self.start("operator", "", false).writer.pipeline.merge(&self.bed.table).await.unwrap();
         let writer = self.start("operator", &self.section(self.is_strict()), false).writer;
-        let bucket = self.world().source.bucket.clone();
+
         let is_due = || self.stored().is_none_or(|target| target.state.status.is_backfill_due());
         // A redrive may come before the backfill or after it.
-        let (before, after) = bucket.split_at(bucket.len() * self.world().random.usize(..3) / 2);
-        for batches in [before, after] {
-            for batch in batches {
-                let failures = writer.apply(batch).await.failures;
-                assert!(failures.iter().all(|(_, error)| is_below_horizon(error)), "{failures:?}");
+        for is_first in [true, false] {
+            if !is_first || self.one_in(2) {
+                let waiting = self.redrive(&writer.pipeline).await.unwrap();
+                assert!(
+                    waiting == 0 || self.world().forgotten.horizon.is_some(),
+                    "{waiting} batches stay in the bucket"
+                );
             }
             writer.pipeline.merge(&self.bed.table).await.unwrap();
             if std::mem::take(&mut self.world().owes_backfill) || is_due() {

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use super::Simulation;
 use crate::base::error::{Error, Result};
 use crate::target::Row;
+use crate::target::names;
 use crate::tests::bed::{Writer, on_engine};
 use crate::warehouse::{Deadline, Pages, Script, Transport};
 
@@ -69,8 +70,10 @@ impl Simulation {
 
     pub(super) fn execute(&self, actor: &str, script: Script) -> Result<Vec<Row>> {
         assert!(!script.carries("SECRET"), "an excluded value is sent to the warehouse");
-        let (label, is_listing) =
-            (self.label(&script), script.carries("SELECT DISTINCT TABLE_NAME"));
+        let (label, is_listing) = (
+            self.label(&script),
+            script.carries("SELECT DISTINCT TABLE_NAME") || script.carries("'has_hints'"),
+        );
         let is_read = script.statements.iter().all(|sql| sql.starts_with("SELECT"));
         let warehouse = &self.bed.warehouse;
         let mut outcome = on_engine(async || warehouse.run(script).await);
@@ -85,7 +88,10 @@ impl Simulation {
         );
         if let (true, Ok(rows)) = (is_listing, &mut outcome) {
             // Other tests' targets must not change what happens here.
-            rows.retain(|row| row.iter().flatten().any(|name| name.ends_with(&self.bed.table)));
+            let own = [self.bed.table.clone(), names::shadows_of(&self.bed.table)];
+            rows.retain(|row| {
+                row.iter().flatten().any(|name| own.iter().any(|own| name.contains(own)))
+            });
         }
         if outcome.is_ok() && !is_read {
             self.check_step();
@@ -102,7 +108,7 @@ impl Simulation {
         let tables =
             words.iter().filter(|word| word.contains("dmtest_") || word.contains("_skippr_next_"));
         let table = tables.map(|table| match table.split_once("_skippr_next_") {
-            Some((prefix, rest)) => format!("{prefix}SHADOW{}", rest.get(12..).unwrap_or_default()),
+            Some((prefix, rest)) => format!("{prefix}SHADOW{}", rest.get(16..).unwrap_or_default()),
             None => table.replace(&self.bed.table, "T"),
         });
         let table: Vec<_> = table.take(if sql.contains("RENAME") { 2 } else { 1 }).collect();

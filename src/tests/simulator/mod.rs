@@ -3,6 +3,7 @@
 //! time is virtual.
 
 mod actors;
+mod bucket;
 mod dynamodb;
 mod forgetting;
 mod judge;
@@ -26,6 +27,8 @@ use source::{Carrier, Source};
 
 /// Once the faults stop, this must be enough for a lease to run out and the stream to be read.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(900);
+/// Seeds that have found a fault, beyond those that every run tries.
+const REGRESSIONS: [u64; 1] = [700_072];
 const TRACE_LINES: usize = 60;
 
 #[derive(Clone)]
@@ -62,6 +65,8 @@ struct World {
     /// Every change is in some stream, and no table that holds it was dropped.
     has_whole_past: bool,
     forgotten: Forgotten,
+    /// The failure bucket, by key.
+    objects: std::collections::BTreeMap<String, String>,
     trace: Vec<String>,
 }
 
@@ -82,6 +87,7 @@ impl Simulation {
                     Carrier::Both,
                     Carrier::Streams,
                 ][seed as usize % 5],
+                !seed.is_multiple_of(3),
             ),
             damaged_at: None,
             owes_backfill: false,
@@ -89,6 +95,7 @@ impl Simulation {
             has_migrated: false,
             has_whole_past: true,
             forgotten: Forgotten::default(),
+            objects: Default::default(),
             trace: Vec::new(),
         };
         Self { bed, keeping, renames: seed % 2 == 1, history, world: Arc::new(Mutex::new(world)) }
@@ -168,7 +175,7 @@ fn simulate(bed: &Bed, seed: u64) -> Vec<String> {
 
 fn simulate_all(warehouse: &'static str, seeds: Range<u64>) {
     let mut bed = Bed::new(warehouse);
-    for seed in super::seeds().unwrap_or(seeds) {
+    for seed in super::seeds().map_or(seeds.chain(REGRESSIONS).collect(), Vec::from_iter) {
         // What killed migrations leave behind would slow the catalogue.
         if seed % 50 == 49 {
             println!("{warehouse}: seed {seed}");

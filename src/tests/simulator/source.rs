@@ -34,6 +34,13 @@ pub enum Carrier {
 
 pub struct Source {
     pub carrier: Carrier,
+    /// A stream's clock steps back, and Kinesis has only milliseconds.
+    has_poor_clock: bool,
+    /// The greatest time that a change of each key has had, in seconds.
+    clocks: BTreeMap<&'static str, i64>,
+    began_at: i64,
+    /// Keys that had two changes in one millisecond.
+    pub tied: Vec<&'static str>,
     pub history: Vec<Version>,
     /// Attributes, by key.
     pub items: BTreeMap<&'static str, Value>,
@@ -66,9 +73,13 @@ struct Shard {
 }
 
 impl Source {
-    pub fn new(carrier: Carrier) -> Self {
+    pub fn new(carrier: Carrier, has_poor_clock: bool) -> Self {
         Self {
             carrier,
+            has_poor_clock,
+            clocks: BTreeMap::new(),
+            began_at: 0,
+            tied: Vec::new(),
             history: Vec::new(),
             items: BTreeMap::new(),
             deleted: BTreeMap::new(),
@@ -87,18 +98,31 @@ impl Source {
         }
     }
 
-    /// Puts or deletes an item, and says which.
-    pub fn change(&mut self, random: &mut Rng) -> String {
-        if self.is_stream_on && (random.u8(..3) > 0 || Some(self.busy_key) == self.quiet_key) {
+    pub fn can_tie(&self) -> bool {
+        self.has_poor_clock && self.carrier != Carrier::Streams
+    }
+
+    /// Puts or deletes an item, and says which. With `is_tied` it is the one that has just changed.
+    pub fn change(&mut self, random: &mut Rng, is_tied: bool) -> String {
+        if !is_tied
+            && self.is_stream_on
+            && (random.u8(..3) > 0 || Some(self.busy_key) == self.quiet_key)
+        {
             let keys: Vec<_> =
                 KEYS.into_iter().filter(|key| Some(*key) != self.quiet_key).collect();
             self.busy_key = keys[random.usize(..keys.len())];
         }
         let key = self.busy_key;
         (self.sequence, self.versions) = (self.sequence + 1, self.versions + 1);
+        self.tied.extend(is_tied.then_some(key));
         // The virtual clock has milliseconds, and no two changes may share a microsecond.
-        let micros = time::now() + i64::from(self.versions);
-        let now = micros / SECOND;
+        let micros = time::now() + if self.can_tie() { 0 } else { i64::from(self.versions) };
+        let steps_back = self.has_poor_clock && self.carrier == Carrier::Streams && random.bool();
+        let told =
+            (micros / SECOND - if steps_back { random.i64(1..5) } else { 0 }).max(self.began_at);
+        let now =
+            *self.clocks.entry(key).and_modify(|clock| *clock = told.max(*clock)).or_insert(told);
+        let before = self.items.get(key).cloned();
         // A real sequence number is greater than any fraction of a second.
         let sequence = format!("{}", u128::from(self.sequence) * 10_u128.pow(20));
         let open =
@@ -129,16 +153,21 @@ impl Source {
                     token,
                 });
                 self.items.insert(key, item.clone());
-                (put(self.sequence, id(key), item), format!("put {key:?} v{}", self.versions))
+                let record = put(self.sequence, id(key), item);
+                (
+                    before.map_or(record.clone().inserting(), |old| record.old(old)),
+                    format!("put {key:?} v{}", self.versions),
+                )
             }
         };
         if self.carrier != Carrier::Streams {
-            self.send_to_kinesis(record.clone().through_kinesis(micros), random);
+            let time = if self.can_tie() { micros / 1000 } else { micros };
+            self.send_to_kinesis(record.clone().through_kinesis(time), random);
         }
         let shard = self.shards.iter_mut().find(|shard| shard.keys.contains(&key));
         if let Some(shard) = shard.filter(|_| self.is_stream_on && self.carrier != Carrier::Kinesis)
         {
-            shard.unread.push_back(record.at(now).sequence(&sequence).on_stream(self.label));
+            shard.unread.push_back(record.at(told).sequence(&sequence).on_stream(self.label));
         }
         event
     }
@@ -186,7 +215,7 @@ impl Source {
         self.shards.iter_mut().for_each(|shard| shard.keys.clear());
         self.shards.push(Shard { keys: KEYS.into(), ..Shard::default() });
         self.label = time::to_iso(time::now()).trim_end_matches('Z').to_owned().leak();
-        (self.sequence, self.is_stream_on) = (0, true);
+        (self.sequence, self.is_stream_on, self.began_at) = (0, true, time::now() / SECOND);
     }
 
     pub fn is_read(&self) -> bool {

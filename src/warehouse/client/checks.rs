@@ -4,7 +4,9 @@ use secrecy::ExposeSecret;
 
 use super::Checks;
 use crate::base::error::{Error, Result};
+use crate::target::Target;
 use crate::warehouse::sql::syntax::Setting;
+use crate::warehouse::sql::tables;
 
 impl Checks<'_> {
     /// The statements that give this user what it needs.
@@ -34,6 +36,14 @@ impl Checks<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The statements that would keep the public from reading the target's tables and views.
+    pub async fn revokes(&self, target: &Target) -> Result<Vec<String>> {
+        let names: Vec<_> =
+            tables::all(&target.name).chain(target.state.status.views.owned.clone()).collect();
+        let Some(select) = self.0.syntax().select_revokes(&names) else { return Ok(Vec::new()) };
+        Ok(self.0.query(select).await?.into_iter().flatten().flatten().map(String::from).collect())
     }
 
     async fn holds(&self, setting: &Setting) -> Result<bool> {

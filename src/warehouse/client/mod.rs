@@ -4,6 +4,8 @@ mod checks;
 mod counting;
 mod dependents;
 mod inbox;
+mod links;
+mod neighbours;
 mod notes;
 mod reading;
 mod removals;
@@ -12,6 +14,7 @@ mod swapping;
 
 pub use counting::Totals;
 pub use dependents::Fate;
+pub use links::Logged;
 pub use reading::{KEYS_AT_ONCE, Selection};
 pub use schema::Repairs;
 pub use swapping::former_name;
@@ -47,6 +50,8 @@ pub struct Warehouse {
     listing: Option<Arc<Catalogue>>,
     /// Takes the vendor's own words for each error.
     error_file: Option<Arc<File>>,
+    /// The target whose mark must still be stored for a table to be changed.
+    held: Option<Arc<Target>>,
 }
 
 /// Each job asks for the groups of operations that it needs, and sees no others.
@@ -70,7 +75,9 @@ operations! {
     schema: Schema,
     /// Appending now, and merging later.
     inbox: Inbox,
-    /// Progress that outlasts a process.
+    /// What orders changes whose tokens tie.
+links: Links,
+/// Progress that outlasts a process.
     notes: Notes,
     /// The renames that end a migration, and what they do to users' indexes, grants and views.
     swaps: Swaps,
@@ -93,12 +100,19 @@ impl Warehouse {
             deadline: Deadline::NONE,
             listing: None,
             error_file: None,
+            held: None,
         }
     }
 
     /// The same warehouse, giving up on every call at `deadline`.
     pub fn until(&self, deadline: Deadline) -> Self {
         Self { deadline, ..self.clone() }
+    }
+
+    /// The same warehouse, for the holder of this target's mark. Once it has lost that, it can rename,
+    /// drop and delete nothing.
+    pub fn holding(&self, marked: &Target) -> Self {
+        Self { held: Some(Arc::new(marked.clone())), ..self.clone() }
     }
 
     pub fn writing_errors_to(&self, file: File) -> Self {
@@ -128,6 +142,11 @@ impl Warehouse {
     /// `None` where there is no inbox.
     pub fn inbox_limits(&self) -> Option<Limits> {
         self.protocol.inbox().map(|inbox| inbox.limits())
+    }
+
+    /// Whether a write compares sequence numbers with those that are stored. If not, its caller must.
+    pub fn compares_sequences(&self) -> bool {
+        self.protocol.inbox().is_some()
     }
 
     /// How much a bulk load gathers for one write. `None` where it uses the inbox.
@@ -251,7 +270,16 @@ impl Warehouse {
 
     /// Runs each statement on its own: some warehouses take no DDL among other statements.
     async fn define(&self, statements: Vec<String>) -> Result<()> {
-        self.run_all(statements.into_iter().map(Script::command).collect()).await.map(drop)
+        let scripts =
+            statements.into_iter().flat_map(|sql| self.fenced(Script::command(sql), true));
+        self.run_all(scripts.collect()).await.map(drop)
+    }
+
+    fn fenced(&self, script: Script, is_definition: bool) -> Vec<Script> {
+        match &self.held {
+            Some(marked) => self.protocol.fence(marked, script, is_definition),
+            None => vec![script],
+        }
     }
 
     async fn run_all(&self, scripts: Vec<Script>) -> Result<Vec<Row>> {

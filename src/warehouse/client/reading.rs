@@ -2,9 +2,12 @@
 
 use super::{Reads, Totals, collect_into};
 use crate::base::error::{Error, Result};
-use crate::target::{Field, Row, Target, names, normalise};
+use crate::change::OrderToken;
+use crate::item::Key;
+use crate::target::{Field, Row, Target, names, normalise, slot};
 use crate::warehouse::sql::history::History;
-use crate::warehouse::sql::syntax::list;
+use crate::warehouse::sql::removal::identity_and_token;
+use crate::warehouse::sql::syntax::{all, list};
 use crate::warehouse::sql::{Catalogue, Script};
 
 /// Each reading by key is a query, which BigQuery bills; each item may be 400 KB.
@@ -119,6 +122,78 @@ impl Reads<'_> {
         let mut rows = Vec::new();
         self.read(target, catalogue, selection, collect_into(&mut rows)).await?;
         Ok(rows)
+    }
+
+    /// Every token from `earliest` on that the table with this prefix holds of these keys.
+    pub async fn tokens(
+        &self,
+        target: &Target,
+        prefix: &str,
+        keys: &[&Key],
+        earliest: OrderToken,
+    ) -> Result<Vec<(Key, OrderToken)>> {
+        // They are part of the query's text on some warehouses.
+        const KEYS_PER_QUERY: usize = 10_000;
+        let (syntax, mut found) = (self.0.syntax(), Vec::new());
+        let recent = format!(
+            "(SELECT * FROM {} WHERE {} >= {})",
+            syntax.table(&target.table(prefix)),
+            syntax.column("", target.field(slot::TOKEN)),
+            syntax.token(earliest)
+        );
+        let identity: Vec<_> = target.identity().collect();
+        for keys in keys.chunks(KEYS_PER_QUERY) {
+            let keys = keys.iter().map(|key| target.encode_key(key)).collect();
+            self.tokens_in(target, &recent, &identity, keys, |key, token| found.push((key, token)))
+                .await?;
+        }
+        Ok(found)
+    }
+
+    /// Hands over the key and token of each row of `relation` that equals one of `keys` in `matched`.
+    pub(super) async fn tokens_in(
+        &self,
+        target: &Target,
+        relation: &str,
+        matched: &[&Field],
+        keys: Vec<Row>,
+        mut take: impl FnMut(Key, OrderToken),
+    ) -> Result<()> {
+        let (syntax, mut script) = (self.0.syntax(), Script::default());
+        let fields: Vec<_> =
+            target.key_fields().iter().chain([target.field(slot::TOKEN)]).collect();
+        let columns = list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind));
+        let choice = self.matching(target, matched, keys, &mut script);
+        script.push_query(format!("SELECT {columns} FROM {relation} AS t {choice}"));
+        let take = async |page: Vec<Row>| {
+            let read =
+                |row: &Row| target.key_of(row).zip(OrderToken::parse(row[slot::TOKEN].as_ref()?));
+            page.iter().filter_map(read).for_each(|(key, token)| take(key, token));
+            Ok(())
+        };
+        self.by_slot(target, &fields, script, take).await
+    }
+
+    /// The keys whose live row has the very token of their tombstone, so that either may be the later.
+    pub async fn tied(&self, target: &Target) -> Result<Vec<(Key, OrderToken)>> {
+        let (syntax, mut found) = (self.0.syntax(), Vec::new());
+        let fields: Vec<_> =
+            target.key_fields().iter().chain([target.field(slot::TOKEN)]).collect();
+        let same = all(identity_and_token(target), |field| {
+            format!("{} = {}", syntax.column("t", field), syntax.column("g", field))
+        });
+        let select = format!(
+            "SELECT {} FROM {} AS t JOIN {} AS g ON {same} WHERE {}",
+            list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind)),
+            syntax.rows(target),
+            syntax.tombstones(target),
+            syntax.is_live("t", target)
+        );
+        self.by_slot(target, &fields, Script::query(select), collect_into(&mut found)).await?;
+        Ok(found
+            .iter()
+            .filter_map(|row| target.key_of(row).zip(OrderToken::parse(row[slot::TOKEN].as_ref()?)))
+            .collect())
     }
 
     fn select(&self, target: &Target, fields: &[&Field], selection: Selection) -> Script {

@@ -86,28 +86,12 @@ impl Removals<'_> {
         partition: Option<&Field>,
         mut take: impl FnMut(Key, OrderToken),
     ) -> Result<()> {
-        let (syntax, reads) = (self.0.syntax(), self.0.reads());
         let matched: Vec<_> =
             partition.map_or_else(|| target.identity().collect(), |field| vec![field]);
-        let fields: Vec<_> =
-            target.key_fields().iter().chain([target.field(slot::TOKEN)]).collect();
-        let columns = list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind));
         for table in tables::shaped(&target.state.policy).map(|prefix| target.table(prefix)) {
             require(catalogue, &table)?;
-            let mut script = Script::default();
-            let choice = reads.matching(target, &matched, keys.to_vec(), &mut script);
-            script.push_query(format!(
-                "SELECT {columns} FROM {} AS t {choice}",
-                syntax.table(&table)
-            ));
-            let take = async |page: Vec<Row>| {
-                let trace = |row: &Row| {
-                    target.key_of(row).zip(OrderToken::parse(row[slot::TOKEN].as_ref()?))
-                };
-                page.iter().filter_map(trace).for_each(|(key, token)| take(key, token));
-                Ok(())
-            };
-            reads.by_slot(target, &fields, script, take).await?;
+            let table = self.0.syntax().table(&table);
+            self.0.reads().tokens_in(target, &table, &matched, keys.to_vec(), &mut take).await?;
         }
         Ok(())
     }
@@ -139,7 +123,7 @@ impl Removals<'_> {
                 compare(target.field(slot::TOKEN), "<=")
             );
             script.statements.extend(self.0.protocol.delete(target, prefix, &doomed));
-            self.0.run(script).await?;
+            self.0.run_all(self.0.fenced(script, false)).await?;
         }
         Ok(())
     }
@@ -156,9 +140,11 @@ impl Removals<'_> {
         let (syntax, protocol, horizon) =
             (self.0.syntax(), &self.0.protocol, OrderToken::first_at(time));
         let mut statements = protocol.prune_table(target, horizon);
-        for (prefix, token) in
-            [(names::TOMBSTONES, &*target.field(slot::TOKEN).name), (names::ERASED, TOKEN)]
-        {
+        for (prefix, token) in [
+            (names::TOMBSTONES, &*target.field(slot::TOKEN).name),
+            (names::ERASED, TOKEN),
+            (names::TIES, super::links::ID),
+        ] {
             let is_old = format!("{} < {}", syntax.quote(token), syntax.token(horizon));
             let table = target.table(prefix);
             statements.extend(catalogue.has(&table).then(|| syntax.delete_where(&table, &is_old)));
@@ -166,6 +152,8 @@ impl Removals<'_> {
         if let Some(history) = History::of(syntax, target).filter(|_| with_versions) {
             statements.extend(protocol.delete(target, names::HISTORY, &history.needless(horizon)));
         }
-        self.0.define(statements).await
+        let scripts =
+            statements.into_iter().flat_map(|sql| self.0.fenced(Script::command(sql), false));
+        self.0.run_all(scripts.collect()).await.map(drop)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Schema;
 use super::Warehouse;
 use crate::base::error::Result;
-use crate::target::{ColumnType, Field, Target, names, slot};
+use crate::target::{ColumnType, FORMAT, Field, Target, names, slot};
 use crate::warehouse::sql::catalogue::foreign;
 use crate::warehouse::sql::syntax::{Role, TableSpec, list};
 use crate::warehouse::sql::vendor_error::stale_layout;
@@ -73,7 +73,7 @@ impl Schema<'_> {
         self.read_catalogue(&format!(" AND {} IN ({wanted})", syntax.listed_table())).await
     }
 
-    async fn read_catalogue(&self, condition: &str) -> Result<Catalogue> {
+    pub(super) async fn read_catalogue(&self, condition: &str) -> Result<Catalogue> {
         let from = self.0.syntax().columns_of_schema();
         let mut catalogue = Catalogue::default();
         for row in self.0.query(format!("SELECT TABLE_NAME, COLUMN_NAME {from}{condition}")).await?
@@ -122,6 +122,22 @@ impl Schema<'_> {
         }
         repairs.is_damaged |=
             target.state.status.has_inbox && !catalogue.has(&target.table(names::INBOX));
+        let state = target.table(names::STATE);
+        if target.state.format == FORMAT
+            && catalogue.has(&state)
+            && !target.name.starts_with(names::RESERVED)
+        {
+            let hints = state_row::hints(target)
+                .into_iter()
+                .filter(|hint| !catalogue.has_column(&state, hint));
+            let hints: Vec<_> =
+                hints.map(|hint| Field::new(slot::FIRST_KEY, &hint, ColumnType::Integer)).collect();
+            if !hints.is_empty() {
+                repairs
+                    .statements
+                    .extend(syntax.add_columns(&state, &hints.iter().collect::<Vec<_>>()));
+            }
+        }
         repairs.statements.extend(self.0.protocol.prepare_table(target, catalogue));
         repairs.statements.extend(views::repairs(syntax, target, catalogue)?);
         Ok(repairs)
@@ -137,13 +153,19 @@ impl Schema<'_> {
             None if catalogue.has(&target.table(names::STATE)) => {
                 Err(state_row::damaged(&target.name))
             }
-            None => Err(foreign(&taken)),
+            None => Err(self.taken(&taken).await?),
         }
     }
 
     /// Fails if a view that `target` should have would replace something that is not ours.
     pub async fn check_view_names(&self, target: &Target) -> Result<()> {
-        views::repairs(self.0.syntax(), target, &self.catalogue(target).await?).map(drop)
+        let catalogue = self.catalogue(target).await?;
+        let is_taken =
+            |view: &String| catalogue.has(view) && !target.state.status.views.owned.contains(view);
+        match self.view_names(target).into_iter().find(is_taken) {
+            Some(view) => Err(self.taken(&view).await?),
+            None => views::repairs(self.0.syntax(), target, &catalogue).map(drop),
+        }
     }
 
     pub async fn repair(&self, repairs: Repairs) -> Result<()> {
@@ -174,16 +196,19 @@ impl Schema<'_> {
     pub async fn check_all_vacant(&self, target: &Target) -> Result<()> {
         let catalogue = self.catalogue(target).await?;
         let mut needed = tables::all(&target.name).chain(self.view_names(target));
-        needed.find(|name| catalogue.has(name)).map_or(Ok(()), |taken| Err(foreign(&taken)))
+        match needed.find(|name| catalogue.has(name)) {
+            Some(name) => Err(self.taken(&name).await?),
+            None => Ok(()),
+        }
     }
 
-    /// Only those that exist, so that work which is cut short gets further the next time.
+    /// Only those that exist, so that work which is cut short gets further the next time. The state
+    /// goes first, so that no writer mends the rest.
     pub async fn drop_own_tables(&self, target: &str) -> Result<()> {
         let catalogue = self.catalogue_of(tables::all(target)).await?;
-        self.drop_tables(
-            &tables::all(target).filter(|table| catalogue.has(table)).collect::<Vec<_>>(),
-        )
-        .await
+        let mut tables: Vec<_> = tables::all(target).filter(|table| catalogue.has(table)).collect();
+        tables.reverse();
+        self.drop_tables(&tables).await
     }
 
     /// A table of ours whose columns never change. The first is its key.

@@ -15,7 +15,7 @@ use crate::warehouse::sql::{Catalogue, Script, Syntax};
 /// transactions, and ClickHouse's, which only inserts.
 ///
 /// Batches may repeat, overlap, race or arrive late. Whatever their order, each key ends at its
-/// greatest token, a deleted key stays deleted, and a script built for a state that is no longer
+/// latest change, a deleted key stays deleted, and a script built for a state that is no longer
 /// the stored one fails with a stale layout before it can write a wrong row.
 pub trait Protocol: Send + Sync {
     fn syntax(&self) -> &dyn Syntax;
@@ -66,6 +66,10 @@ pub trait Protocol: Send + Sync {
     fn prune_table(&self, _target: &Target, _horizon: OrderToken) -> Vec<String> {
         Vec::new()
     }
+
+    /// The script, so that it fails with a stale layout unless the stored mark still has the holder
+    /// that `target`'s has. A definition changes a table's name, or drops one.
+    fn fence(&self, target: &Target, script: Script, is_definition: bool) -> Vec<Script>;
 
     /// Replaces the note of that name.
     fn save_note(&self, target: &Target, name: &str, note: &str) -> Script;

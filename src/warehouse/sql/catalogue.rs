@@ -1,6 +1,6 @@
 //! What the warehouse says exists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::tables::specs;
 use crate::base::error::Error;
@@ -8,7 +8,11 @@ use crate::target::{Target, names};
 
 /// The tables and views that concern one target, with their columns.
 #[derive(Clone, Debug, Default)]
-pub struct Catalogue(BTreeMap<String, Vec<String>>);
+pub struct Catalogue {
+    columns: BTreeMap<String, Vec<String>>,
+    /// The targets whose state tables are among them.
+    targets: BTreeSet<String>,
+}
 
 impl Catalogue {
     /// What exists once `target` is fully made.
@@ -20,7 +24,7 @@ impl Catalogue {
     }
 
     pub fn has(&self, table: &str) -> bool {
-        self.0.contains_key(&names::comparable(table))
+        self.columns.contains_key(&names::comparable(table))
     }
 
     /// Whether none of the tables that hold its items or their keys is missing.
@@ -29,7 +33,7 @@ impl Catalogue {
     }
 
     pub fn columns(&self, table: &str) -> &[String] {
-        self.0.get(&names::comparable(table)).map_or(&[], Vec::as_slice)
+        self.columns.get(&names::comparable(table)).map_or(&[], Vec::as_slice)
     }
 
     pub fn has_column(&self, table: &str, column: &str) -> bool {
@@ -38,19 +42,28 @@ impl Catalogue {
 
     /// The part that concerns these tables.
     pub fn only(&self, tables: impl IntoIterator<Item = String>) -> Self {
-        let entry = |table: String| self.0.get_key_value(&names::comparable(&table));
-        Self(
-            tables
-                .into_iter()
-                .filter_map(entry)
-                .map(|(table, columns)| (table.clone(), columns.clone()))
-                .collect(),
-        )
+        let entry = |table: String| self.columns.get_key_value(&names::comparable(&table));
+        let columns = tables
+            .into_iter()
+            .filter_map(entry)
+            .map(|(table, columns)| (table.clone(), columns.clone()))
+            .collect();
+        Self { columns, targets: BTreeSet::new() }
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &String> {
+        self.targets.iter()
     }
 
     pub fn add(&mut self, table: &str, column: &str) {
+        if !self.has(table) {
+            self.targets.extend(table.to_lowercase().strip_prefix(names::STATE).map(String::from));
+        }
         if !self.has_column(table, column) {
-            self.0.entry(names::comparable(table)).or_default().push(names::comparable(column));
+            self.columns
+                .entry(names::comparable(table))
+                .or_default()
+                .push(names::comparable(column));
         }
     }
 }

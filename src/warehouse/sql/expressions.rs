@@ -56,7 +56,7 @@ pub trait Expressions {
     /// Of what is certain to convert, or is NULL.
     fn cast(&self, value: &str, kind: ColumnType) -> String;
 
-    /// Of a number's text, giving NULL if it is too large.
+    /// The closest value to a number's text, with a half rounded away from zero. NULL if it is too large.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         format!("TRY_{}", self.cast(text, kind))
     }

@@ -5,11 +5,13 @@ use super::removal::doomed;
 use super::syntax::{Syntax, list};
 use crate::base::time::Micros;
 use crate::change::{OrderToken, SEQUENCE_DIGITS, TIME_DIGITS};
-use crate::target::history::{ABSENT, Fields, NO_STREAM, seen_at};
+use crate::target::history::{ABSENT, Fields, NO_STREAM, REPAIR, seen_at};
 use crate::target::{ColumnType, Field, Target, names, slot};
 
 pub const VALID_FROM: &str = "_skippr_valid_from";
 pub const VALID_TO: &str = "_skippr_valid_to";
+/// Counts a key's versions from 1, which orders those that begin at one time.
+pub const VERSION: &str = "_skippr_version";
 const SEQUENCE: &str = "_skippr_sequence";
 /// The greatest token of the key.
 const NEWEST: &str = "_skippr_newest_token";
@@ -75,15 +77,20 @@ impl<'a> History<'a> {
             &[(format!("MIN({seen_at}) OVER ({later_alike} {SO_FAR})"), "_skippr_first_seen")],
             &format!("{stream} <> {NO_STREAM} OR {} = {seen_at}", self.named("_skippr_first_seen")),
         );
-        let before = self.named("_skippr_digest_before");
-        self.step(
-            &unheld,
-            &[(sql.previous(&digest, &self.in_order()), "_skippr_digest_before")],
-            &format!("{stream} <> {NO_STREAM} OR {before} IS NULL OR {before} <> {digest}"),
-        )
+        let [before, twin] = ["_skippr_digest_before", "_skippr_twin"].map(|name| self.named(name));
+        let token = self.at(slot::TOKEN);
+        let added = [
+            (sql.previous(&digest, &self.in_order()), "_skippr_digest_before"),
+            (sql.previous(&token, &self.in_order()), "_skippr_twin"),
+        ];
+        // A record that came once with its stream's label and once without is there twice.
+        let is_news = format!(
+            "{stream} = {REPAIR} OR {before} IS NULL OR {before} <> {digest} OR ({stream} <> {NO_STREAM} AND {twin} <> {token})"
+        );
+        self.step(&unheld, &added, &is_news)
     }
 
-    /// The records that are versions, each with `VALID_FROM` and `VALID_TO`.
+    /// The records that are versions, each with `VALID_FROM`, `VALID_TO` and `VERSION`.
     pub fn versions(&self) -> String {
         let mut end = self.syntax.expressions().next(&self.named(VALID_FROM), &self.in_order());
         // Every item that a complete snapshot found has a record at its stamp or later.
@@ -95,7 +102,10 @@ impl<'a> History<'a> {
                 self.syntax.instant(floor.time())
             );
         }
-        self.step(&self.changes(), &[(end, VALID_TO)], &self.is_put())
+        let puts = self.syntax.count(&format!("CASE WHEN {} THEN 1 END", self.is_put()));
+        let version = format!("{puts} OVER ({} {SO_FAR})", self.in_order());
+        let version = self.syntax.expressions().cast(&version, ColumnType::Integer);
+        self.step(&self.changes(), &[(end, VALID_TO), (version, VERSION)], &self.is_put())
     }
 
     pub fn open_versions(&self) -> String {

@@ -4,8 +4,9 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::syntax::{Syntax, list};
 use crate::base::error::{Error, Result};
+use crate::base::hash;
 use crate::change::OrderToken;
-use crate::target::{ColumnType, FORMAT, Row, State, names};
+use crate::target::{ColumnType, FORMAT, Row, State, Target, names};
 
 pub const FORMAT_COLUMN: &str = "storage_format";
 pub const VERSION: &str = "version";
@@ -26,6 +27,38 @@ pub fn texts(state: &State) -> impl Iterator<Item = (&'static str, String)> {
         json(status),
         version.clone(),
     ])
+}
+
+/// The name of a hint: a column of the state table that holds nothing. The catalogue lists the
+/// hints of all targets in one request, so only the states that they point to need be read.
+pub fn holds(table: &str) -> String {
+    format!("holds_{}", hash::short(table, 16))
+}
+
+pub const MAY_BE_PRIVATE: &str = "may_be_private";
+/// Added last. A state without it has to be read.
+pub const HAS_HINTS: &str = "has_hints";
+
+/// Hints are only ever added, so the state has the last word.
+pub fn hints(target: &Target) -> Vec<String> {
+    let state = &target.state;
+    let sources = state.status.former_sources.iter().filter(|name| **name != state.source.name);
+    let is_private = state.policy.is_private() || target.name.starts_with(names::DROPPED);
+    let flags = is_private.then_some(MAY_BE_PRIVATE).into_iter().chain([HAS_HINTS]);
+    sources
+        .chain([&state.source.name])
+        .map(|name| holds(name))
+        .chain(flags.map(String::from))
+        .collect()
+}
+
+/// The condition that the stored mark has the same holder as this target's.
+pub fn is_held(syntax: &dyn Syntax, target: &Target) -> String {
+    let holder = target.state.status.migration.as_ref().map_or("", |mark| &mark.holder);
+    format!(
+        "{} > 0",
+        syntax.expressions().position(&syntax.quote("upkeep"), &syntax.literal(holder))
+    )
 }
 
 pub fn select(syntax: &dyn Syntax, target: &str) -> String {
@@ -63,8 +96,9 @@ fn parse(texts: &[&str]) -> Option<State> {
     fn json<T: DeserializeOwned>(text: &str) -> Option<T> {
         serde_json::from_str(text).ok()
     }
-    let [_, source, policy, layout, floor, status, version] = *texts else { return None };
+    let [format, source, policy, layout, floor, status, version] = *texts else { return None };
     Some(State {
+        format: format.parse().ok()?,
         version: version.to_owned(),
         source: json(source)?,
         policy: json(policy)?,

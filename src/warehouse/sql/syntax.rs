@@ -98,6 +98,12 @@ pub trait Syntax: Send + Sync {
         &[]
     }
 
+    /// A SELECT of a statement for each of these tables and views that the public can read, which
+    /// ends that. `None` where no service shows tables to the public by default.
+    fn select_revokes(&self, _names: &[String]) -> Option<String> {
+        None
+    }
+
     /// A name as the catalogue lists it.
     fn stored_name(&self, name: &str) -> String {
         name.to_owned()

@@ -1,7 +1,7 @@
 //! The SELECT of one view, the same on every warehouse.
 
 use super::expressions::Reading;
-use super::history::{History, VALID_FROM, VALID_TO};
+use super::history::{History, VALID_FROM, VALID_TO, VERSION};
 use super::syntax::{Syntax, all, list};
 use crate::target::{ColumnType, Condition, Field, Target, Template, View};
 
@@ -70,6 +70,13 @@ impl Select {
             for (field, name, kind) in view.member_columns(target) {
                 add(&name, kind, index.as_ref().map(|_| member(syntax, field, kind)));
             }
+            if !view.fields.is_empty() {
+                add(
+                    &target.rescued().name,
+                    ColumnType::Json,
+                    index.and_then(|_| rescued(syntax, view)),
+                );
+            }
         }
         select
     }
@@ -78,7 +85,8 @@ impl Select {
     pub fn of_history(syntax: &dyn Syntax, target: &Target) -> Option<Self> {
         let from = format!("{} AS t", History::of(syntax, target)?.in_view().versions());
         let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
-        let fields = target.row_fields().into_iter().chain(&times);
+        let version = Field::new(0, VERSION, ColumnType::Integer);
+        let fields = target.row_fields().into_iter().chain(&times).chain([&version]);
         let columns = fields.map(|field| (field.clone(), stored(syntax, field))).collect();
         Some(Self { columns, from, conditions: vec!["1 = 1".to_owned()] })
     }
@@ -140,38 +148,62 @@ fn stored(syntax: &dyn Syntax, field: &Field) -> String {
     }
 }
 
-/// NULL unless the value is of this type, and the type holds it exactly.
+/// The closest that this type comes to the value, or NULL.
 fn member(syntax: &dyn Syntax, field: Option<&str>, kind: ColumnType) -> String {
     let sql = syntax.expressions();
-    let decimals = match kind {
+    match kind {
         ColumnType::Boolean => {
             let (text, [yes, no]) = (
                 sql.member(field, Reading::Boolean),
                 [true, false].map(|flag| syntax.boolean(flag)),
             );
-            return sql.cast(
+            sql.cast(
                 &format!(
                     "CASE WHEN {text} = 'true' THEN {yes} WHEN {text} = 'false' THEN {no} END"
                 ),
                 kind,
-            );
+            )
         }
-        ColumnType::Json => return sql.member(field, Reading::Json),
-        ColumnType::Float => return sql.try_cast(&sql.member(field, Reading::Number), kind),
+        ColumnType::Json => sql.member(field, Reading::Json),
         ColumnType::NUMBER if syntax.rules().holds_any_number => {
-            return sql.cast(&sql.member(field, Reading::Number), kind);
+            sql.cast(&sql.member(field, Reading::Number), kind)
         }
-        ColumnType::Integer => 0,
-        ColumnType::Decimal { scale, .. } => scale,
-        _ => {
-            return sql
-                .member(field, if field.is_some() { Reading::String } else { Reading::Anything });
+        ColumnType::Float | ColumnType::Integer | ColumnType::Decimal { .. } => {
+            sql.try_cast(&sql.member(field, Reading::Number), kind)
         }
+        _ => sql.member(field, Reading::Anything),
+    }
+}
+
+/// The whole member, where one of its fields is not held exactly. `None` if all types hold anything.
+fn rescued(syntax: &dyn Syntax, view: &View) -> Option<String> {
+    let sql = syntax.expressions();
+    let misfit = |(name, kind): (&String, &ColumnType)| {
+        let field = Some(name.as_str());
+        let held = match kind {
+            ColumnType::Json => return None,
+            ColumnType::Text => sql.member(field, Reading::String),
+            _ => member(syntax, field, *kind),
+        };
+        let is_lost = format!(
+            "(({}) IS NOT NULL AND ({held}) IS NULL)",
+            sql.member(field, Reading::Anything)
+        );
+        let decimals = match *kind {
+            ColumnType::NUMBER if syntax.rules().holds_any_number => return Some(is_lost),
+            ColumnType::Integer => 0,
+            ColumnType::Decimal { scale, .. } => scale,
+            _ => return Some(is_lost),
+        };
+        let text = sql.member(field, Reading::Number);
+        let (point, length) = (sql.position(&text, "'.'"), sql.length(&text));
+        // Some warehouses print a small number with a negative exponent.
+        let minus = sql.position(&sql.substring(&text, "2", None), "'-'");
+        Some(format!(
+            "{is_lost} OR ({point} > 0 AND {length} - {point} > {decimals}) OR {minus} > 0"
+        ))
     };
-    let text = sql.member(field, Reading::Number);
-    let (point, length) = (sql.position(&text, "'.'"), sql.length(&text));
-    format!(
-        "CASE WHEN {point} = 0 OR {length} - {point} <= {decimals} THEN {} END",
-        sql.try_cast(&text, kind)
-    )
+    let misfits: Vec<_> = view.fields.iter().filter_map(misfit).collect();
+    let whole = sql.member(None, Reading::Json);
+    (!misfits.is_empty()).then(|| format!("CASE WHEN {} THEN {whole} END", misfits.join(" OR ")))
 }

@@ -51,6 +51,8 @@ pub struct Located {
     pub items: u64,
     pub files: u64,
     summary: String,
+    /// See `Export::bounded`.
+    bound: Option<crate::change::OrderToken>,
     /// Where the Map reads its list of files.
     bucket: String,
     key: String,

@@ -1,7 +1,5 @@
 //! The machine's steps. Each may be killed, and repeated, at any point.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
 use super::board::{Board, Topic};
@@ -12,9 +10,10 @@ use crate::base::lanes::blocking;
 use crate::base::logging::with_warnings;
 use crate::base::time::{self, DAY, Micros};
 use crate::item::explain;
-use crate::jobs::backfill::coverage;
+use crate::jobs::backfill::coverage::Coverage;
 use crate::jobs::backfill::plan::{self, Loader, Plan};
 use crate::jobs::backfill::stamp::late_enough_stamp;
+use crate::jobs::returned;
 use crate::pipeline::{Bulk, Checkpoint, Merged, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::source::store::Place;
@@ -139,8 +138,17 @@ async fn prepare(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bo
     };
     let (items, files) =
         (export.files.iter().map(|file| file.item_count).sum(), export.files.len() as u64);
-    job.export =
-        Located { location, items, files, summary: export.summary.to_string(), bucket, key };
+    let mut coverage = Coverage::open(pipeline, &source_table).await?;
+    coverage.begin(export.span).await?;
+    job.export = Located {
+        bound: coverage.bound(&export),
+        location,
+        items,
+        files,
+        summary: export.summary.to_string(),
+        bucket,
+        key,
+    };
     Ok(true)
 }
 
@@ -151,7 +159,7 @@ async fn load(pipeline: &Pipeline, board: &Board, job: &mut Job, key: &str) -> R
         .remaining()
         .map_or(Deadline::NONE, |left| Deadline::after(left * 3 / 4));
     let summary = job.export.summary.clone();
-    let export = Arc::new(blocking(move || Export::at(&summary)).await?);
+    let export = blocking(move || Export::at(&summary)).await?.bounded(job.export.bound);
     let file = export.files.iter().find(|file| file.data_file_s3_key == key);
     let file =
         file.ok_or_else(|| Error::fatal("the export's manifest has changed; run this again"))?;
@@ -193,7 +201,7 @@ async fn load(pipeline: &Pipeline, board: &Board, job: &mut Job, key: &str) -> R
 async fn finish(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bool> {
     let (source_table, table) = (source_table(pipeline, job).await?, &job.request.table);
     let (checkpoint, load) = own_load(pipeline, &source_table, job).await?;
-    let export = plan::open(&job.export.location).await?;
+    let export = plan::open(&job.export.location).await?.bounded(job.export.bound);
     if let missing @ 1.. = board.files_without_receipt(&job.load, &export).await? {
         return Err(Error::fatal(format!(
             "{missing} of the export's {} files were not loaded, so nothing is swept; run this again",
@@ -213,7 +221,10 @@ async fn finish(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<boo
     }
     let plan = Plan::new(pipeline, table, export).await?;
     job.swept = plan.sweep(pipeline, &checkpoint, job.request.options).await?.max(load.swept);
-    let gap = coverage::extend(pipeline, &source_table, &Vec::from_iter(plan.span())).await?;
+    let mut coverage = Coverage::open(pipeline, &source_table).await?;
+    coverage.finish(plan.span()).await?;
+    let gap = coverage.gap_beside(&Vec::from_iter(plan.span())).await?;
+    let gap = gap.or(returned::unlisted(&returned::keys(pipeline, table).await?, table));
     job.gap = gap.map(|gap| gap.to_string());
     checkpoint.save(&Load { is_finished: true, swept: job.swept, ..load }).await?;
     crate::jobs::backfill::warn_if_still_due(pipeline, table).await.map(|()| true)
@@ -222,7 +233,7 @@ async fn finish(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<boo
 /// From the target, so that one which was dropped meanwhile is not made again.
 async fn source_table(pipeline: &Pipeline, job: &Job) -> Result<SourceTable> {
     let state = pipeline.attempt(async || pipeline.find_own(&job.request.table).await).await?.state;
-    Ok(SourceTable { keys: state.layout.key_schema(), source: state.source, stream: None })
+    Ok(SourceTable::keyed(state.source, state.layout.key_schema()))
 }
 
 async fn own_load<'a>(

@@ -1,6 +1,7 @@
 //! What differs between the warehouses that have transactions.
 
 use super::{Changes, Replacement, Steps, apply_in_steps};
+use crate::change::OrderToken;
 use crate::target::{ColumnType, Field, Row};
 use crate::warehouse::protocol::Limits;
 use crate::warehouse::sql::script::rows_to_json;
@@ -55,6 +56,29 @@ pub trait Dialect: Syntax {
     /// A SELECT of the same rows that is cheap to run several times.
     fn keep_for_reuse(&self, select: String, _script: &mut Script) -> String {
         select
+    }
+
+    /// Part of a token, from a position that counts from 1.
+    fn digits(&self, token: &str, start: usize, length: usize) -> String {
+        format!("SUBSTR({token}, {start}, {length})")
+    }
+
+    /// `Steps::in_order`, in a form that stays true while `apply` changes the tables.
+    fn in_order(
+        &self,
+        steps: &Steps,
+        changes: &str,
+        fields: &[Field],
+        earliest: OrderToken,
+        _script: &mut Script,
+    ) -> String {
+        steps.in_order(changes, fields, earliest)
+    }
+
+    /// Whether DDL can be part of a transaction that has the target's lock, and has to be: its own
+    /// request would otherwise not reach the warehouse as one.
+    fn defines_in_transactions(&self) -> bool {
+        false
     }
 
     /// Adds the guarded statements for these changes. A dialect may spell them otherwise, with the

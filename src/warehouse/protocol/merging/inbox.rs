@@ -62,24 +62,22 @@ impl<D: Dialect> Inbox for Merging<D> {
         );
 
         let (token, deleted) = (field_name(slot::TOKEN), field_name(slot::DELETED));
-        let above_floor = target.state.floor.map(|floor| {
-            format!(
-                " WHERE {} OR s.{token} >= {}",
-                steps.is_set(slot::DELETED),
-                dialect.token(floor)
-            )
-        });
+        let earliest = target.state.status.streams.starts().last();
         let key = list(target.identity(), |field| format!("s.{}", field_name(field.slot)));
         let newest = |changes: String| {
+            let changes = if earliest.is_some() { steps.at_one_time(&changes) } else { changes };
             format!(
                 "SELECT n.* FROM (SELECT s.*, ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY s.{token} DESC, s.{deleted} DESC) AS newness \
-             FROM ({changes}) AS s{}) AS n WHERE n.newness = 1",
-                above_floor.unwrap_or_default()
+             FROM ({changes}) AS s) AS n WHERE n.newness = 1"
             )
         };
         self.transaction(target, |script| {
-            let newest =
+            let mut newest =
                 dialect.keep_for_reuse(newest(steps.append_versions(changes, script)), script);
+            if let Some(earliest) = earliest {
+                newest = dialect.in_order(&steps, &newest, target.fields(), earliest, script);
+            }
+            let newest = steps.above_floor(newest);
             dialect.apply(
                 &steps,
                 &Changes { deletes: Some(newest.clone()), all: newest, stamp: None },

@@ -2,11 +2,14 @@
 
 mod dialect;
 mod inbox;
+mod order;
 mod steps;
 mod sweep;
 
 pub use crate::warehouse::sql::script::field_name;
 pub use dialect::{Dialect, stage_as_json};
+#[cfg(feature = "duckdb")]
+pub use order::with_times;
 pub use steps::{Changes, Replacement, Steps, apply_in_steps};
 
 use super::{Counting, Inbox, Protocol};
@@ -28,14 +31,19 @@ impl<D: Dialect> Protocol for Merging<D> {
 
     fn create_state(&self, target: &Target) -> Vec<Script> {
         let dialect = &self.0;
-        let numbers = [(state_row::FORMAT_COLUMN, target.state.format()), (COUNTER, 0)];
-        let numbers =
-            numbers.map(|(column, value)| (column, value.to_string(), ColumnType::Integer));
+        let numbers = [(state_row::FORMAT_COLUMN, target.state.format), (COUNTER, 0)];
+        let number = |(column, value): (_, u32)| (column, value.to_string(), ColumnType::Integer);
+        let hints = state_row::hints(target);
         let texts = state_row::texts(&target.state)
             .map(|(column, text)| (column, dialect.literal(&text), ColumnType::Text));
-        let row = list(numbers.into_iter().chain(texts), |(column, value, kind)| {
-            format!("CAST({value} AS {}) AS {}", dialect.cast_type(kind), dialect.quote(column))
-        });
+        let hints = hints.iter().map(|hint| number((hint.as_str(), 0)));
+        let texts = texts.map(|(column, value, kind)| (column as &str, value, kind));
+        let row = list(
+            numbers.map(number).into_iter().chain(texts).chain(hints),
+            |(column, value, kind)| {
+                format!("CAST({value} AS {}) AS {}", dialect.cast_type(kind), dialect.quote(column))
+            },
+        );
         vec![Script::command(
             dialect.create_table_as(&target.table(names::STATE), &format!("SELECT {row}")),
         )]
@@ -65,17 +73,28 @@ impl<D: Dialect> Protocol for Merging<D> {
             }
             _ => None,
         };
+        let tokens =
+            batch.rows().iter().filter_map(|row| OrderToken::parse(row[slot::TOKEN].as_ref()?));
+        let earliest = target.state.status.streams.earliest_rival(tokens);
+        let in_order = |changes: String, fields: &[Field], script: &mut Script| match earliest {
+            Some(earliest) => {
+                steps.above_floor(dialect.in_order(&steps, &changes, fields, earliest, script))
+            }
+            None => changes,
+        };
         vec![self.transaction(target, |script| {
             // Where each mention of the rows repeats them, the tombstones get only what they need.
             let deletes = (has_deletes && dialect.inlines_rows()).then(|| {
                 let width = target.rescued().slot;
                 let keys = batch.rows().iter().filter(is_delete).map(|row| row[..width].to_vec());
-                steps.stage(script, keys.collect(), &target.fields()[..width])
+                let fields = &target.fields()[..width];
+                in_order(steps.stage(script, keys.collect(), fields), fields, script)
             });
             let mut all = steps.stage(script, batch.into_rows(), &staged);
             if target.state.policy.history {
                 all = steps.append_versions(dialect.keep_for_reuse(all, script), script);
             }
+            let all = in_order(all, &staged, script);
             let deletes = has_deletes.then(|| deletes.unwrap_or_else(|| all.clone()));
             dialect.apply(&steps, &Changes { all, deletes, stamp }, self.counts(counting), script);
         })]
@@ -112,6 +131,19 @@ impl<D: Dialect> Protocol for Merging<D> {
         vec![dialect.delete_matching(&dialect.table(&target.table(prefix)), doomed, &matches)]
     }
 
+    fn fence(&self, target: &Target, mut script: Script, is_definition: bool) -> Vec<Script> {
+        let dialect = &self.0;
+        let state = dialect.table(&target.table(names::STATE));
+        let check = dialect
+            .abort_unless_any(&format!("{state} WHERE {}", state_row::is_held(dialect, target)));
+        script.surround(&[&check], &[]);
+        if is_definition && dialect.defines_in_transactions() {
+            script.surround(&[&self.lock(target)], &[]);
+            dialect.make_atomic(&mut script);
+        }
+        vec![script]
+    }
+
     fn save_note(&self, target: &Target, name: &str, note: &str) -> Script {
         let dialect = &self.0;
         let table = dialect.table(&target.table(names::PROGRESS));
@@ -141,10 +173,7 @@ impl<D: Dialect> Merging<D> {
     /// Takes the target's lock, checks that its layout is the one `body` was built for, and commits.
     fn transaction(&self, target: &Target, body: impl FnOnce(&mut Script)) -> Script {
         let dialect = &self.0;
-        let counter = dialect.quote(COUNTER);
-        let state = dialect.table(&target.table(names::STATE));
-        let mut script =
-            Script::command(format!("UPDATE {state} SET {counter} = {counter} + 1 WHERE 1 = 1"));
+        let mut script = Script::command(self.lock(target));
         script.push(self.check_version(target));
         body(&mut script);
         dialect.make_atomic(&mut script);
@@ -153,6 +182,11 @@ impl<D: Dialect> Merging<D> {
             script.surround(&[&self.check_version(target)], &[]);
         }
         script
+    }
+
+    fn lock(&self, target: &Target) -> String {
+        let (state, counter) = (self.0.table(&target.table(names::STATE)), self.0.quote(COUNTER));
+        format!("UPDATE {state} SET {counter} = {counter} + 1 WHERE 1 = 1")
     }
 
     fn counts(&self, counting: Counting) -> bool {
@@ -174,8 +208,8 @@ impl<D: Dialect> Merging<D> {
         let values = list(state_row::texts(next), |(column, text)| {
             format!("{} = {}", dialect.quote(column), dialect.literal(&text))
         });
-        let format = (next.format() != target.state.format())
-            .then(|| format!(", {} = {}", dialect.quote(state_row::FORMAT_COLUMN), next.format()));
+        let format = (next.format != target.state.format)
+            .then(|| format!(", {} = {}", dialect.quote(state_row::FORMAT_COLUMN), next.format));
         let table = dialect.table(&target.table(names::STATE));
         format!("UPDATE {table} SET {values}{} WHERE 1 = 1", format.unwrap_or_default())
     }

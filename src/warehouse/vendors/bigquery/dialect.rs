@@ -1,7 +1,7 @@
 //! BigQuery's SQL.
 
 use crate::item::Number;
-use crate::target::{ColumnType, Field, Rules};
+use crate::target::{ColumnType, Field, Rules, names};
 use crate::warehouse::protocol::Limits;
 use crate::warehouse::protocol::merging::{Dialect, field_name};
 use crate::warehouse::sql::Script;
@@ -133,10 +133,12 @@ impl Syntax for BigQuery {
     }
 
     fn create_table(&self, table: &TableSpec) -> String {
+        // The log of links is read by time. The others are small, or are read whole.
+        let is_sorted = table.role != Role::Log || table.name.starts_with(names::TIES);
         let clustered: Vec<_> = table
             .identity
             .iter()
-            .filter(|field| field.kind != ColumnType::Binary && table.role != Role::Log)
+            .filter(|field| field.kind != ColumnType::Binary && is_sorted)
             .collect();
         let clustering = if clustered.is_empty() {
             String::new()

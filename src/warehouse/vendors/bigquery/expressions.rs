@@ -12,11 +12,22 @@ impl Expressions for BigQuery {
     }
 
     // A CAST takes no precision.
+    // A CAST takes no precision, and no text with a fraction becomes an INT64.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
-        let value = format!("SAFE_{}", self.cast(text, kind));
-        let ColumnType::Decimal { precision, scale } = kind else { return value };
-        let digits = format!("LENGTH(REGEXP_EXTRACT({text}, '^-?0?([0-9]*)'))");
-        format!("CASE WHEN {digits} <= {} THEN {value} END", precision - scale)
+        let value = |kind| format!("SAFE_{}", self.cast(text, kind));
+        match kind {
+            ColumnType::Integer => format!(
+                "SAFE_{}",
+                self.cast(&format!("SAFE.ROUND({})", value(ColumnType::NUMBER)), kind)
+            ),
+            ColumnType::Decimal { precision, scale } => {
+                let rounded = format!("SAFE.ROUND({}, {scale})", value(kind));
+                let digits =
+                    format!("LENGTH(REGEXP_EXTRACT(CAST({rounded} AS STRING), '^-?0?([0-9]*)'))");
+                format!("CASE WHEN {digits} <= {} THEN {rounded} END", precision - scale)
+            }
+            _ => value(kind),
+        }
     }
 
     fn members(&self, json: &str) -> (String, String) {

@@ -28,19 +28,31 @@ impl Expressions for ClickHouse {
     }
 
     // Read from text, an Int64 wraps round, and a Decimal may have more digits than it should.
+    // Read from text, a fraction is cut off, an Int64 wraps round, and a Decimal may have more
+    // digits than it should.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
-        let value = format!("accurateCastOrNull({text}, {})", self.literal(&self.type_name(kind)));
+        let rounded = |scale: u8| {
+            format!("toString(round(toDecimal256OrNull({text}, {}), {scale}))", scale + 1)
+        };
+        let cast = |text: &str| {
+            format!("accurateCastOrNull({text}, {})", self.literal(&self.type_name(kind)))
+        };
         match kind {
-            ColumnType::Integer => format!(
-                "CASE WHEN toString(toInt64OrNull({text})) = {text} THEN toInt64OrNull({text}) END"
-            ),
-            ColumnType::Decimal { precision, scale } => {
+            ColumnType::Integer => {
+                let whole = rounded(0);
                 format!(
-                    "CASE WHEN length(extract({text}, '^-?0?([0-9]*)')) <= {} THEN {value} END",
-                    precision - scale
+                    "CASE WHEN toString(toInt64OrNull({whole})) = {whole} THEN toInt64OrNull({whole}) END"
                 )
             }
-            _ => value,
+            ColumnType::Decimal { precision, scale } => {
+                let text = rounded(scale);
+                format!(
+                    "CASE WHEN length(extract({text}, '^-?0?([0-9]*)')) <= {} THEN {} END",
+                    precision - scale,
+                    cast(&text)
+                )
+            }
+            _ => cast(text),
         }
     }
 

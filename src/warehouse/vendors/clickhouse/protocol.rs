@@ -14,6 +14,7 @@ use crate::warehouse::protocol::{Counting, Protocol};
 use crate::warehouse::sql::removal::identity_and_token;
 use crate::warehouse::sql::script::{field_name, inline_marker, rows_to_json};
 use crate::warehouse::sql::syntax::{Syntax, list};
+use crate::warehouse::sql::vendor_error::STALE_MARKER;
 use crate::warehouse::sql::{Catalogue, Payload, Script, state_row, tables};
 
 const GUARD: &str = "_skippr_guard_";
@@ -30,7 +31,7 @@ impl Protocol for ClickHouse {
     // The state lies in aliases, which one ALTER changes atomically. The row only makes them readable.
     fn create_state(&self, target: &Target) -> Vec<Script> {
         let (table, format) = (self.table(&target.table(names::STATE)), state_row::FORMAT_COLUMN);
-        let (definition, number) = (self.state_definition(&target.state), target.state.format());
+        let (definition, number) = (self.state_definition(target), target.state.format);
         [
             format!("CREATE TABLE IF NOT EXISTS {table} {definition}"),
             format!("INSERT INTO {table} ({format}) SELECT {number} WHERE (SELECT count() FROM {table}) = 0"),
@@ -40,13 +41,13 @@ impl Protocol for ClickHouse {
     }
 
     fn swap_state(&self, target: &Target, next: &State) -> Script {
-        // No ALTER can change the row. Only `migrate` does this, while the writers are stopped.
-        if next.format() != target.state.format() {
+        // No ALTER can change the row. Only an upgrade does this, while the writers are stopped.
+        if next.format != target.state.format {
             let table = self.table(&target.table(names::STATE));
             return Script::command(format!(
                 "CREATE OR REPLACE TABLE {table} {} AS SELECT toInt64({} + {}) AS {} FROM {table} LIMIT 1",
-                self.state_definition(next),
-                next.format(),
+                self.state_definition(&target.with_state(next.clone())),
+                next.format,
                 self.version_column(&target.state),
                 state_row::FORMAT_COLUMN,
             ));
@@ -187,6 +188,15 @@ impl Protocol for ClickHouse {
         .into()
     }
 
+    // No statement can be made to depend on another, so the check comes just before.
+    fn fence(&self, target: &Target, script: Script, _is_definition: bool) -> Vec<Script> {
+        let (state, is_held) =
+            (self.table(&target.table(names::STATE)), state_row::is_held(self, target));
+        let check =
+            format!("SELECT throwIf(countIf({is_held}) = 0, '{STALE_MARKER}') FROM {state}");
+        vec![Script::command(check), script]
+    }
+
     fn save_note(&self, target: &Target, name: &str, note: &str) -> Script {
         Script::command(format!(
             "INSERT INTO {} SELECT {}, {}",
@@ -234,7 +244,10 @@ fn guard(state: &State) -> String {
         floor,
         state.source.name,
         state.policy,
-        state.status.mark()
+        state.status.mark(),
+        state.format,
+        state.status.streams,
+        state.status.ties
     ]);
     format!("{GUARD}{}", hash::short(&rules.to_string(), 12))
 }
@@ -248,11 +261,13 @@ impl ClickHouse {
         format!("{} String ALIAS {}", self.quote(column), self.literal(text))
     }
 
-    fn state_definition(&self, state: &State) -> String {
+    fn state_definition(&self, target: &Target) -> String {
+        let state = &target.state;
+        let hints = list(state_row::hints(target), |hint| format!("{hint} UInt8 ALIAS 0"));
         let columns = list(state_row::texts(state), |(column, text)| self.alias(column, &text));
         let (format, version) = (state_row::FORMAT_COLUMN, self.version_column(state));
         format!(
-            "({format} Int64, {columns}, {version} UInt8 ALIAS 0) ENGINE = ReplacingMergeTree ORDER BY {format}"
+            "({format} Int64, {columns}, {hints}, {version} UInt8 ALIAS 0) ENGINE = ReplacingMergeTree ORDER BY {format}"
         )
     }
 

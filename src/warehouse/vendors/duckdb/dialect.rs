@@ -1,6 +1,7 @@
 //! DuckDB's SQL.
 
-use super::statements::{delete_then_insert, winners_first};
+use super::statements::{delete_then_insert, in_order, winners_first};
+use crate::change::OrderToken;
 use crate::target::{ColumnType, Field, Row, Rules};
 use crate::warehouse::protocol::Limits;
 use crate::warehouse::protocol::merging::{
@@ -201,6 +202,17 @@ impl Dialect for DuckDb {
         }
         script.push(format!("CREATE OR REPLACE TEMP TABLE _skippr_newest AS {select}"));
         "SELECT * FROM temp.main._skippr_newest".to_owned()
+    }
+
+    fn in_order(
+        &self,
+        steps: &Steps,
+        changes: &str,
+        fields: &[Field],
+        earliest: OrderToken,
+        script: &mut Script,
+    ) -> String {
+        in_order(steps, changes, fields, earliest, script)
     }
 
     fn apply(&self, steps: &Steps, changes: &Changes, counts: bool, script: &mut Script) {

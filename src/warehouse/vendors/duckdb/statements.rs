@@ -1,7 +1,8 @@
 //! The guarded write, as a DuckDB file runs it quickly and as MotherDuck is sure to run it.
 
-use crate::target::slot;
-use crate::warehouse::protocol::merging::{Changes, Replacement, Steps, field_name};
+use crate::change::OrderToken;
+use crate::target::{Field, slot};
+use crate::warehouse::protocol::merging::{Changes, Replacement, Steps, field_name, with_times};
 use crate::warehouse::sql::Script;
 use crate::warehouse::sql::syntax::{all, list};
 
@@ -56,6 +57,36 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     script.push(format!(
         "INSERT INTO {table} ({columns}) SELECT {values} FROM {winners} WHERE {is_kept}"
     ));
+}
+
+/// Both ways of writing delete a row before they insert the next. So the changes that a stored token
+/// moves or leaves out, which are few, are listed first.
+pub fn in_order(
+    steps: &Steps,
+    changes: &str,
+    fields: &[Field],
+    earliest: OrderToken,
+    script: &mut Script,
+) -> String {
+    let key = list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)));
+    let [own_token, own_time] = [slot::TOKEN, slot::CHANGED_AT].map(field_name);
+    let (from, [token, time], follows) = steps.placing(changes, earliest);
+    script.push(format!(
+        "CREATE OR REPLACE TEMP TABLE _skippr_moved AS SELECT {key}, bool_and({follows}) AS follows, \
+         MAX({token}) AS token, MAX({time}) AS changed_at FROM {from} \
+         WHERE NOT ({follows}) OR {token} <> s.{own_token} GROUP BY {key}"
+    ));
+    let same_key =
+        all(steps.target.identity(), |field| format!("m.{0} = s.{0}", field_name(field.slot)));
+    let columns = with_times(
+        fields,
+        &format!("COALESCE(m.token, s.{own_token})"),
+        &format!("COALESCE(m.changed_at, s.{own_time})"),
+    );
+    format!(
+        "SELECT {columns} FROM ({changes}) AS s LEFT JOIN temp.main._skippr_moved AS m ON {same_key} \
+         WHERE m.follows IS NOT FALSE"
+    )
 }
 
 pub fn delete_then_insert(replacement: &Replacement) -> Vec<String> {

@@ -136,7 +136,8 @@ struct Loan {
 
 impl Loan {
     fn run(mut self, mut script: Script, deadline: Deadline, pages: &Pages) -> Result<()> {
-        let is_ddl = script.result.is_none() && script.statements.len() == 1;
+        // A fence puts its check before the statement.
+        let is_ddl = script.result.is_none() && script.statements.len() <= 2;
         let _lent =
             matches!(self.pool.location, Location::File(..)).then(|| lend_rows(&mut script));
         let turn = is_ddl.then(|| self.pool.altering.lock());

@@ -20,6 +20,9 @@ pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 /// Fewer rows do not pay for a temporary table, which leaves dead rows in the catalogue.
 const COPY_ROWS: usize = 200;
 
+/// Supabase serves whatever these roles may read to anyone who has the project's public key.
+const API_ROLES: &str = "('anon', 'authenticated')";
+
 pub struct Postgres {
     pub database: String,
     pub schema: String,
@@ -47,7 +50,19 @@ impl Postgres {
         let (oid, state) = (self.oid(name), self.oid(&target.table(names::STATE)));
         format!(
             "IF {oid} IS NULL THEN {create};\nEXECUTE format('ALTER TABLE %s OWNER TO %s', {oid}, \
-             COALESCE((SELECT CAST(CAST(relowner AS regrole) AS text) FROM pg_class WHERE oid = {state}), 'CURRENT_USER')); RETURN; END IF;"
+             COALESCE((SELECT CAST(CAST(relowner AS regrole) AS text) FROM pg_class WHERE oid = {state}), 'CURRENT_USER')); {} RETURN; END IF;",
+            self.keep_from_api(name)
+        )
+    }
+
+    /// PL/pgSQL that takes from Supabase's API what default privileges have just given it.
+    fn keep_from_api(&self, name: &str) -> String {
+        let roles =
+            format!("FROM pg_roles WHERE rolname IN {API_ROLES} AND rolname <> current_user");
+        format!(
+            "IF EXISTS (SELECT {roles}) THEN EXECUTE format('REVOKE ALL ON %s FROM PUBLIC, %s', {}, \
+             (SELECT string_agg(rolname, ', ') {roles})); END IF;",
+            self.oid(name)
         )
     }
 
@@ -182,6 +197,19 @@ impl Syntax for Postgres {
         ]
     }
 
+    // With row security the grant is taken to be meant. Our views pass no table's rules by.
+    fn select_revokes(&self, names: &[String]) -> Option<String> {
+        Some(format!(
+            "SELECT format('REVOKE ALL ON %s.%I FROM PUBLIC, %s;', CAST(c.relnamespace AS regnamespace), c.relname, \
+             string_agg(r.rolname, ', ' ORDER BY r.rolname)) FROM pg_class AS c, pg_roles AS r \
+             WHERE c.oid IN ({}) AND r.rolname IN {API_ROLES} AND NOT c.relrowsecurity \
+             AND NOT COALESCE('security_invoker=true' = ANY (c.reloptions), FALSE) \
+             AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE') AND has_any_column_privilege(r.oid, c.oid, 'SELECT') \
+             GROUP BY c.relnamespace, c.relname ORDER BY c.relname",
+            list(names, |name| self.oid(name))
+        ))
+    }
+
     fn column_definition(&self, field: &Field) -> String {
         let collation = if field.kind == ColumnType::Token { " COLLATE \"C\"" } else { "" };
         format!("{} {}{collation}", self.quote(&field.name), self.type_name(field.kind))
@@ -245,6 +273,10 @@ impl Dialect for Postgres {
         ))
     }
 
+    fn defines_in_transactions(&self) -> bool {
+        true
+    }
+
     fn make_atomic(&self, script: &mut Script) {
         script.surround(&[BEGIN], &["COMMIT"]);
     }
@@ -255,9 +287,10 @@ impl Dialect for Postgres {
         let (schema, table) = (self.quote(&self.schema), self.table(name));
         block(&format!(
             "BEGIN IF to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF;\n\
-             IF {} IS NULL THEN CREATE TABLE {table} AS {select}; ALTER TABLE {table} REPLICA IDENTITY FULL; END IF; END",
+             IF {} IS NULL THEN CREATE TABLE {table} AS {select}; ALTER TABLE {table} REPLICA IDENTITY FULL; {} END IF; END",
             self.literal(&schema),
             self.oid(name),
+            self.keep_from_api(name),
         ))
     }
 

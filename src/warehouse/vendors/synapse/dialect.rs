@@ -190,6 +190,10 @@ impl Dialect for Synapse {
         format!("IF NOT EXISTS (SELECT 1 FROM {rows}) THROW 50001, N'{STALE_MARKER}', 1")
     }
 
+    fn digits(&self, token: &str, start: usize, length: usize) -> String {
+        format!("SUBSTRING({token}, {start}, {length})")
+    }
+
     fn make_atomic(&self, script: &mut Script) {
         script.surround(&["SET XACT_ABORT ON", "BEGIN TRANSACTION"], &["COMMIT TRANSACTION"]);
     }

@@ -30,6 +30,12 @@ impl Expressions for Synapse {
         format!("CAST({value} AS {})", self.type_name(kind))
     }
 
+    // No text with a fraction becomes a bigint.
+    fn try_cast(&self, text: &str, kind: ColumnType) -> String {
+        let whole = format!("TRY_CAST({text} AS decimal(38,0))");
+        format!("TRY_{}", self.cast(if kind == ColumnType::Integer { &whole } else { text }, kind))
+    }
+
     fn members(&self, json: &str) -> (String, String) {
         let array = format!("CASE WHEN LEFT({json}, 1) = N'[' THEN {json} END");
         (format!("CROSS APPLY OPENJSON({array}) AS {MEMBER}"), format!("{MEMBER}.[key]"))
@@ -44,9 +50,13 @@ impl Expressions for Synapse {
             Reading::Number => format!("CASE WHEN {kind} = 2 THEN {text} END"),
             Reading::Boolean => format!("CASE WHEN {kind} = 3 THEN {text} END"),
             Reading::Anything => text,
-            Reading::Json => format!(
-                "CASE WHEN {kind} = 1 THEN CONCAT(N'\"', STRING_ESCAPE({text}, 'json'), N'\"') ELSE {text} END"
-            ),
+            Reading::Json => {
+                // A dedicated pool has no STRING_ESCAPE.
+                let list = format!("JSON_MODIFY(N'[]', 'append $', {text})");
+                format!(
+                    "CASE WHEN {kind} = 1 THEN SUBSTRING({list}, 2, LEN({list}) - 2) ELSE {text} END"
+                )
+            }
         };
         let Some(name) = field else { return value };
         let object = format!("CASE WHEN {MEMBER}.[type] = 5 THEN {MEMBER}.[value] END");

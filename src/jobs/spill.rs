@@ -9,6 +9,8 @@ use crate::base::error::{Error, Result};
 use crate::base::lanes::Lanes;
 
 const BUCKETS: usize = 32;
+/// One key that fills a bucket cannot be split.
+const MOST_LEVELS: u8 = 6;
 /// A bucket larger than this is split again before it is read into memory.
 const BUCKET_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 16 << 20 };
 
@@ -58,6 +60,27 @@ impl List {
         Ok(lists)
     }
 
+    /// Whether some key has two different digests.
+    pub fn disagrees(self) -> Result<bool> {
+        self.disagrees_at(0)
+    }
+
+    fn disagrees_at(self, level: u8) -> Result<bool> {
+        if self.bytes > BUCKET_BYTES && level < MOST_LEVELS {
+            let mut buckets = self.split(level)?.into_iter();
+            return buckets
+                .try_fold(false, |found, bucket| Ok(found || bucket.disagrees_at(level + 1)?));
+        }
+        let mut seen = HashMap::new();
+        for entry in self.read()? {
+            let (key, digest) = entry?;
+            if seen.insert(key, digest.clone()).is_some_and(|earlier| earlier != digest) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn append(&mut self, other: Self) -> Result<()> {
         other.read()?.try_for_each(|entry| entry.and_then(|(key, digest)| self.push(&key, &digest)))
     }
@@ -102,7 +125,7 @@ pub async fn mismatches(items: List, rows: List) -> Result<List> {
 }
 
 fn compare(items: List, rows: List, level: u8, found: &mut List) -> Result<()> {
-    if items.bytes + rows.bytes > BUCKET_BYTES && level < 6 {
+    if items.bytes + rows.bytes > BUCKET_BYTES && level < MOST_LEVELS {
         return items
             .split(level)?
             .into_iter()

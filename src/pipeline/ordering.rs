@@ -1,0 +1,319 @@
+//! Gives each change its place where its own token does not.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use super::sync_schema::warn_backfill_due;
+use super::{Opened, Pipeline};
+use crate::base::error::Result;
+use crate::base::hash;
+use crate::base::time::SECOND;
+use crate::change::{Action, Change, Dating, OrderToken, Origin, Winner};
+use crate::item::{Item, Key};
+use crate::target::history::ABSENT;
+use crate::target::ties::{Carrier, Link, Placement, Window, arrange};
+use crate::target::{Entry, Reach, Remarks, is_set, names, slot};
+use crate::warehouse::{KEYS_AT_ONCE, Logged, Selection};
+
+/// Keeps a request within every warehouse's size.
+const LINKS_AT_ONCE: usize = 1500;
+
+/// A change, and where it is written.
+pub(super) type Placed<'a> = (Cow<'a, Change>, Reach);
+
+impl Pipeline {
+    /// What is to be written. Where the write cannot compare sequence numbers, that is done here.
+    pub(super) async fn entries<'a>(
+        &self,
+        opened: &Opened,
+        placed: &'a [Placed<'_>],
+    ) -> Result<Vec<Entry<'a>>> {
+        let (target, streams) = (&opened.target, &opened.target.state.status.streams);
+        let entries = target
+            .entries(&placed.iter().map(|(change, reach)| (&**change, *reach)).collect::<Vec<_>>());
+        let rows = || {
+            entries.iter().filter(|(_, reach)| *reach != Reach::History).map(|(winner, _)| winner)
+        };
+        let earliest = streams.earliest_rival(rows().map(|winner| winner.token));
+        let Some(earliest) = earliest.filter(|_| !self.warehouse.compares_sequences()) else {
+            return Ok(entries);
+        };
+
+        let keys: Vec<_> = rows().map(|winner| &winner.change.key).collect();
+        let mut stored = HashMap::<_, Vec<_>>::new();
+        for (key, token) in self.warehouse.reads().tokens(target, "", &keys, earliest).await? {
+            stored.entry(key).or_default().push(token);
+        }
+        let (mut versions, mut rows) = (Vec::new(), Vec::new());
+        for (winner @ Winner { change, token }, reach) in entries {
+            let rivals = stored
+                .get(&change.key)
+                .into_iter()
+                .flatten()
+                .filter(|rival| streams.are_of_one(**rival, token));
+            let latest = rivals.fold(token, |latest, rival| streams.later(latest, *rival));
+            let wins = reach != Reach::History
+                && latest.sequence() == token.sequence()
+                && target.is_above_floor(change, latest);
+            if wins && latest == token {
+                rows.push((winner, reach));
+                continue;
+            }
+            versions.extend((reach != Reach::Table).then_some((winner, Reach::History)));
+            rows.extend(wins.then_some((Winner { change, token: latest }, Reach::Table)));
+        }
+        versions.append(&mut rows);
+        Ok(versions)
+    }
+
+    /// Orders changes whose tokens may tie, by their images. Where those cannot decide, a backfill
+    /// falls due.
+    pub(super) async fn untie<'a>(
+        &self,
+        opened: &Opened,
+        changes: Vec<Cow<'a, Change>>,
+    ) -> Result<Vec<Placed<'a>>> {
+        let as_it_is = |change| (change, self.reach);
+        let Some(window) = &opened.target.state.status.ties.window else {
+            return Ok(changes.into_iter().map(as_it_is).collect());
+        };
+        let linker = Linker { opened, window };
+        let links: Vec<_> = changes.iter().map(|change| linker.link(change)).collect();
+        let linked: Vec<_> = changes
+            .iter()
+            .zip(&links)
+            .filter_map(|(change, link)| Some((&**change, link.clone()?)))
+            .collect();
+        let log = self.log_links(&linker, &linked).await?;
+        let arranged: HashMap<_, _> =
+            log.iter().map(|(group, links)| (group, (links, arrange(links)))).collect();
+
+        let (mut placed, mut doubt) = (Vec::new(), None);
+        for (change, logged) in changes.into_iter().zip(links) {
+            let found = logged.and_then(|logged| {
+                let (links, (placements, is_sure)) = arranged.get(&group_of(&logged))?;
+                Some((placements[links.iter().position(|link| *link == logged.link)?], *is_sure))
+            });
+            let Some((placement, is_sure)) = found else {
+                placed.push(as_it_is(change));
+                continue;
+            };
+            doubt = doubt.max((!is_sure).then(|| change.token.time()));
+            place(change, placement, &mut placed);
+        }
+        if let Some(time) = doubt {
+            self.note_doubt(opened, OrderToken::first_at(time + SECOND)).await?;
+        }
+        Ok(placed)
+    }
+
+    /// Logs the links, and returns the distinct links of each of their items and seconds.
+    async fn log_links(
+        &self,
+        linker: &Linker<'_>,
+        linked: &[(&Change, Logged)],
+    ) -> Result<HashMap<Group, Vec<Link>>> {
+        let (opened, links, mut log) =
+            (linker.opened, self.warehouse.links(), HashMap::<_, Vec<Link>>::new());
+        if linked.is_empty() {
+            return Ok(log);
+        }
+        Self::require_table(opened, names::TIES, links.create_links(&opened.target)).await?;
+        let mut entries = self.unlogged_rows(linker, linked).await?;
+        entries.extend(linked.iter().map(|(_, logged)| logged.clone()));
+        for entries in entries.chunks(LINKS_AT_ONCE) {
+            links.log(&opened.target, entries).await?;
+        }
+        for entries in entries.chunks(LINKS_AT_ONCE) {
+            let mut found = HashMap::<_, Vec<_>>::new();
+            for logged in links.beside(&opened.target, entries).await? {
+                found.entry(group_of(&logged)).or_default().push(logged);
+            }
+            log.extend(found.into_iter().map(|(group, logged)| (group, distinct(&logged))));
+        }
+        // A replica may not show yet what was just written.
+        for (_, logged) in linked {
+            let known = log.entry(group_of(logged)).or_default();
+            known.extend(Some(logged.link).filter(|link| !known.contains(link)));
+        }
+        Ok(log)
+    }
+
+    /// A link for each row or tombstone that shares its second with a change from before the log began.
+    async fn unlogged_rows(
+        &self,
+        linker: &Linker<'_>,
+        linked: &[(&Change, Logged)],
+    ) -> Result<Vec<Logged>> {
+        let (Opened { target, catalogue, .. }, reads) = (linker.opened, self.warehouse.reads());
+        let mut early = HashMap::<_, Vec<_>>::new();
+        for (change, _) in
+            linked.iter().filter(|(change, _)| change.token.time() < linker.window.since)
+        {
+            early.entry((&change.key, change.token.time())).or_default().push(*change);
+        }
+        let Some(earliest) = early.keys().map(|(_, time)| OrderToken::first_at(*time)).min() else {
+            return Ok(Vec::new());
+        };
+        self.merge_once(target, catalogue, &mut Default::default()).await?;
+        let keys = Vec::from_iter(early.keys().map(|(key, _)| *key).collect::<HashSet<_>>());
+        let tombstones = reads.tokens(target, names::TOMBSTONES, &keys, earliest).await?;
+        let mut stored: Vec<_> =
+            tombstones.into_iter().map(|(key, token)| (key, token, None)).collect();
+        for keys in keys.chunks(KEYS_AT_ONCE) {
+            let keys = Selection::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
+            for row in reads
+                .rows(target, catalogue, keys)
+                .await?
+                .iter()
+                .filter(|row| !is_set(&row[slot::DELETED]))
+            {
+                let token = row[slot::TOKEN].as_deref().and_then(OrderToken::parse);
+                stored.extend(
+                    target
+                        .key_of(row)
+                        .zip(token)
+                        .map(|(key, token)| (key, token, Some(target.digest(row)))),
+                );
+            }
+        }
+        // The latest of a key comes first, and only the first counts.
+        stored.sort_by_key(|(_, token, _)| std::cmp::Reverse(*token));
+        let link = |(key, token, content): &(Key, OrderToken, _)| {
+            let changes =
+                early.get(&(key, token.time())).filter(|_| token.read_time().is_none())?;
+            Some(linker.link_of_row(key, *token, *content, changes))
+        };
+        Ok(stored.iter().filter_map(link).collect())
+    }
+
+    async fn note_doubt(&self, opened: &Opened, token: OrderToken) -> Result<()> {
+        let (target, state) = (&opened.target, &opened.target.state);
+        let noted = state.status.backfill_due.and_then(|due| due.refill_above);
+        if noted.max(state.floor) < Some(token) {
+            self.warehouse
+                .revise(target, state.revised(|state| state.status.note_doubt(token)))
+                .await?;
+            warn_backfill_due(
+                target,
+                "got changes of one item whose times and images do not say which came last",
+            );
+            return Err(crate::base::error::Error::stale("a backfill has just fallen due"));
+        }
+        Ok(())
+    }
+}
+
+/// An item, and a second.
+type Group = (String, i64);
+
+fn group_of(logged: &Logged) -> Group {
+    (logged.key_digest.clone(), logged.link.token.time())
+}
+
+/// A row counts only if it was there before any link, and no record of its carrier gives it.
+fn distinct(logged: &[Logged]) -> Vec<Link> {
+    let mut links = Vec::new();
+    for (position, Logged { link, is_row, .. }) in logged.iter().enumerate() {
+        let gives_it = |other: &Logged| {
+            !other.is_row && (other.link.carrier, other.link.after) == (link.carrier, link.after)
+        };
+        let counts = !is_row || (position == 0 && !logged.iter().any(gives_it));
+        links.extend(Some(*link).filter(|link| counts && !links.contains(link)));
+    }
+    links
+}
+
+fn place<'a>(
+    change: Cow<'a, Change>,
+    Placement { row, version }: Placement,
+    placed: &mut Vec<Placed<'a>>,
+) {
+    if (row, version) == (Some(change.token), Some(change.token)) {
+        return placed.push((change, Reach::Both));
+    }
+    placed
+        .extend(row.map(|token| (Cow::Owned(Change { token, ..(*change).clone() }), Reach::Table)));
+    if let Some(token) = version {
+        // Under another token it no longer has a place in its stream.
+        let origin = if token == change.token {
+            change.origin.clone()
+        } else {
+            Origin::unstreamed(&change.origin.source, Dating::Exact)
+        };
+        placed.push((Cow::Owned(Change { token, origin, ..change.into_owned() }), Reach::History));
+    }
+}
+
+/// Takes digests of what the warehouse may see, so that a link reveals nothing private.
+struct Linker<'a> {
+    opened: &'a Opened,
+    window: &'a Window,
+}
+
+impl Linker<'_> {
+    /// `None` for a change that needs none.
+    fn link(&self, change: &Change) -> Option<Logged> {
+        let carrier = Carrier::of(change).filter(|_| change.token.time() < self.window.until)?;
+        let before = change.item_before().map(|item| self.digest(item.as_ref()));
+        let link = Link {
+            carrier,
+            token: Link::token_of(change),
+            before,
+            after: self.digest(item_after(change)),
+        };
+        Some(Logged { key_digest: self.key_digest(&change.key), link, is_row: false })
+    }
+
+    /// A row cannot be turned back into its item, so that is looked for among the images of `changes`.
+    fn link_of_row(
+        &self,
+        key: &Key,
+        token: OrderToken,
+        content: Option<i64>,
+        changes: &[&Change],
+    ) -> Logged {
+        let Opened { target, hash_key, .. } = self.opened;
+        let after = content.map_or(ABSENT, |content| {
+            let gives_row = |item: &Item| {
+                target.digest(&target.encode_content(
+                    key,
+                    Some(item),
+                    hash_key.as_ref(),
+                    &mut Remarks::unsampled(),
+                )) == content
+            };
+            let images = changes
+                .iter()
+                .flat_map(|change| [item_after(change).cloned(), change.item_before().flatten()]);
+            images.flatten().find(gives_row).map_or(content, |item| self.digest(Some(&item)))
+        });
+        let carrier =
+            if token.fraction().is_some() { self.window.unlogged } else { Carrier::Streams };
+        Logged {
+            key_digest: self.key_digest(key),
+            link: Link { carrier, token, before: None, after },
+            is_row: true,
+        }
+    }
+
+    fn digest(&self, item: Option<&Item>) -> i64 {
+        let Opened { target, hash_key, .. } = self.opened;
+        item.map_or(ABSENT, |item| {
+            let shown =
+                target.state.policy.conceal(item, hash_key.as_ref(), &mut Remarks::unsampled());
+            hash::number(shown.to_dynamodb_json() + &self.window.shape)
+        })
+    }
+
+    fn key_digest(&self, key: &Key) -> String {
+        hash::short(&(key.to_json() + &self.window.shape), 24)
+    }
+}
+
+fn item_after(change: &Change) -> Option<&Item> {
+    match &change.action {
+        Action::Put(item) => Some(item),
+        Action::Delete { .. } => None,
+    }
+}

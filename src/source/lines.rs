@@ -1,0 +1,52 @@
+//! Tells on which line of a document a record or an item starts.
+
+use super::forms::Found;
+
+pub struct Lines<'a> {
+    first: usize,
+    parts: Vec<Part<'a>>,
+}
+
+/// A member of the document, and the last place in it whose line was asked for.
+struct Part<'a> {
+    text: &'a [u8],
+    offset: usize,
+    line: usize,
+}
+
+impl<'a> Lines<'a> {
+    /// Takes the document's first line, and the text and the first line of each of its members.
+    pub fn new(first: usize, members: impl IntoIterator<Item = (&'a str, usize)>) -> Self {
+        let part = |(text, line): (&'a str, usize)| Part { text: text.as_bytes(), offset: 0, line };
+        let mut parts: Vec<_> = members.into_iter().map(part).collect();
+        parts.sort_by_key(|part| part.text.as_ptr());
+        Self { first, parts }
+    }
+
+    /// The document's first line, unless what was found is a slice of a member.
+    pub fn of(&mut self, found: &Found) -> usize {
+        found.json().and_then(|json| self.at(json.as_ptr())).unwrap_or(self.first)
+    }
+
+    fn at(&mut self, start: *const u8) -> Option<usize> {
+        let position =
+            self.parts.partition_point(|part| part.text.as_ptr() <= start).checked_sub(1)?;
+        let part = self
+            .parts
+            .get_mut(position)
+            .filter(|part| part.text.as_ptr_range().contains(&start))?;
+        let offset = start.addr() - part.text.as_ptr().addr();
+        let between = line_breaks(part.text.get(offset.min(part.offset)..offset.max(part.offset))?);
+        part.line = if offset < part.offset {
+            part.line.saturating_sub(between)
+        } else {
+            part.line + between
+        };
+        part.offset = offset;
+        Some(part.line)
+    }
+}
+
+pub fn line_breaks(text: &[u8]) -> usize {
+    text.iter().filter(|byte| **byte == b'\n').count()
+}

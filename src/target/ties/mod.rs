@@ -1,0 +1,127 @@
+//! Changes of one item whose tokens cannot order them: two that Kinesis gives the same millisecond,
+//! or one from Kinesis and one from a stream within the same second.
+//!
+//! While that can happen, writers log a link for each change, with digests of the item before and
+//! after it. `arrange` then orders the links of one item and second.
+
+mod arrange;
+
+use serde::{Deserialize, Serialize};
+
+pub use arrange::{Placement, arrange};
+
+use crate::base::time::{DAY, Micros, SECOND};
+use crate::change::{Change, OrderToken};
+
+/// The window is extended this long before it ends, so that one writer does it for all.
+const NOTICE: Micros = 3600 * SECOND;
+/// How long links are kept. An older change is compared with its row.
+const RETENTION: Micros = 2 * DAY;
+/// This machine's clock is not DynamoDB's.
+const CLOCK_MARGIN: Micros = 60 * SECOND;
+/// A change at a whole second starts here, so that one before it still fits in that second.
+const FIRST_PLACE: Micros = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Carrier {
+    Streams,
+    Kinesis,
+}
+
+impl Carrier {
+    /// `None` for a snapshot or an export.
+    pub fn of(change: &Change) -> Option<Self> {
+        let origin = &change.origin;
+        origin.kinesis.map(|_| Self::Kinesis).or(origin.stream.as_ref().map(|_| Self::Streams))
+    }
+}
+
+/// When links are logged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ties {
+    /// What alone has brought the changes from after the window.
+    pub carrier: Option<Carrier>,
+    pub window: Option<Window>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Window {
+    /// Changes from before this time are logged.
+    pub until: Micros,
+    /// A change from before this time may have been written without a link.
+    pub since: Micros,
+    /// What brought those.
+    pub unlogged: Carrier,
+    /// Salts the digests. After `erase` or a migration it is gone, and the links say nothing.
+    pub shape: String,
+}
+
+impl Ties {
+    /// Opens or extends the window as these changes need.
+    pub fn cover(&mut self, changes: &[&Change], shape: &str, now: Micros) {
+        if let Some(window) = self.window.as_mut().filter(|window| window.shape != shape) {
+            (window.since, window.unlogged) = (now + CLOCK_MARGIN, Carrier::Kinesis);
+            shape.clone_into(&mut window.shape);
+        }
+        let is_unfed = self.carrier.is_none();
+        // An extension changes the carrier, which may call for one more.
+        while let Some((change, carrier)) = self.first_uncovered(changes) {
+            let time = change.token.time();
+            let (since, unlogged) = match &self.window {
+                _ if is_unfed => (0, carrier),
+                Some(window) if window.until > now => {
+                    (window.since.max(time - RETENTION), Carrier::Kinesis)
+                }
+                _ => (now + CLOCK_MARGIN, self.carrier.unwrap_or(carrier)),
+            };
+            self.window =
+                Some(Window { until: time + DAY, since, unlogged, shape: shape.to_owned() });
+            self.carrier = Some(carrier);
+        }
+    }
+
+    fn first_uncovered<'a>(&mut self, changes: &[&'a Change]) -> Option<(&'a Change, Carrier)> {
+        let until = self.window.as_ref().map_or(0, |window| window.until);
+        let mut carried = changes.iter().filter_map(|change| Some((*change, Carrier::of(change)?)));
+        carried.find(|(change, carrier)| {
+            let is_other = self.carrier.get_or_insert(*carrier) != carrier;
+            let is_coarse = change.origin.kinesis.is_some_and(|kinesis| kinesis.is_coarse);
+            (is_other || is_coarse) && change.token.time() + NOTICE >= until
+        })
+    }
+}
+
+impl Window {
+    /// Links from before this time can go.
+    pub fn expired(&self) -> Micros {
+        self.until - DAY - RETENTION
+    }
+}
+
+/// One change of an item.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    pub carrier: Carrier,
+    pub token: OrderToken,
+    /// `None` if the record has no old image.
+    pub before: Option<i64>,
+    pub after: i64,
+}
+
+impl Link {
+    pub fn token_of(change: &Change) -> OrderToken {
+        match change.origin.kinesis {
+            Some(kinesis) if kinesis.is_coarse && kinesis.time % SECOND == 0 => {
+                change.token.plus(FIRST_PLACE)
+            }
+            _ => change.token,
+        }
+    }
+
+    /// Whether both may be the same change.
+    fn is_twin(&self, other: &Self) -> bool {
+        self.after == other.after
+            && self.before.zip(other.before).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+}

@@ -1,0 +1,74 @@
+//! Finds a document that base64 or compression hides in a value, by decoding it.
+
+use base64::alphabet;
+use base64::engine::{DecodePaddingMode, Engine, GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::BASE64_STANDARD;
+
+use super::Compression;
+use crate::item::Text;
+
+/// PynamoDB's binary, as text in JSON, is base64 of base64 of something compressed.
+const MOST_LAYERS: usize = 4;
+
+#[derive(Debug, PartialEq)]
+pub enum Wrapped {
+    Nothing,
+    /// Text that starts like JSON.
+    Document(Text),
+    CompressedText,
+    /// Compressed, and damaged, too large, or no text.
+    Opaque,
+}
+
+/// In either alphabet, with or without padding and line breaks.
+pub fn from_base64(text: &str) -> Option<Vec<u8>> {
+    const LENIENT: GeneralPurpose = GeneralPurpose::new(
+        &alphabet::STANDARD,
+        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+    );
+    let standard = |byte| match byte {
+        b'-' => Some(b'+'),
+        b'_' => Some(b'/'),
+        b'+' | b'/' | b'=' => Some(byte),
+        _ => byte.is_ascii_alphanumeric().then_some(byte),
+    };
+    let digits = text
+        .bytes()
+        .filter(|byte| !b"\r\n".contains(byte))
+        .map(standard)
+        .collect::<Option<Vec<_>>>()?;
+    LENIENT.decode(digits).ok().filter(|bytes| !bytes.is_empty())
+}
+
+/// Whether plain JSON would write some binary as this text.
+pub fn is_plain_binary(text: &str) -> bool {
+    BASE64_STANDARD.decode(text).is_ok()
+}
+
+pub fn in_bytes(bytes: &[u8]) -> Wrapped {
+    let (mut bytes, mut was_compressed) = (bytes.to_vec(), false);
+    for _ in 0..MOST_LAYERS {
+        if let Some(method) = Compression::suggested_by(&bytes) {
+            match method.expand(&bytes) {
+                Some(expanded) => (bytes, was_compressed) = (expanded, true),
+                // Its header is so short that ids have it by chance, and those do not expand far.
+                None if method == Compression::Zlib && !Compression::starts_as_zlib(&bytes) => {
+                    break;
+                }
+                None => return Wrapped::Opaque,
+            }
+            continue;
+        }
+        let Ok(text) = str::from_utf8(&bytes) else { break };
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.starts_with(['{', '[', '"']) {
+            return Wrapped::Document(text.into());
+        }
+        match from_base64(text) {
+            Some(decoded) if !was_compressed => bytes = decoded,
+            _ if was_compressed => return Wrapped::CompressedText,
+            _ => return Wrapped::Nothing,
+        }
+    }
+    if was_compressed { Wrapped::Opaque } else { Wrapped::Nothing }
+}

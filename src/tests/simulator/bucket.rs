@@ -1,0 +1,58 @@
+//! The failure bucket, for the real redrive to read.
+
+use bytes::Bytes;
+
+use super::Simulation;
+use crate::aws::{Object, Store};
+use crate::base::error::Result;
+use crate::base::time;
+use crate::jobs::redrive::FailureBucket;
+use crate::pipeline::Pipeline;
+use crate::tests::records::Record;
+
+impl Simulation {
+    /// Stores a batch as Lambda does.
+    pub(super) fn store(&self, batch: &[Record]) {
+        let records: Vec<_> = batch.iter().map(|record| record.to_json(&self.bed.table)).collect();
+        let mut world = self.world();
+        let key = format!("aws/lambda/mapping/{:05}-{}", world.trace.len(), world.objects.len());
+        world.objects.insert(key, format!(r#"{{"Records":[{}]}}"#, records.join(",")));
+    }
+
+    /// Returns how many objects still wait.
+    pub(super) async fn redrive(&self, pipeline: &Pipeline) -> Result<u64> {
+        let given_up = std::mem::take(&mut self.world().source.bucket);
+        given_up.iter().for_each(|batch| self.store(batch));
+        let bucket = FailureBucket { store: self.clone(), retention: None };
+        Ok(Box::pin(bucket.redrive(pipeline)).await?.waiting)
+    }
+}
+
+impl Store for Simulation {
+    async fn list(&self, _: &str) -> Result<Vec<Object>> {
+        let object = |(key, text): (&String, &String)| Object {
+            key: key.clone(),
+            bytes: text.len() as u64,
+            written_at: time::now(),
+        };
+        let objects = self.world().objects.iter().map(object).collect();
+        // The redrive shuffles them next.
+        fastrand::seed(self.world().random.u64(..));
+        Ok(objects)
+    }
+
+    async fn get(&self, key: &str) -> Result<Option<Bytes>> {
+        tokio::time::sleep(self.up_to(1)).await;
+        Ok(self.world().objects.get(key).cloned().map(Bytes::from))
+    }
+
+    async fn put(&self, key: &str, text: String) -> Result<()> {
+        self.world().objects.insert(key.to_owned(), text);
+        Ok(())
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        self.world().objects.remove(key);
+        Ok(())
+    }
+}
