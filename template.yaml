@@ -162,9 +162,6 @@ Conditions:
     - !Equals [!FindInMap [Package, Build, Warehouse], snowflake]
     - !Not [!Condition HasSecret]
   # These two sort or cluster by key, so the function asks which key is the partition key.
-  DescribesTables: !Or
-    - !Equals [!FindInMap [Package, Build, Warehouse], clickhouse]
-    - !Equals [!FindInMap [Package, Build, Warehouse], bigquery]
 
 Resources:
   Function:
@@ -256,15 +253,13 @@ Resources:
                 Condition:
                   StringEquals:
                     s3:ResourceAccount: !Ref AWS::AccountId
-              - !If
-                - DescribesTables
-                - Effect: Allow
-                  Action: dynamodb:DescribeTable
-                  Resource: !Join
-                    - /
-                    - - !Select [0, !Split [/, !Ref StreamArn]]
-                      - !Select [1, !Split [/, !Ref StreamArn]]
-                - !Ref AWS::NoValue
+              # A new target needs to know the partition key, and whether the table is a global one.
+              - Effect: Allow
+                Action: dynamodb:DescribeTable
+                Resource: !Join
+                  - /
+                  - - !Select [0, !Split [/, !Ref StreamArn]]
+                    - !Select [1, !Split [/, !Ref StreamArn]]
               - !If
                 - HasTableKey
                 - Effect: Allow

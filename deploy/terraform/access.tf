@@ -41,7 +41,7 @@ locals {
 
   table_statements = [
     { when = true, Action = ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetShardIterator"], suffix = "/stream/*" },
-    { when = can(regex("^(clickhouse|bigquery)", var.destination)), Action = ["dynamodb:DescribeTable"], suffix = "" },
+    { when = true, Action = ["dynamodb:DescribeTable"], suffix = "" },
   ]
 
   # A managed policy has 6,144 characters. Beside its name, a table's two ARNs take at most 135.

@@ -74,7 +74,7 @@ impl Pipeline {
         };
         match migration.leased_until.map(|until| until - time::now()) {
             Some(..=0) => {
-                let what = match Box::pin(self.abandon(&self.renew(&target).await?)).await? {
+                let what = match Box::pin(self.take_over(&target)).await? {
                     Ending::Finished => "finished",
                     Ending::Undone => "undone",
                 };
@@ -89,6 +89,31 @@ impl Pipeline {
             _ => drop(self.renew(&target).await?),
         }
         Err(being_migrated(&target))
+    }
+
+    /// Ends a migration whose lease has run out. It retries, or it would have to wait for its own lease.
+    async fn take_over(&self, target: &Target) -> Result<Ending> {
+        let shadow = |target: &Target| {
+            target.state.status.migration.as_ref().map(|mark| mark.shadow.clone())
+        };
+        let mut renewed = Some(self.renew(target).await?);
+        let end = async || {
+            let marked = match renewed.take() {
+                None => self
+                    .warehouse
+                    .load(&target.name)
+                    .await?
+                    .filter(|now| shadow(now) == shadow(target)),
+                first => first,
+            };
+            match marked {
+                Some(marked) => self.abandon(&marked).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        self.attempt(end)
+            .await?
+            .ok_or_else(|| Error::stale(format!("a migration of {} has just ended", target.name)))
     }
 
     /// Lets the writers go on as before the migration, unless it is too late for that.

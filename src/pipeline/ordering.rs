@@ -213,13 +213,21 @@ fn group_of(logged: &Logged) -> Group {
 
 /// A row counts only if it was there before any link, and no record of its carrier gives it.
 fn distinct(logged: &[Logged]) -> Vec<Link> {
+    let of = |is_row| {
+        logged.iter().filter(move |logged| logged.is_row == is_row).map(|logged| logged.link)
+    };
     let mut links = Vec::new();
-    for (position, Logged { link, is_row, .. }) in logged.iter().enumerate() {
-        let gives_it = |other: &Logged| {
-            !other.is_row && (other.link.carrier, other.link.after) == (link.carrier, link.after)
+    if let Some(Logged { link: first, is_row: true, .. }) = logged.first() {
+        // A later batch may have had the image that tells which item the row is.
+        let is_known = |row: &Link| {
+            of(false).any(|link| link.after == row.after || link.before == Some(row.after))
         };
-        let counts = !is_row || (position == 0 && !logged.iter().any(gives_it));
-        links.extend(Some(*link).filter(|link| counts && !links.contains(link)));
+        let row = of(true).find(|row| row.token == first.token && is_known(row)).unwrap_or(*first);
+        let is_given = of(false).any(|link| (link.carrier, link.after) == (row.carrier, row.after));
+        links.extend((!is_given).then_some(row));
+    }
+    for link in of(false) {
+        links.extend(Some(link).filter(|link| !links.contains(link)));
     }
     links
 }

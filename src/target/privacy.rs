@@ -403,7 +403,7 @@ impl<'a> Walk<'a> {
     /// Whether a path finds anything in what is wrapped, or cannot look.
     fn may_hide(&self, wrapped: Wrapped, cursors: &[Cursor]) -> bool {
         let mut text = match wrapped {
-            Wrapped::Nothing | Wrapped::CompressedText => return false,
+            Wrapped::Nothing => return false,
             Wrapped::Opaque => return true,
             Wrapped::Document(text) => text,
         };

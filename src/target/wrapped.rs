@@ -9,14 +9,15 @@ use crate::item::Text;
 
 /// PynamoDB's binary, as text in JSON, is base64 of base64 of something compressed.
 const MOST_LAYERS: usize = 4;
+/// So few bytes have no room for anything after a header of gzip's.
+const HEADER_BYTES: usize = 10;
 
 #[derive(Debug, PartialEq)]
 pub enum Wrapped {
     Nothing,
     /// Text that starts like JSON.
     Document(Text),
-    CompressedText,
-    /// Compressed, and damaged, too large, or no text.
+    /// Compressed, and damaged, too large, or no document.
     Opaque,
 }
 
@@ -24,7 +25,9 @@ pub enum Wrapped {
 pub fn from_base64(text: &str) -> Option<Vec<u8>> {
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
         &alphabet::STANDARD,
-        GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+        GeneralPurposeConfig::new()
+            .with_decode_padding_mode(DecodePaddingMode::Indifferent)
+            .with_decode_allow_trailing_bits(true),
     );
     let standard = |byte| match byte {
         b'-' => Some(b'+'),
@@ -55,6 +58,7 @@ pub fn in_bytes(bytes: &[u8]) -> Wrapped {
                 None if method == Compression::Zlib && !Compression::starts_as_zlib(&bytes) => {
                     break;
                 }
+                None if bytes.len() <= HEADER_BYTES => break,
                 None => return Wrapped::Opaque,
             }
             continue;
@@ -66,8 +70,7 @@ pub fn in_bytes(bytes: &[u8]) -> Wrapped {
         }
         match from_base64(text) {
             Some(decoded) if !was_compressed => bytes = decoded,
-            _ if was_compressed => return Wrapped::CompressedText,
-            _ => return Wrapped::Nothing,
+            _ => break,
         }
     }
     if was_compressed { Wrapped::Opaque } else { Wrapped::Nothing }

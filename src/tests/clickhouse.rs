@@ -67,9 +67,9 @@ async fn a_failure_between_tombstone_and_marker_heals() {
     let bed = Bed::new("clickhouse");
     bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
     let delete = [remove(2, id("k"))];
-    // The state, the catalogue and the tombstone get through.
+    // The state, the catalogue, the stored tokens and the tombstone get through.
     assert_eq!(
-        bed.function_on(dying_after(&bed.warehouse, 3), None).apply(&delete).await.failures.len(),
+        bed.function_on(dying_after(&bed.warehouse, 4), None).apply(&delete).await.failures.len(),
         1
     );
     assert_eq!((bed.totals().await.tombstones, bed.totals().await.rows), (1, 1));

@@ -40,7 +40,7 @@ async fn many_sources_share_one_reading_of_the_schema() {
     let outcome = bed.writer_on(warehouse, None).pipeline.apply(&records).await;
     assert_eq!(outcome.into_result().unwrap().changed, 30);
     let scripts = scripts.lock().unwrap();
-    assert_eq!(scripts.iter().filter(|script| script.carries("information_schema")).count(), 2);
+    assert_eq!(scripts.iter().filter(|script| script.carries("information_schema")).count(), 1);
     assert!(scripts.len() < 30 * 10, "{}", scripts.len());
 }
 

@@ -136,6 +136,15 @@ fn of_numbers(name: &str, values: &[&Value], text: bool) -> Vec<Reading> {
         _ if text && is_identifier => return readings,
         0 if is_identifier => ColumnType::Integer,
         10.. => ColumnType::Float,
+        // Text such as "19.90" is written to a fixed scale.
+        1..=9
+            if text
+                && written.iter().all(|text| {
+                    text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == decimals)
+                }) =>
+        {
+            ColumnType::Decimal { precision: 38, scale: decimals as u8 }
+        }
         _ if text => ColumnType::NUMBER,
         _ => return readings,
     };

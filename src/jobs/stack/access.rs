@@ -74,7 +74,7 @@ pub fn to_streams(members: &[Member]) -> Vec<Value> {
     let mut statements = vec![
         // Any stream of the table, so that a mapping can be replaced by one for a re-enabled stream.
         allow(reading, arns(members.iter().filter(|member| member.stream.is_some()), "/stream/*")),
-        json!({"Fn::If": ["DescribesTables", allow(json!("dynamodb:DescribeTable"), arns(members, "")), {"Ref": "AWS::NoValue"}]}),
+        allow(json!("dynamodb:DescribeTable"), arns(members, "")),
         allow(reading_kinesis, json!(kinesis)),
     ];
     statements.retain(|statement| statement["Resource"] != json!([]));

@@ -121,7 +121,9 @@ fn join(
         placements[place].row = (steps == 1 && (ahead.is_empty() || agree)).then_some(top);
         if !ahead.is_empty() && !agree {
             // What is ahead may be in the history already, below every token of the stream.
-            let has_twin = of_kinesis.iter().any(|link| link.is_twin(&links[place]));
+            // A link with no old image stands for a row, and for whatever came before that.
+            let has_twin =
+                of_kinesis.iter().any(|link| link.before.is_none() || link.is_twin(&links[place]));
             let earliest = of_kinesis[0].token.shifted(-(kinesis.len() as i64) - steps);
             placements[place].version = (!has_twin).then_some(earliest);
         }

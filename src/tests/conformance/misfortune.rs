@@ -269,7 +269,7 @@ pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
     let mut drops = 0;
     let shaky = inject(&bed.warehouse, move |script| {
         drops += usize::from(script.carries("DROP TABLE"));
-        match script.carries("DROP TABLE") && drops % 3 == 1 {
+        match script.carries("DROP TABLE") && [1, 3, 6].contains(&drops) {
             true => Fault::Refuse(Error::transient("injected: connection lost")),
             false => Fault::None,
         }

@@ -113,3 +113,20 @@ pub async fn kinesis_goes_on_from_a_stream_within_a_second(bed: &Bed) {
     assert_eq!(versions_of(bed, &keys).await, ["BC."; 5]);
     assert!(!bed.target().await.state.status.is_backfill_due());
 }
+
+pub async fn a_streams_record_brings_back_nothing_that_was_erased_after_kinesis(bed: &Bed) {
+    let (writer, life) = (
+        bed.configured(HISTORY),
+        [set(0, "k", "SECRET").inserting(), remove(0, id("k")).old(v("SECRET"))],
+    );
+    writer
+        .commit(
+            &[1, 2].map(|place| {
+                life[place - 1].clone().through_kinesis(START * SECOND + place as i64)
+            }),
+        )
+        .await;
+    super::forgetting::erase(bed, id("k")).await;
+    writer.commit(&[life[0].clone().sequence(&format!("1{:020}", 0))]).await;
+    assert!(!bed.all_text().await.contains("SECRET"));
+}

@@ -106,7 +106,7 @@ pub async fn a_steady_batch_costs_no_ddl(bed: &Bed) {
     scripts.lock().unwrap().clear();
     writer.commit(&[put(2, id("a"), json!({"v": s("2")})), remove(3, id("b"))]).await;
     let scripts = scripts.lock().unwrap().clone();
-    assert_eq!(scripts.len(), if bed.name == "clickhouse" { 2 } else { 1 });
+    assert_eq!(scripts.len(), if bed.name == "clickhouse" { 3 } else { 1 });
     let sql = scripts
         .iter()
         .flat_map(|script| &script.statements)

@@ -90,7 +90,7 @@ impl<'a> History<'a> {
         self.step(&unheld, &added, &is_news)
     }
 
-    /// The records that are versions, each with `VALID_FROM`, `VALID_TO` and `VERSION`.
+    /// The records that are versions, each with `VALID_FROM` and `VALID_TO`.
     pub fn versions(&self) -> String {
         let mut end = self.syntax.expressions().next(&self.named(VALID_FROM), &self.in_order());
         // Every item that a complete snapshot found has a record at its stamp or later.
@@ -102,13 +102,18 @@ impl<'a> History<'a> {
                 self.syntax.instant(floor.time())
             );
         }
-        let puts = self.syntax.count(&format!("CASE WHEN {} THEN 1 END", self.is_put()));
-        let version = format!("{puts} OVER ({} {SO_FAR})", self.in_order());
-        let version = self.syntax.expressions().cast(&version, ColumnType::Integer);
-        self.step(&self.changes(), &[(end, VALID_TO), (version, VERSION)], &self.is_put())
+        self.step(&self.changes(), &[(end, VALID_TO)], &self.is_put())
     }
 
-    pub fn open_versions(&self) -> String {
+    /// The same with `VERSION`, for the view alone. In a mutation, ClickHouse gets `versions` wrong if
+    /// that has one more window.
+    pub fn numbered_versions(&self) -> String {
+        let number = format!("ROW_NUMBER() OVER ({})", self.in_order());
+        let number = self.syntax.expressions().cast(&number, ColumnType::Integer);
+        self.step(&self.versions(), &[(number, VERSION)], "1 = 1")
+    }
+
+pub fn open_versions(&self) -> String {
         format!("(SELECT t.* FROM {} AS t WHERE {})", self.versions(), self.is_open())
     }
 

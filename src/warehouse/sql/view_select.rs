@@ -83,7 +83,7 @@ impl Select {
 
     /// `None` if the target has no history.
     pub fn of_history(syntax: &dyn Syntax, target: &Target) -> Option<Self> {
-        let from = format!("{} AS t", History::of(syntax, target)?.in_view().versions());
+        let from = format!("{} AS t", History::of(syntax, target)?.in_view().numbered_versions());
         let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
         let version = Field::new(0, VERSION, ColumnType::Integer);
         let fields = target.row_fields().into_iter().chain(&times).chain([&version]);

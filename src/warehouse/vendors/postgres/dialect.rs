@@ -225,7 +225,11 @@ impl Syntax for Postgres {
                 "CREATE TABLE {name} ({columns}); ALTER TABLE {name} REPLICA IDENTITY FULL"
             );
         }
-        if let Some(last) = table.fields.last().filter(|_| table.role == Role::Log) {
+        if let Some(last) = table
+            .fields
+            .last()
+            .filter(|last| table.role == Role::Log && last.kind == ColumnType::Text)
+        {
             // Compressing an append would take longer than all the rest of it.
             create += &format!(
                 "; ALTER TABLE {name} ALTER {} SET STORAGE EXTERNAL",
