@@ -650,10 +650,7 @@ Outputs:
       Name: !Sub ${AWS::StackName}-FailureBucket
   TableActions:
     Description: What the function may do with each further table and its stream
-    Value: !If
-      - DescribesTables
-      - dynamodb:DescribeStream,dynamodb:GetRecords,dynamodb:GetShardIterator,dynamodb:DescribeTable
-      - dynamodb:DescribeStream,dynamodb:GetRecords,dynamodb:GetShardIterator
+    Value: dynamodb:DescribeStream,dynamodb:GetRecords,dynamodb:GetShardIterator,dynamodb:DescribeTable
     Export:
       Name: !Sub ${AWS::StackName}-TableActions
   LogGroup:

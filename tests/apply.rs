@@ -204,12 +204,12 @@ fn a_time_is_read_in_any_unit() {
 }
 
 #[test]
-fn a_record_with_no_time_is_applied_with_a_warning_and_loses_to_any_timed_one() {
+fn a_record_with_no_time_is_applied_with_a_warning_and_ordered_by_its_sequence() {
     let sandbox = Sandbox::new();
     let untimed = |n| Record::put("a", n).without("/dynamodb/ApproximateCreationDateTime");
-    sandbox.apply(&[untimed(5)]).exits(0).counts(1, 0, 0).logs(&["WARN", "lose to any timed"]);
-    sandbox.apply(&[Record::put("a", 1)]).exits(0).counts(1, 0, 0);
-    sandbox.apply(&[untimed(9)]).exits(0).counts(0, 1, 0);
+    sandbox.apply(&[untimed(5)]).exits(0).counts(1, 0, 0).logs(&["WARN", "lose to any backfill"]);
+    sandbox.apply(&[Record::put("a", 6)]).exits(0).counts(1, 0, 0);
+    sandbox.apply(&[untimed(9)]).exits(0).counts(1, 0, 0);
 }
 
 #[test]

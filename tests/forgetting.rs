@@ -121,13 +121,13 @@ fn a_second_target_is_neither_overlooked_nor_taken_for_the_first() {
     sandbox.write("second.toml", "[tables.Items]\nhistory = true\ntarget = 'second'");
     let life = lines(&[Record::put("a", 1), Record::remove("a", 2)]);
     let run = sandbox.run_with_input(&["apply", "-", "--config", "second.toml"], life);
-    run.exits(0).logs(&["`dynamerge drop Items --config second.toml`"]);
+    run.exits(0).logs(&["`dynamerge drop Items --forget --config second.toml`"]);
     sandbox
         .run(&["erase", "Items", "--key", "id=a", "--yes"])
         .exits(1)
         .logs(&[r#"target = "second""#]);
     sandbox.run(&["erase", "Items", "--key", "id=a", "--yes", "--config", "second.toml"]).exits(0);
-    sandbox.run(&["drop", "Items", "--dry-run"]).exits(0).logs(&["forgets which keys were erased"]);
+    sandbox.run(&["drop", "Items", "--dry-run"]).exits(0).logs(&["erased keys are remembered"]);
 }
 
 #[test]
@@ -173,13 +173,13 @@ fn drop_removes_the_target_and_nothing_else() {
     sandbox.database().execute_batch("CREATE TABLE items_mine (a INT)").unwrap();
     let tables = || sandbox.query("SELECT table_name FROM information_schema.tables");
     sandbox
-        .run(&["drop", "Items", "--dry-run"])
+        .run(&["drop", "Items", "--forget", "--dry-run"])
         .exits(0)
         .prints(&["view items_history", "table _skippr_erased_items"]);
     sandbox.run(&["drop", "Items"]).exits(2).logs(&["--yes"]);
     sandbox.run(&["drop", "items", "--yes"]).exits(1).logs(&[r#"holds table "Items""#]);
     assert_eq!(tables().len(), 7);
-    sandbox.run(&["drop", "Items", "--yes"]).exits(0);
+    sandbox.run(&["drop", "Items", "--forget", "--yes"]).exits(0);
     assert_eq!(tables(), ["items_mine"]);
 }
 

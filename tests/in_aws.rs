@@ -213,7 +213,7 @@ fn a_worker_that_nears_its_deadline_is_called_again_from_its_line() {
     let late = |number: usize| json!({"id": {"S": number.to_string()}, "latecomer": {"N": number.to_string()}});
     let location = stack.upload(Export::of_items(12_000, (0..12_000).map(late)));
     stack.hold("latecomer");
-    let running = stack.start(&["--from-export", &location]);
+    let running = stack.start(&["--from-export", &location, "--allow-deletes"]);
     stack.wait_at_gate();
     // Three quarters of the 37 seconds that it allows itself.
     std::thread::sleep(Duration::from_secs(28));
@@ -233,7 +233,8 @@ fn a_damaged_file_stops_the_sweep_and_the_next_run_loads_only_that() {
     stack.project.sandbox.run(&other).exits(2).logs(&["does not load table"]);
     let mut damaged = export();
     damaged.data.values_mut().last().unwrap()[20] ^= 1;
-    let flags = ["--from-export", &stack.upload(damaged)];
+    // DynamoDB does not know this export.
+    let flags = ["--from-export", &stack.upload(damaged), "--allow-deletes"];
     stack.run(&flags).exits(1).logs(&["2.json.gz", "MD5", "FAILED"]);
     assert_eq!(
         (stack.count("id = 'stray'"), stack.count("note = 'exported'")),

@@ -80,8 +80,8 @@ fn a_shops_single_table_gets_views_that_dbt_can_join() {
     Run::from(dbt.output().expect("dbt is installed; run `scripts/tool dbt`"))
         .exits(0)
         .prints(&["ERROR=0"]);
-    let sums = sandbox.query("SELECT concat_ws(' ', count(*), sum(units), sum(revenue), min(first_day)) FROM revenue_by_user");
-    assert_eq!(sums, ["10 100 250.00 2024-03-09"]);
+    let sums = sandbox.query("SELECT concat_ws(' ', count(*), sum(units)::float, sum(revenue)::float, min(first_day)) FROM revenue_by_user");
+    assert_eq!(sums, ["10 100.0 250.0 2024-03-09"]);
 }
 
 #[test]

@@ -109,13 +109,13 @@ fn the_table_flag_mixes_no_tables() {
 }
 
 #[test]
-fn times_in_milliseconds_are_read_and_pointed_out() {
+fn times_in_milliseconds_are_read() {
     let (sandbox, mut record) = (Sandbox::new(), change("Items", "INSERT", 0, item("a", "")));
     let apply =
         |record: &Value| sandbox.run_with_input(&["apply", "-", "--json"], record.to_string());
     assert_eq!(apply(&record).counts(1, 0, 0).stderr, "");
     record["dynamodb"]["ApproximateCreationDateTime"] = (TIME * 1000 + 1).into();
-    apply(&record).counts(1, 0, 0).logs(&["no microseconds"]);
+    apply(&record).counts(1, 0, 0);
 }
 
 #[test]
@@ -190,7 +190,7 @@ fn a_stack_reads_its_own_tables_from_a_stream_and_doctor_knows_it() {
     sandbox.run(&["doctor", &carts.name]).exits(0).prints(&["in microseconds"]);
     sandbox
         .run(&["doctor", &users.name])
-        .exits(1)
+        .exits(0)
         .prints(&["in milliseconds", "update-kinesis-streaming-destination"]);
     let unlisted = Table::create(MINISTACK);
     unlisted.send_to_kinesis(&name, "MICROSECOND");

@@ -20,14 +20,12 @@ fn text_that_sam_has_cut_in_a_comment_is_refused() {
 }
 
 #[test]
-fn a_file_that_is_not_being_used_gets_a_warning() {
-    let sandbox = Sandbox::new().configured("exclude = ['ssn']");
-    assert_eq!(sandbox.apply(&[Record::put("a", 1)]).stderr, "");
-    let sandbox = sandbox.with("DYNAMERGE_CONFIG", "");
-    sandbox
-        .apply(&[Record::put("a", 1)])
-        .exits(0)
-        .logs(&["./dynamerge.toml is not being used", "--config"]);
+fn a_named_configuration_outranks_the_one_in_the_folder() {
+    let sandbox = Sandbox::new()
+        .configured("exclude = ['note']")
+        .with("DYNAMERGE_CONFIG", "[tables.Items]\nexclude = []");
+    sandbox.apply(&[Record::put("a", 1).text("note", "stored")]).exits(0);
+    assert_eq!(sandbox.query("SELECT note FROM items"), ["stored"]);
 }
 
 #[test]

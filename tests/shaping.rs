@@ -27,9 +27,9 @@ fn data_is_destroyed_only_with_consent() {
 
 #[test]
 fn the_hash_is_hmac_sha_256_and_needs_its_own_key() {
-    let sandbox = with_one_item("Jefe", "tables.Items.hash = ['email']");
-    // Test case 2 of RFC 4231.
-    let hash = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";
+    let sandbox = with_one_item("a key of sixteen letters", "tables.Items.hash = ['email']");
+    // As Python's `hmac` gives it.
+    let hash = "90fa05d15fb722d8d234749466375a2282684c27b736ea51b40edb7669f85264";
     assert_eq!(sandbox.column("Items", "email"), json!([hash]));
 
     let sandbox = sandbox.with("DYNAMERGE_CONFIG", "").with("DYNAMERGE_HASH_KEY", "another");
@@ -62,7 +62,7 @@ fn a_view_whose_name_is_taken_is_refused_before_anything_changes() {
 
 #[test]
 fn excluding_a_part_of_a_hashed_value_voids_the_hashes() {
-    let sandbox = with_one_item("key", "tables.Items.hash = ['email']")
+    let sandbox = with_one_item("a key of sixteen letters", "tables.Items.hash = ['email']")
         .with("DYNAMERGE_CONFIG", "tables.Items = { hash = ['email'], exclude = ['email.old'] }");
     sandbox.run(&["migrate", "Items", "--yes"]).exits(0).prints(&["a backfill is due"]);
     assert_eq!(sandbox.column("Items", "email"), json!([null]));

@@ -89,7 +89,7 @@ fn check_format_2(sandbox: Sandbox, sql: impl Fn(&Sandbox, &str) -> Vec<String>)
     };
     let replays = [
         record("erased", 7, "forgotten").at(1_797_000_004),
-        record("pruned", 1, "old").at(1_700_000_000),
+        record("older than the horizon", 1, "old").at(1_700_000_000),
     ];
     sandbox.apply(&replays).exits(1).counts(0, 1, 1).logs(&["the horizon"]);
     sandbox.run(&["merge", "Format2"]).exits(0);
@@ -100,7 +100,10 @@ fn check_format_2(sandbox: Sandbox, sql: impl Fn(&Sandbox, &str) -> Vec<String>)
     );
     assert_eq!(sandbox.column("Format2", "email")[0], hashes[0]);
     assert_eq!(sql("SELECT plan FROM format2_users ORDER BY 1"), ["pro", "waiting"]);
-    assert_eq!(sql("SELECT plan FROM format2 WHERE _skippr_deleted"), ["gone"]);
+    assert_eq!(
+        sql("SELECT plan FROM format2 WHERE _skippr_deleted ORDER BY 1"),
+        ["ancient", "gone"]
+    );
     assert_eq!(sql("SELECT DISTINCT concat(price, '') FROM format2_lines"), ["17.99"]);
 
     // Its sequence number outranks the stored row's, though its time does not.
@@ -131,10 +134,12 @@ fn all_of_format_2_is_upgraded_on_clickhouse() {
     let url = url::Url::parse(&service("DYNAMERGE_TEST_CLICKHOUSE")).unwrap();
     let sql = |query: &str| {
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let request =
-            client.post(format!("http://127.0.0.1:{}/?database=dynamerge", url.port().unwrap()));
+        let request = client.post(format!(
+            "http://127.0.0.1:{}/?database=dynamerge&default_format=TSVRaw",
+            url.port().unwrap()
+        ));
         let request = request
-            .basic_auth("owner", Some(service("DYNAMERGE_TEST_CLICKHOUSE_SECRET")))
+            .basic_auth("tester", Some(service("DYNAMERGE_TEST_CLICKHOUSE_SECRET")))
             .body(query.to_owned());
         let text = RUNTIME
             .block_on(async { request.send().await?.error_for_status()?.text().await })

@@ -53,7 +53,7 @@ impl<'a> Coverage<'a> {
             let floor = state.floor.filter(|_| state.snapshot_time() >= Some(end))?;
             return Some(OrderToken::unsequenced(floor.time() - 1));
         };
-        let ends = self.begun.spans.iter().chain(&self.loaded.spans).map(|span| span.1);
+        let ends = self.begun.spans.iter().map(|span| span.1);
         let earlier = ends.filter(|other| (stamp.time()..end).contains(other)).max()?;
         let latest = if self.is_streamed() { end - CUT_MARGIN } else { end };
         let raised = (earlier + SECOND).min(latest);

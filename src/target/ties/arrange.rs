@@ -106,6 +106,8 @@ fn join(
     let (beyond, is_sure) = match verdicts {
         (Some(beyond), false) => (beyond, true),
         (None, true) => (kinesis.len(), true),
+        // The stream's earlier changes are not in the log, so this is likely one of them.
+        (None, false) if of_stream[0].before.is_none() => (kinesis.len(), agree),
         (beyond, _) => (beyond.unwrap_or(0).min(kinesis.len() - usize::from(!agree)), agree),
     };
 

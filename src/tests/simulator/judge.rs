@@ -70,6 +70,8 @@ impl Simulation {
         deleted.retain(|_, is_expired| {
             self.keeping.contains("soft") || (*is_expired && !self.keeping.is_empty())
         });
+        kept.retain(|key, _| !world.source.ambiguous.contains(key));
+        deleted.retain(|key, _| !world.source.ambiguous.contains(key));
         assert!(
             !world.keeps_exactly || kept == deleted,
             "the kept rows are {kept:?}, not {deleted:?}"
@@ -118,7 +120,9 @@ impl Simulation {
             return;
         }
         let is_judged = |version: &&Version| {
-            Some(version.from) >= forgotten.horizon && !forgotten.doubtful.contains(&version.key)
+            Some(version.from) >= forgotten.horizon
+                && !forgotten.doubtful.contains(&version.key)
+                && !world.source.ambiguous.contains(&version.key)
         };
         let describe = |version: &Version| {
             let to = version.to.map(|to| (to - START).to_string()).unwrap_or_default();

@@ -39,8 +39,10 @@ pub struct Source {
     /// The greatest time that a change of each key has had, in seconds.
     clocks: BTreeMap<&'static str, i64>,
     began_at: i64,
-    /// Keys that had two changes in one millisecond.
-    pub tied: Vec<&'static str>,
+    /// The last change made its item.
+    was_insert: bool,
+    /// Keys whose item came and went in one millisecond. Their records read as well backwards.
+    pub ambiguous: Vec<&'static str>,
     pub history: Vec<Version>,
     /// Attributes, by key.
     pub items: BTreeMap<&'static str, Value>,
@@ -79,7 +81,8 @@ impl Source {
             has_poor_clock,
             clocks: BTreeMap::new(),
             began_at: 0,
-            tied: Vec::new(),
+            ambiguous: Vec::new(),
+            was_insert: false,
             history: Vec::new(),
             items: BTreeMap::new(),
             deleted: BTreeMap::new(),
@@ -114,7 +117,7 @@ impl Source {
         }
         let key = self.busy_key;
         (self.sequence, self.versions) = (self.sequence + 1, self.versions + 1);
-        self.tied.extend(is_tied.then_some(key));
+
         // The virtual clock has milliseconds, and no two changes may share a microsecond.
         let micros = time::now() + if self.can_tie() { 0 } else { i64::from(self.versions) };
         let steps_back = self.has_poor_clock && self.carrier == Carrier::Streams && random.bool();
@@ -123,6 +126,7 @@ impl Source {
         let now =
             *self.clocks.entry(key).and_modify(|clock| *clock = told.max(*clock)).or_insert(told);
         let before = self.items.get(key).cloned();
+        let is_new = before.is_none();
         // A real sequence number is greater than any fraction of a second.
         let sequence = format!("{}", u128::from(self.sequence) * 10_u128.pow(20));
         let open =
@@ -160,6 +164,12 @@ impl Source {
                 )
             }
         };
+        if std::mem::replace(&mut self.was_insert, is_new)
+            && is_tied
+            && !self.items.contains_key(key)
+        {
+            self.ambiguous.push(key);
+        }
         if self.carrier != Carrier::Streams {
             let time = if self.can_tie() { micros / 1000 } else { micros };
             self.send_to_kinesis(record.clone().through_kinesis(time), random);

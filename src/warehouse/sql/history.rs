@@ -113,7 +113,7 @@ impl<'a> History<'a> {
         self.step(&self.versions(), &[(number, VERSION)], "1 = 1")
     }
 
-pub fn open_versions(&self) -> String {
+    pub fn open_versions(&self) -> String {
         format!("(SELECT t.* FROM {} AS t WHERE {})", self.versions(), self.is_open())
     }
 

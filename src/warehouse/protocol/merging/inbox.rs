@@ -74,13 +74,14 @@ impl<D: Dialect> Inbox for Merging<D> {
         self.transaction(target, |script| {
             let mut newest =
                 dialect.keep_for_reuse(newest(steps.append_versions(changes, script)), script);
+            let unordered = earliest.map(|_| newest.clone());
             if let Some(earliest) = earliest {
                 newest = dialect.in_order(&steps, &newest, target.fields(), earliest, script);
             }
             let newest = steps.above_floor(newest);
             dialect.apply(
                 &steps,
-                &Changes { deletes: Some(newest.clone()), all: newest, stamp: None },
+                &Changes { deletes: Some(newest.clone()), all: newest, unordered, stamp: None },
                 self.counts(counting),
                 script,
             );

@@ -94,9 +94,15 @@ impl<D: Dialect> Protocol for Merging<D> {
             if target.state.policy.history {
                 all = steps.append_versions(dialect.keep_for_reuse(all, script), script);
             }
+            let unordered = earliest.map(|_| all.clone());
             let all = in_order(all, &staged, script);
             let deletes = has_deletes.then(|| deletes.unwrap_or_else(|| all.clone()));
-            dialect.apply(&steps, &Changes { all, deletes, stamp }, self.counts(counting), script);
+            dialect.apply(
+                &steps,
+                &Changes { all, deletes, unordered, stamp },
+                self.counts(counting),
+                script,
+            );
         })]
     }
 

@@ -12,6 +12,9 @@ pub struct Changes {
     pub all: String,
     /// Holds at least the deletes, up to their key fields. `None` when there are none.
     pub deletes: Option<String>,
+    /// `all` as it was before `Dialect::in_order`, if that was used.
+    #[cfg_attr(not(feature = "duckdb"), allow(dead_code))]
+    pub unordered: Option<String>,
     /// Set if there are several, and all have this token, as a snapshot's do.
     pub stamp: Option<OrderToken>,
 }

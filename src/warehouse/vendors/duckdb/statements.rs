@@ -6,16 +6,26 @@ use crate::warehouse::protocol::merging::{Changes, Replacement, Steps, field_nam
 use crate::warehouse::sql::Script;
 use crate::warehouse::sql::syntax::{all, list};
 
+const MOVED: &str = "temp.main._skippr_moved";
+
 /// Lists the changes that are no news, which are few, then deletes the winners' rows and inserts: DuckDB
 /// updates in place slowly.
 ///
 /// A row or tombstone older than every change cannot stop any of them, so the guards read only
 /// the recent ones. Those lie together at the table's end, and DuckDB skips the rest unread.
+///
+/// Each join takes memory for every column. So whole rows are inserted as they came, and the few that
+/// `in_order` has moved get their tokens afterwards.
 pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     const KNOWN: &str = "temp.main._skippr_known";
     let (table, all_changes) = (steps.dialect.table(&steps.target.name), &changes.all);
     let key = list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)));
     let [token, deleted] = [slot::TOKEN, slot::DELETED].map(field_name);
+    let as_they_came = changes.unordered.as_ref().unwrap_or(all_changes);
+    let is_key_of = |alias: &str| {
+        all(steps.target.identity(), |field| format!("{alias}.{0} = s.{0}", field_name(field.slot)))
+    };
+    let left_out = changes.unordered.as_ref().map(|changes| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of("c")));
     let known_to = |table: &str, alias: &str, loses: &str| {
         let theirs = steps.token(alias);
         format!(
@@ -26,12 +36,13 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     };
     script.push(format!(
         "CREATE OR REPLACE TEMP TABLE _skippr_known AS WITH _skippr_changes AS (SELECT {key}, {token}, {deleted} FROM ({all_changes}) AS s)\n\
-         SELECT {key}, bool_or(loses) AS loses FROM ({}\nUNION ALL {}) AS s GROUP BY {key}",
+         SELECT {key}, bool_or(loses) AS loses FROM ({}\nUNION ALL {}{}) AS s GROUP BY {key}",
         known_to(&table, "t", "TRUE"),
         known_to(&steps.dialect.tombstones(steps.target), "g", &format!("NOT {}", steps.is_unburied())),
+        left_out.unwrap_or_default(),
     ));
     script.push_query(format!(
-        "SELECT CAST(COUNT(*) - (SELECT COUNT(*) FROM {KNOWN}) AS VARCHAR) FROM ({all_changes})"
+        "SELECT CAST(COUNT(*) - (SELECT COUNT(*) FROM {KNOWN}) AS VARCHAR) FROM ({as_they_came})"
     ));
     if let Some(deletes) = &changes.deletes {
         script.statements.extend(steps.bury(&format!(
@@ -39,11 +50,13 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
             steps.is_set(slot::DELETED)
         )));
     }
-    let is_loser =
-        all(steps.target.identity(), |field| format!("k.{0} = s.{0}", field_name(field.slot)));
-    let winners = format!(
-        "(SELECT * FROM ({all_changes}) AS s ANTI JOIN {KNOWN} AS k ON k.loses AND {is_loser}) AS s"
-    );
+    let without_losers = |changes: &str| {
+        format!(
+            "(SELECT * FROM {changes} AS s ANTI JOIN {KNOWN} AS k ON k.loses AND {}) AS s",
+            is_key_of("k")
+        )
+    };
+    let winners = without_losers(&format!("({as_they_came})"));
     let (columns, values) = steps.columns_and_values(&steps.target.row_fields());
     let (same_key, is_kept) = (steps.same_key("t"), steps.is_set(slot::KEPT));
     // No winner's row has the winner's own token, so the rows that a snapshot has loaded need no second look.
@@ -57,6 +70,11 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     script.push(format!(
         "INSERT INTO {table} ({columns}) SELECT {values} FROM {winners} WHERE {is_kept}"
     ));
+    if changes.unordered.is_some() {
+        let [token, changed_at] = [slot::TOKEN, slot::CHANGED_AT]
+            .map(|slot| steps.dialect.column("", steps.target.field(slot)));
+        script.push(format!("UPDATE {table} AS t SET {token} = s.token, {changed_at} = s.changed_at FROM {} WHERE {same_key}", without_losers(MOVED)));
+    }
 }
 
 /// Both ways of writing delete a row before they insert the next. So the changes that a stored token
@@ -84,7 +102,7 @@ pub fn in_order(
         &format!("COALESCE(m.changed_at, s.{own_time})"),
     );
     format!(
-        "SELECT {columns} FROM ({changes}) AS s LEFT JOIN temp.main._skippr_moved AS m ON {same_key} \
+        "SELECT {columns} FROM ({changes}) AS s LEFT JOIN {MOVED} AS m ON {same_key} \
          WHERE m.follows IS NOT FALSE"
     )
 }
