@@ -16,7 +16,7 @@ from bench.serving import serving
 from bench.stand_ins import RemoteTable
 from bench.workload import token
 
-REQUESTS = {"Snowflake": 1, "BigQuery": 1, "Synapse": 1, "ClickHouse": 2}
+REQUESTS = {"Snowflake": 1, "BigQuery": 1, "Synapse": 1, "ClickHouse": 3}
 # With names, since an insert would otherwise expect the guard column, which a SELECT leaves out.
 FORMAT = "RowBinaryWithNamesAndTypes"
 STEADY_BATCHES = 2

@@ -81,6 +81,16 @@ fn an_older_file_neither_exposes_a_value_nor_drops_a_view() {
     assert_eq!(sandbox.query("SELECT id FROM items_all"), ["a"]);
     sandbox.run(&["migrate", "Items", "--config", "old.toml"]).exits(2).logs(&["--yes"]);
     sandbox.run(&["schema", "Items"]).prints(&[r#"exclude = ["note"]"#]);
+
+    sandbox.run(&["drop", "Items", "--yes"]).exits(0);
+    sandbox
+        .run(&["backfill", "Items", "--config", "old.toml"])
+        .exits(2)
+        .logs(&["before a `migrate`", "--forget"]);
+    sandbox
+        .run(&["backfill", "Items", "--config", "tables.Items.history = true"])
+        .exits(0)
+        .logs(&["stores their values"]);
 }
 
 #[test]

@@ -366,3 +366,10 @@ fn a_bad_item_is_reported_at_its_own_line() {
             .logs(&[&format!("line {line}: ")]);
     }
 }
+
+#[test]
+fn a_first_item_with_another_type_of_key_fails_alone() {
+    let sandbox = Sandbox::new().configured("keys = ['id']");
+    load(&sandbox, json!([{"id": {"N": "1"}}, item("a", "x"), item("b", "x")]), &[]).exits(1);
+    assert_eq!(sandbox.column("Items", "id"), json!(["a", "b"]));
+}

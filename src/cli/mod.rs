@@ -119,8 +119,11 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         }
         format!("duckdb:{LOCAL_FILE}")
     });
-    let chosen =
-        config.clone().or(variable("DYNAMERGE_CONFIG")?).or_else(crate::config::usual_file);
+    let usual_file = || {
+        crate::config::usual_file()
+            .inspect(|file| tracing::info!("using the configuration in ./{file}"))
+    };
+    let chosen = config.clone().or(variable("DYNAMERGE_CONFIG")?).or_else(usual_file);
     let mut settings = Settings::new(&url, chosen.as_deref(), command.access(), Caller::Command)?;
     // What the variables say holds for the next command too.
     suggest::remember(Given {

@@ -55,7 +55,9 @@ pub fn usual_file() -> Option<String> {
 fn read(path: &str) -> Result<String> {
     let unreadable =
         |error| Error::usage(format!("the configuration cannot be read as UTF-8 text: {error}"));
-    let mut limited = File::open(path).map_err(unreadable)?.take(MAX_BYTES + 1);
+    let mut limited = File::open(path)
+        .map_err(|error| Error::usage(format!("the configuration cannot be read: {error}")))?
+        .take(MAX_BYTES + 1);
     match io::read_to_string(&mut limited) {
         _ if limited.limit() == 0 => Err(Error::usage(format!(
             "the configuration is larger than the limit of {} MB; check that this is the right file",

@@ -85,6 +85,7 @@ async fn remember(pipeline: &Pipeline, target: &Target) -> Result<()> {
     let State { source, policy, layout, status, .. } = target.state.clone();
     let mut state = State::new(source, policy, layout);
     state.status.former_names.insert(target.name.clone());
+    state.status.former = status.former;
     (state.status.former_sources, state.status.has_erased) =
         (status.former_sources, status.has_erased);
     let Some(earlier) = warehouse.load(&name).await? else {

@@ -50,10 +50,13 @@ impl Pipeline {
         }
         let mut others = self.holders_of(&source.name).await?;
         others.retain(|other| other.name != draft.name && other.state.source.matches(source));
-        others
-            .iter()
-            .filter(|other| !other.is_dropped())
-            .try_for_each(|twin| check_twin(draft, twin))?;
+        for other in &others {
+            if other.is_dropped() {
+                check_successor(draft, other)?
+            } else {
+                check_twin(draft, other)?
+            }
+        }
         Ok(others)
     }
 
@@ -149,5 +152,25 @@ fn check_twin(draft: &Target, other: &Target) -> Result<()> {
         draft.name,
         other.name
     );
+    Ok(())
+}
+
+/// A writer that followed the stored policy must not go back to its older one once that is dropped.
+fn check_successor(draft: &Target, dropped: &Target) -> Result<()> {
+    let (policy, before) = (&draft.state.policy, &dropped.state);
+    if policy.conceals_as_much_as(&before.policy) {
+        return Ok(());
+    }
+    let source = &draft.state.source;
+    let fault = format!(
+        "the dropped target of table {source} had private paths that this configuration lacks"
+    );
+    if before.status.former.has_policy(policy, &before.layout) {
+        return Err(Error::usage(format!(
+            "{fault}, since it is from before a `migrate`; deploy the newer one, or to store those values run `dynamerge drop {} --forget`",
+            quote(&source.name)
+        )));
+    }
+    tracing::warn!("{fault}, so the new target stores their values");
     Ok(())
 }

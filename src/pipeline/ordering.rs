@@ -85,8 +85,17 @@ impl Pipeline {
             .filter_map(|(change, link)| Some((&**change, link.clone()?)))
             .collect();
         let log = self.log_links(&linker, &linked).await?;
-        let arranged: HashMap<_, _> =
-            log.iter().map(|(group, links)| (group, (links, arrange(links)))).collect();
+        let mut at_hand = HashMap::<_, Vec<_>>::new();
+        linked
+            .iter()
+            .for_each(|(_, logged)| at_hand.entry(group_of(logged)).or_default().push(logged.link));
+        let arranged: HashMap<_, _> = log
+            .iter()
+            .map(|(group, links)| {
+                let own = at_hand.get(group).map_or(&[][..], Vec::as_slice);
+                (group, (links, arrange(links, |link| own.contains(link))))
+            })
+            .collect();
 
         let (mut placed, mut doubt) = (Vec::new(), None);
         for (change, logged) in changes.into_iter().zip(links) {
@@ -150,9 +159,11 @@ impl Pipeline {
         for (change, _) in
             linked.iter().filter(|(change, _)| change.token.time() < linker.window.since)
         {
-            early.entry((&change.key, change.token.time())).or_default().push(*change);
+            early.entry((&change.key, change.token.time() / SECOND)).or_default().push(*change);
         }
-        let Some(earliest) = early.keys().map(|(_, time)| OrderToken::first_at(*time)).min() else {
+        let Some(earliest) =
+            early.keys().map(|(_, second)| OrderToken::first_at(*second * SECOND)).min()
+        else {
             return Ok(Vec::new());
         };
         self.merge_once(target, catalogue, &mut Default::default()).await?;
@@ -181,7 +192,7 @@ impl Pipeline {
         stored.sort_by_key(|(_, token, _)| std::cmp::Reverse(*token));
         let link = |(key, token, content): &(Key, OrderToken, _)| {
             let changes =
-                early.get(&(key, token.time())).filter(|_| token.read_time().is_none())?;
+                early.get(&(key, token.time() / SECOND)).filter(|_| token.read_time().is_none())?;
             Some(linker.link_of_row(key, *token, *content, changes))
         };
         Ok(stored.iter().filter_map(link).collect())
@@ -208,7 +219,7 @@ impl Pipeline {
 type Group = (String, i64);
 
 fn group_of(logged: &Logged) -> Group {
-    (logged.key_digest.clone(), logged.link.token.time())
+    (logged.key_digest.clone(), logged.link.token.time() / SECOND)
 }
 
 /// A row counts only if it was there before any link, and no record of its carrier gives it.

@@ -35,7 +35,7 @@ impl Pipeline {
         }
         self.settings().hash_key.forget().await;
         Err(Error::usage(format!(
-            "the hash key is too weak: whoever guesses it can tell the hashed values; give DYNAMERGE_HASH_KEY at least {} random characters, such as those of `openssl rand -hex 32`",
+            "the hash key is too weak: whoever guesses it can tell the hashed values; give DYNAMERGE_HASH_KEY at least {} characters, five of them different, such as those of `openssl rand -hex 32`",
             HashKey::SHORTEST
         )))
     }
@@ -43,11 +43,14 @@ impl Pipeline {
     pub fn check_source(&self, target: &Target, source: &Source) -> Result<()> {
         let (name, state, table) = (&target.name, &target.state, quote(&source.name));
         if !state.source.matches(source) {
-            let is_slip = source.account.is_none() && source.name == *name;
-            let hint =
-                if is_slip { " (commands take the table's name, not the target's)" } else { "" };
+            if source.account.is_none() && source.name == *name {
+                return Err(Error::fatal(format!(
+                    "target {name} holds table {}, and commands take the table's name, not the target's",
+                    state.source
+                )));
+            }
             return Err(Error::fatal(format!(
-                "target {name} holds table {}, and this is table {source}{hint}; give that table another `target` \
+                "target {name} holds table {}, and this is table {source}; give that table another `target` \
                  or schema, or, if it replaces the first, run `dynamerge migrate {table} --adopt`",
                 state.source
             )));
@@ -67,14 +70,19 @@ impl Pipeline {
             .as_ref()
             .map(|policy| policy.differences(&state.policy, &state.layout))
             .unwrap_or_default();
-        if !differences.is_empty()
-            && configured
-                .is_some_and(|policy| state.status.former.has_policy(&policy, &state.layout))
-        {
+        let is_former = |policy: &Policy| {
+            !differences.is_empty() && state.status.former.has_policy(policy, &state.layout)
+        };
+        if let Some(former) = configured.filter(is_former) {
+            let exposure = if state.policy.conceals_as_much_as(&former) {
+                ""
+            } else {
+                ", which stores values that this one keeps private"
+            };
             self.warn_once(format!(
-        "{name} was migrated since this configuration, in {}; its stored policy and views are followed, so deploy the newer configuration when you like",
-        std::mem::take(&mut differences).join(", ")
-    ));
+      "{name} was migrated since this configuration, with a change to {}; the newer one is followed{exposure}",
+      std::mem::take(&mut differences).join(", ")
+   ));
         }
         let hash_key =
             if differences.is_empty() { self.hash_key(&state.policy).await? } else { None };

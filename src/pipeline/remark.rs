@@ -42,7 +42,8 @@ impl Pipeline {
             let (setting, _) = policy.withholds(place)?;
             Some(format!("table {table:?}: `{setting}` leaves out {place:?}, so unless that is a key, or one name with a dot in it, no column or view gets a value of it"))
         });
-        doubts.chain(withheld).chain(config.doubts(table)).collect()
+        let joined = policy.private_paths().filter(|path| path.contains(", ")).map(|path| format!("table {table:?}: {path:?} is taken as one path; if it is several, put each in its own quotes"));
+        doubts.chain(withheld).chain(joined).chain(config.doubts(table)).collect()
     }
 
     /// Empty remarks that go on from where the table's last batch stopped.

@@ -355,10 +355,8 @@ impl<'a> Walk<'a> {
     /// JSON in which nothing is private stays as it was written.
     fn text(&mut self, text: &mut Text, cursors: &[Cursor]) -> bool {
         let json = text.trim_start_matches('\u{feff}').trim();
-        let (bytes, is_named) =
-            (wrapped::from_base64(json), cursors.iter().any(|cursor| !cursor.is_roaming));
-        if let Some(bytes) = bytes {
-            let inside = wrapped::in_bytes(&bytes);
+        let is_named = cursors.iter().any(|cursor| !cursor.is_roaming);
+        for inside in wrapped::in_text(json) {
             let is_document = match &inside {
                 Wrapped::Document(text) => {
                     is_named && from_plain_json(text, &std::convert::identity).is_some()
@@ -368,14 +366,12 @@ impl<'a> Walk<'a> {
             if is_document || self.may_hide(inside, cursors) {
                 return self.withhold(cursors);
             }
+        }
+        if is_named && self.trail.len() >= self.plain_from && !text.is_empty() {
             let is_hash = !self.policy.hash.is_empty()
                 && json.len() == 64
                 && json.bytes().all(|byte| byte.is_ascii_hexdigit());
-            if is_named
-                && self.trail.len() >= self.plain_from
-                && wrapped::is_plain_binary(text)
-                && !is_hash
-            {
+            if wrapped::is_plain_binary(text) && !is_hash {
                 self.has_guessed = true;
                 return self.withhold(cursors);
             }

@@ -22,7 +22,7 @@ pub enum Wrapped {
 }
 
 /// In either alphabet, with or without padding and line breaks.
-pub fn from_base64(text: &str) -> Option<Vec<u8>> {
+fn from_base64(text: &str) -> Option<Vec<u8>> {
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
         &alphabet::STANDARD,
         GeneralPurposeConfig::new()
@@ -46,6 +46,12 @@ pub fn from_base64(text: &str) -> Option<Vec<u8>> {
 /// Whether plain JSON would write some binary as this text.
 pub fn is_plain_binary(text: &str) -> bool {
     BASE64_STANDARD.decode(text).is_ok()
+}
+
+/// What the text holds as base64: all of it, or one part of a data URL or of a JSON Web Token.
+pub fn in_text(text: &str) -> impl Iterator<Item = Wrapped> {
+    let encoded = text.split_once(";base64,").map_or(text, |(_, data)| data);
+    encoded.splitn(3, '.').map_while(from_base64).map(|bytes| in_bytes(&bytes))
 }
 
 pub fn in_bytes(bytes: &[u8]) -> Wrapped {

@@ -44,6 +44,8 @@ def adapt(node: exp.Expr, variables: set[str]) -> exp.Expr | None:
             schema = exp.Literal.string(node.db).sql("duckdb")
             columns = f"SELECT * FROM information_schema.columns WHERE table_schema = {schema}"
             return parse_one(columns, read="duckdb").subquery(node.alias)
+        case exp.SafeFunc():
+            return exp.Anonymous(this="try", expressions=[node.this.transform(adapt, variables)])
         # DuckDB takes no qualifier on a column that is assigned to.
         case exp.Column(arg_key="this", parent=exp.EQ(parent=exp.Update(), arg_key="expressions")):
             return exp.Column(this=node.this)

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::coverage::Coverage;
 use super::plan::{self, Plan};
 use super::{Options, Report};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::hash;
 use crate::change::OrderToken;
 use crate::pipeline::{Bulk, Checkpoint, Counts, Pipeline};
@@ -85,9 +85,13 @@ pub async fn from_exports(
             pipeline.report_unmatched(&target);
         }
         coverage.finish(plan.span()).await?;
-        let swept = plan.sweep(pipeline, &checkpoint, options).await?;
+        let is_last = position + 1 == exports.len();
+        let stopped = |error: Error| {
+            if is_last { error } else { error.and("the later exports are not loaded yet") }
+        };
+        let swept = plan.sweep(pipeline, &checkpoint, options).await.map_err(stopped)?;
         report.swept = report.swept.into_iter().chain(swept).reduce(|a, b| a + b);
-        if position + 1 == exports.len() {
+        if is_last {
             checkpoint.save(&()).await?;
             report.gap =
                 Coverage::open(pipeline, &plan.source_table).await?.gap_beside(&spans).await?;

@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::lanes::blocking;
 use crate::base::time::{self, DAY, Micros, SECOND};
 use crate::change::{Change, Dating, OrderToken, Origin, Source};
-use crate::item::KeyType;
+use crate::item::{Key, KeyType};
 use crate::jobs::spill::List;
 use crate::pipeline::{Bulk, Pipeline, SourceTable};
 use crate::source::files::{self, FileBatch, FileItem};
@@ -137,8 +137,20 @@ async fn key_schema(
         keyed.iter().flatten().map(|(key, entry)| ((key, entry.token), &entry.action)),
         names,
     )?;
-    let first = keyed.iter().find(|keyed| keyed.is_ok()).or(keyed.first()).cloned();
-    let (key, _) = first
+    // The key's types are those that most items have, so that a bad first item fails alone.
+    let types = |key: &Key| key.schema().map(|(_, key_type)| key_type).collect::<Vec<_>>();
+    let mut by_types: Vec<_> = keyed.iter().flatten().map(|(key, _)| (types(key), key)).collect();
+    by_types
+        .sort_by_key(|(types, _)| types.iter().map(|key_type| *key_type as u8).collect::<Vec<_>>());
+    let usual = by_types
+        .chunk_by(|a, b| a.0 == b.0)
+        .rev()
+        .max_by_key(|alike| alike.len())
+        .and_then(<[_]>::first);
+    let first = usual
+        .map(|(_, key)| Ok((*key).clone()))
+        .or_else(|| keyed.first().cloned().map(|keyed| keyed.map(|(key, _)| key)));
+    let key = first
         .unwrap_or_else(|| Err(Error::fatal("no item could be read")))
         .map_err(|error: Error| Error::usage(format!("{error}; check the spelling of `keys`")))?;
     let mut schema: Vec<_> =

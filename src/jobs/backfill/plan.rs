@@ -59,7 +59,7 @@ pub async fn open_all(locations: &[String]) -> Result<Vec<Arc<Export>>> {
     }
     if exports.iter().any(|export| !export.is_described) {
         tracing::warn!(
-            "dynamodb:DescribeExport gave no answer, and a manifest does not show a filter or a projection; an export that has one lacks items or attributes"
+            "dynamodb:DescribeExport failed, so a filter or a projection of this export would go unseen; allow that action in the table's account to have it checked"
         );
     }
     exports

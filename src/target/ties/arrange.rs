@@ -2,6 +2,7 @@
 
 use super::{Carrier, Link};
 use crate::change::OrderToken;
+use crate::target::history::ABSENT;
 
 /// The tokens that a link's change is written with.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,11 +13,30 @@ pub struct Placement {
     pub version: Option<OrderToken>,
 }
 
-/// Takes distinct links, in the order in which they were logged. Returns the placement of each, and
-/// whether the last change is known for sure. If it is not, the likeliest is taken.
+/// Takes distinct links, in the order in which they were logged, and which of them the caller has the
+/// changes of. Returns the placement of each, and whether the row is sure to be at the last change once
+/// those are written. If it is not, the likeliest is taken.
 ///
 /// A link that comes later and turns out to be the last gets a greater token than any before it.
-pub fn arrange(links: &[Link]) -> (Vec<Placement>, bool) {
+pub fn arrange(links: &[Link], is_at_hand: impl Fn(&Link) -> bool) -> (Vec<Placement>, bool) {
+    let (placements, is_sure) = place(links);
+    let written = |links: &[Link], placements: &[Placement]| {
+        let rows = links
+            .iter()
+            .zip(placements)
+            .filter_map(|(link, placement)| Some((placement.row?, *link)));
+        rows.max_by_key(|(token, link)| (*token, is_at_hand(link))).map(|(_, link)| link)
+    };
+    // A new link may show that an older one is the last, whose change nobody will bring again.
+    let is_out_of_reach = written(links, &placements).is_some_and(|last| {
+        let others: Vec<_> = links.iter().copied().filter(|link| !is_at_hand(link)).collect();
+        !is_at_hand(&last)
+            && written(&others, &place(&others).0).is_some_and(|before| before.after != last.after)
+    });
+    (placements, is_sure && !is_out_of_reach)
+}
+
+fn place(links: &[Link]) -> (Vec<Placement>, bool) {
     let own = |link: &Link| Placement { row: Some(link.token), version: Some(link.token) };
     let mut placements: Vec<_> = links.iter().map(own).collect();
     let sorted = |carrier| {
@@ -40,10 +60,18 @@ pub fn arrange(links: &[Link]) -> (Vec<Placement>, bool) {
 fn untie(links: &[Link], tied: &mut [usize], placements: &mut [Placement]) -> bool {
     let (first_logged, count) = (tied[0], tied.len() as i64);
     let path = path(&tied.iter().map(|place| links[*place]).collect::<Vec<_>>());
-    let logged = tied.to_vec();
+    let befores: Vec<_> = tied.iter().filter_map(|place| links[*place].before).collect();
+    let mut guessed = tied.to_vec();
+    guessed.sort_by_key(|place| match links[*place] {
+        Link { before: Some(ABSENT), .. } => 0,
+        // It stands for a row, and no link goes on from that.
+        Link { before: None, after, .. } if !befores.is_empty() && !befores.contains(&after) => 3,
+        Link { after: ABSENT, .. } => 2,
+        _ => 1,
+    });
     let rank = |place: usize| match &path {
         Some(states) => states.iter().position(|state| *state == links[place].after),
-        None => logged.iter().position(|other| *other == place),
+        None => guessed.iter().position(|other| *other == place),
     };
     let rank = |place| rank(place).unwrap_or_default() as i64;
     tied.sort_by_key(|place| rank(*place));
@@ -93,6 +121,52 @@ fn join(
     let (Some(last_streamed), Some(last_of_kinesis)) = (of_stream.last(), of_kinesis.last()) else {
         return true;
     };
+    let (beyond, is_sure) = first_ahead(&of_stream, &of_kinesis).unwrap_or_default();
+    let (behind, ahead) = kinesis.split_at(beyond);
+    let last = if ahead.is_empty() { last_streamed } else { last_of_kinesis };
+    // Only a sample's sequence number is less than a fraction of a second.
+    let top = last_streamed.token.max(last_of_kinesis.token.plus(links.len() as i64));
+
+    // An item can return to an earlier state, so a further link may overturn the verdict. Each link
+    // therefore raises the row by a microsecond, which leaves the stream's next numbers free.
+    let was_ahead = !ahead.is_empty() || may_have_been_ahead(links);
+    let raised = OrderToken::first_at(top.time() + links.len() as i64).plus(1);
+    for (link, placement) in links.iter().zip(&mut *placements) {
+        placement.row = match was_ahead {
+            true => link.is_twin(last).then_some(raised),
+            false => (link == last).then_some(top),
+        };
+    }
+
+    for (&place, steps) in ahead.iter().zip(1..) {
+        placements[place].version = Some(top.plus(steps));
+    }
+    // It ends any version that was wrongly put after the stream's last.
+    for &place in
+        behind.iter().filter(|place| was_ahead && ahead.is_empty() && links[**place].is_twin(last))
+    {
+        placements[place].version = Some(top.plus(links.len() as i64));
+    }
+    // What is ahead may be in the history already, below every token of the stream.
+    for (&place, steps) in
+        streamed.iter().rev().zip(1..).filter(|_| last.after != last_streamed.after)
+    {
+        let link = &links[place];
+        // A link with no old image stands for a row, and for whatever came before that.
+        let has_twin = of_kinesis.iter().any(|other| other.before.is_none() || other.is_twin(link));
+        let token = match of_kinesis.iter().find(|next| next.before == Some(link.after)) {
+            Some(next) => next.token.shifted(-1),
+            None => of_kinesis[0].token.shifted(-(kinesis.len() as i64) - steps),
+        };
+        placements[place].version = (!has_twin).then_some(token);
+    }
+    is_sure
+}
+
+/// How many of Kinesis's links are no later than the stream's last, and whether that is sure.
+fn first_ahead(of_stream: &[Link], of_kinesis: &[Link]) -> Option<(usize, bool)> {
+    let (last_streamed, last_of_kinesis, all) =
+        (of_stream.last()?, of_kinesis.last()?, of_kinesis.len());
     let beyond_twin =
         of_kinesis.iter().position(|link| link.is_twin(last_streamed)).map(|twin| twin + 1);
     let verdicts = match (beyond_twin, of_stream.iter().any(|link| link.is_twin(last_of_kinesis))) {
@@ -103,59 +177,45 @@ fn join(
         by_twins => by_twins,
     };
     let agree = last_streamed.after == last_of_kinesis.after;
-    let (beyond, is_sure) = match verdicts {
+    Some(match verdicts {
         (Some(beyond), false) => (beyond, true),
-        (None, true) => (kinesis.len(), true),
+        (None, true) => (all, true),
+        _ if agree => (all, true),
         // The stream's earlier changes are not in the log, so this is likely one of them.
-        (None, false) if of_stream[0].before.is_none() => (kinesis.len(), agree),
-        (beyond, _) => (beyond.unwrap_or(0).min(kinesis.len() - usize::from(!agree)), agree),
-    };
+        (None, false) if of_stream.first()?.before.is_none() => (all, false),
+        (beyond, _) => (beyond.unwrap_or(0).min(all - 1), false),
+    })
+}
 
-    // Only a sample's sequence number is less than a fraction of a second.
-    let top = last_streamed.token.max(last_of_kinesis.token.plus(links.len() as i64));
-    let (behind, ahead) = kinesis.split_at(beyond);
-    behind.iter().for_each(|place| placements[*place].row = None);
-    for (&place, steps) in ahead.iter().zip(1..) {
-        let (token, is_last) = (Some(top.plus(steps)), links[place].after == last_of_kinesis.after);
-        placements[place] = Placement { row: token.filter(|_| is_last), version: token };
-    }
-    for (&place, steps) in streamed.iter().rev().zip(1..) {
-        placements[place].row = (steps == 1 && (ahead.is_empty() || agree)).then_some(top);
-        if !ahead.is_empty() && !agree {
-            // What is ahead may be in the history already, below every token of the stream.
-            // A link with no old image stands for a row, and for whatever came before that.
-            let has_twin =
-                of_kinesis.iter().any(|link| link.before.is_none() || link.is_twin(&links[place]));
-            let earliest = of_kinesis[0].token.shifted(-(kinesis.len() as i64) - steps);
-            placements[place].version = (!has_twin).then_some(earliest);
-        }
-    }
-    is_sure
+/// Whether the log ever had a link from the stream, and one from Kinesis that the stream had not brought.
+fn may_have_been_ahead(links: &[Link]) -> bool {
+    let is_streamed = |link: &Link| link.carrier == Carrier::Streams;
+    let first_streamed = links.iter().position(is_streamed).unwrap_or_default();
+    links.iter().enumerate().filter(|(_, link)| !is_streamed(link)).any(|(position, link)| {
+        !links[..=position.max(first_streamed)]
+            .iter()
+            .any(|other| is_streamed(other) && other.is_twin(link))
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
     use crate::base::time::SECOND;
 
-    /// Delivers a chain of changes within one millisecond in this order, each once it is logged, and
-    /// returns the state with the greatest token, unless there was a doubt.
-    fn deliver(states: &[i64], order: &[usize]) -> Option<i64> {
-        let token = OrderToken::unsequenced(SECOND + 5000);
-        let (mut log, mut row) = (Vec::new(), None);
-        for &step in order {
-            let link = Link {
-                carrier: Carrier::Kinesis,
-                token,
-                before: Some(states[step]),
-                after: states[step + 1],
-            };
-            if !log.contains(&link) {
-                log.push(link);
-            }
-            let (placements, is_sure) = arrange(&log);
+    /// Logs and writes each link in turn, and returns the state with the greatest token, unless there
+    /// was a doubt. The first `unlogged` are written before the log begins.
+    fn deliver(links: &[Link], unlogged: usize) -> Option<i64> {
+        let stored = links[..unlogged].iter().max_by_key(|link| link.token);
+        let mut log = Vec::from_iter(stored.map(|link| Link { before: None, ..*link }));
+        let mut row = stored.map(|link| (link.token, link.after));
+        for link in &links[unlogged..] {
+            log.extend(Some(link).filter(|link| !log.contains(link)));
+            let (placements, is_sure) = arrange(&log, |other| other == link);
             is_sure.then_some(())?;
-            let placed = placements[log.iter().position(|other| *other == link)?].row;
+            let placed = placements[log.iter().position(|other| other == link)?].row;
             if placed > row.map(|(token, _)| token) {
                 row = placed.zip(Some(link.after));
             }
@@ -163,19 +223,65 @@ mod tests {
         row.map(|(_, state)| state)
     }
 
-    #[test]
-    fn any_delivery_ends_at_the_last_state_or_in_doubt() {
-        let (mut random, mut decided) = (fastrand::Rng::with_seed(1), 0);
+    /// Each of many items passes through a few states, some twice. `bring` says how its changes arrive.
+    fn check(bring: impl Fn(&mut Rng, &[Link]) -> (Vec<Link>, usize)) {
+        let (random, mut decided) = (&mut Rng::with_seed(1), 0);
         for _ in 0..20_000 {
-            let states: Vec<_> = (0..random.usize(2..6)).map(|_| random.i64(2..7)).collect();
-            let mut order: Vec<_> = (0..states.len() - 1).collect();
-            order.extend(order.clone().into_iter().filter(|_| random.bool()));
-            random.shuffle(&mut order);
-            if let Some(state) = deliver(&states, &order) {
-                assert_eq!(Some(&state), states.last(), "{states:?} {order:?}");
+            let states: Vec<_> = (0..random.usize(2..6)).map(|_| random.i64(0..6)).collect();
+            let token = OrderToken::unsequenced(SECOND + 5000);
+            let link = |pair: &[i64]| Link {
+                carrier: Carrier::Kinesis,
+                token,
+                before: Some(pair[0]),
+                after: pair[1],
+            };
+            let (links, unlogged) = bring(random, &states.windows(2).map(link).collect::<Vec<_>>());
+            if let Some(state) = deliver(&links, unlogged) {
+                let steps: Vec<_> =
+                    links.iter().map(|link| (link.carrier, link.before, link.after)).collect();
+                assert_eq!(Some(&state), states.last(), "{states:?} {unlogged} {steps:?}");
                 decided += 1;
             }
         }
         assert!(decided > 10_000, "{decided}");
+    }
+
+    fn shuffled_with_repeats(random: &mut Rng, links: &[Link]) -> Vec<Link> {
+        let mut all = links.to_vec();
+        all.extend(links.iter().filter(|_| random.bool()));
+        random.shuffle(&mut all);
+        all
+    }
+
+    #[test]
+    fn one_millisecond_ends_at_the_last_state_or_in_doubt() {
+        check(|random, links| (shuffled_with_repeats(random, links), 0));
+    }
+
+    #[test]
+    fn both_carriers_end_at_the_last_state_or_in_doubt() {
+        check(|random, links| {
+            let timed =
+                |(link, step): (&Link, i64)| Link { token: link.token.plus(step * 1000), ..*link };
+            let numbered = |(link, step): (&Link, i64)| Link {
+                carrier: Carrier::Streams,
+                token: link.token.plus(step << 40),
+                ..*link
+            };
+            let kinesis: Vec<_> = links.iter().zip(1..).map(timed).collect();
+            let mut rests = [
+                shuffled_with_repeats(random, &kinesis),
+                links.iter().zip(1..).map(numbered).collect(),
+            ];
+            rests[1].reverse();
+            // The stream may have begun within this second.
+            rests[1].truncate(random.usize(1..=links.len()));
+            let mut all = Vec::new();
+            while rests.iter().any(|rest| !rest.is_empty()) {
+                all.extend(rests[random.usize(..2)].pop());
+            }
+            let alone = all.iter().take_while(|link| link.carrier == all[0].carrier).count();
+            (all, if random.bool() { alone } else { 0 })
+        });
     }
 }

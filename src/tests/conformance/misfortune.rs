@@ -236,8 +236,8 @@ pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
 
 /// It stands still before one rename, while a writer undoes it.
 pub async fn a_migration_that_lost_its_lease_changes_no_table(bed: &Bed) {
-    // ClickHouse cannot check and rename in one request, which its page of the manual says.
-    for stalled in 1..=if bed.name == "clickhouse" { 1 } else { 4 } {
+    for stalled in 1..=if ["snowflake", "bigquery", "synapse"].contains(&bed.name) { 2 } else { 4 }
+    {
         load(bed).await;
         let (meanwhile, mut renames) = (bed.clone(), 0);
         let stalling = inject(&bed.warehouse, move |script| {

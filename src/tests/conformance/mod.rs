@@ -145,6 +145,7 @@ suite!([
         the_sequence_decides_when_a_clock_steps_back, old_images_order_one_millisecond,
         a_tie_that_nothing_decides_makes_a_backfill_due, kinesis_goes_on_from_a_stream_within_a_second,
         a_streams_record_brings_back_nothing_that_was_erased_after_kinesis,
+        an_item_that_came_and_went_stays_gone_when_kinesis_follows_the_stream,
     },
     upkeep::{
         a_dropped_table_comes_back,

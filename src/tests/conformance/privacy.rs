@@ -66,11 +66,13 @@ pub async fn base64_is_decoded_and_not_guessed(bed: &Bed) {
         s(&text(document.as_bytes())),
         s(&text(b" \t[{\"ssn\":\"SECRET\"}]")),
         s(&text(&gzipped(document))),
+        s(&format!("data:application/json;base64,{}", text(document.as_bytes()))),
+        s(&format!("e30.{}.c2lnbg", text(document.as_bytes()))),
         // PynamoDB's binaries hold the bytes of their base64.
         b(text(document.as_bytes()).as_bytes()),
         b(text(&gzipped(document)).as_bytes()),
     ];
-    let ids = ["eyJ9-order-17", "eyJzzzzz", "H4sI-17"];
+    let ids = ["eyJ9-order-17", "eyJzzzzz", "H4sI-17", "v1.2.3"];
     let values = hidden.iter().cloned().chain(ids.map(s));
     let items: Vec<_> = values.map(|value| json!({"payload": value})).collect();
     let row = |key: usize| match key.checked_sub(hidden.len()) {

@@ -130,3 +130,19 @@ pub async fn a_streams_record_brings_back_nothing_that_was_erased_after_kinesis(
     writer.commit(&[life[0].clone().sequence(&format!("1{:020}", 0))]).await;
     assert!(!bed.all_text().await.contains("SECRET"));
 }
+
+pub async fn an_item_that_came_and_went_stays_gone_when_kinesis_follows_the_stream(bed: &Bed) {
+    let (writer, life) =
+        (bed.configured(HISTORY), [set(0, "k", "A").inserting(), remove(0, id("k")).old(v("A"))]);
+    writer
+        .commit(&[0, 1].map(|place| life[place].clone().sequence(&format!("1{place:020}"))))
+        .await;
+    for (record, micros) in life.into_iter().zip([100_001, 300_001]) {
+        writer.commit(&[record.through_kinesis(START * SECOND + micros)]).await;
+    }
+    bed.assert_rows(json!([])).await;
+    assert!(!versions_of(bed, &["k".to_owned()]).await[0].contains('.'));
+    // Its sequence number is the very next.
+    writer.commit(&[set(1, "k", "B").inserting().sequence(&format!("1{:020}", 2))]).await;
+    bed.assert_rows(json!([{"id": "k", "v": "B"}])).await;
+}

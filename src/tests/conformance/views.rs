@@ -199,8 +199,7 @@ pub async fn a_number_in_a_member_gets_its_closest_reading(bed: &Bed) {
         {"price": 1, "qty": 2.5},
         {"price": 999.996, "qty": 0.4},
         {"price": "free"},
-        {"price": null},
-    ]);
+        {"price": null}, 5, ]);
     writer.commit(&[put(1, id("k"), typed(json!({"lines": lines})))]).await;
     let columns = [
         ("_skippr_index", "integer"),
@@ -217,6 +216,7 @@ pub async fn a_number_in_a_member_gets_its_closest_reading(bed: &Bed) {
         ["4", null, "0", member(4)],
         ["5", null, null, member(5)],
         ["6", null, null, null],
+        ["7", null, null, "5"],
     ]);
     assert_eq!(bed.view("lines", &columns).await, expected);
 }

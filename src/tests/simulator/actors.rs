@@ -130,6 +130,7 @@ impl Simulation {
 
     async fn job(&self, job: &str, process: &Process) -> Result<()> {
         let (pipeline, name) = (&process.writer.pipeline, &self.bed.table);
+        self.world().has_forgotten_ties |= ["migrate", "erase", "prune"].contains(&job);
         match job {
             "backfill" => self.backfill(pipeline).await,
             "merge" => {

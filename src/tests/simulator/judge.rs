@@ -70,8 +70,8 @@ impl Simulation {
         deleted.retain(|_, is_expired| {
             self.keeping.contains("soft") || (*is_expired && !self.keeping.is_empty())
         });
-        kept.retain(|key, _| !world.source.ambiguous.contains(key));
-        deleted.retain(|key, _| !world.source.ambiguous.contains(key));
+        kept.retain(|key, _| !world.is_in_doubt(key));
+        deleted.retain(|key, _| !world.is_in_doubt(key));
         assert!(
             !world.keeps_exactly || kept == deleted,
             "the kept rows are {kept:?}, not {deleted:?}"
@@ -122,7 +122,7 @@ impl Simulation {
         let is_judged = |version: &&Version| {
             Some(version.from) >= forgotten.horizon
                 && !forgotten.doubtful.contains(&version.key)
-                && !world.source.ambiguous.contains(&version.key)
+                && !world.is_in_doubt(version.key)
         };
         let describe = |version: &Version| {
             let to = version.to.map(|to| (to - START).to_string()).unwrap_or_default();
@@ -150,6 +150,15 @@ impl Simulation {
                 "the erased v{number} is stored: {text}"
             );
         }
+    }
+}
+
+impl super::World {
+    /// Whether the manual promises only the key's live row and open version. A `migrate`, an `erase` or
+    /// a `prune` between two changes that tie makes the writers forget the first.
+    fn is_in_doubt(&self, key: &str) -> bool {
+        self.source.ambiguous.contains(&key)
+            || (self.has_forgotten_ties && self.source.tied.contains(&key))
     }
 }
 

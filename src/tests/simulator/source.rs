@@ -43,6 +43,8 @@ pub struct Source {
     was_insert: bool,
     /// Keys whose item came and went in one millisecond. Their records read as well backwards.
     pub ambiguous: Vec<&'static str>,
+    /// Keys that had any two changes in one millisecond.
+    pub tied: Vec<&'static str>,
     pub history: Vec<Version>,
     /// Attributes, by key.
     pub items: BTreeMap<&'static str, Value>,
@@ -82,6 +84,7 @@ impl Source {
             clocks: BTreeMap::new(),
             began_at: 0,
             ambiguous: Vec::new(),
+            tied: Vec::new(),
             was_insert: false,
             history: Vec::new(),
             items: BTreeMap::new(),
@@ -127,6 +130,7 @@ impl Source {
             *self.clocks.entry(key).and_modify(|clock| *clock = told.max(*clock)).or_insert(told);
         let before = self.items.get(key).cloned();
         let is_new = before.is_none();
+        self.tied.extend(is_tied.then_some(key));
         // A real sequence number is greater than any fraction of a second.
         let sequence = format!("{}", u128::from(self.sequence) * 10_u128.pow(20));
         let open =

@@ -64,7 +64,7 @@ impl Links<'_> {
     /// All that have the key of one of `entries`, from among their times, in the order of their logging.
     pub async fn beside(&self, target: &Target, entries: &[Logged]) -> Result<Vec<Logged>> {
         let (syntax, fields, mut script) = (self.0.syntax(), fields(), Script::default());
-        let times = || entries.iter().map(|entry| entry.link.token.time());
+        let times = || entries.iter().map(|entry| entry.link.token.time() / SECOND * SECOND);
         let [from, until] = [times().min(), times().max().map(|last| last + SECOND)]
             .map(|time| syntax.token(OrderToken::first_at(time.unwrap_or_default())));
         let mut keys: Vec<_> = entries.iter().map(|entry| &entry.key_digest).collect();

@@ -79,7 +79,7 @@ impl Schema<'_> {
     }
 
     /// The error for a name that is in use. It says so if another target has it.
-    pub(super) async fn taken(&self, name: &str) -> Result<Error> {
+    pub(super) async fn taken(&self, name: &str, wanting: &crate::target::Target) -> Result<Error> {
         for end in name
             .match_indices('_')
             .map(|(end, _)| end)
@@ -101,8 +101,8 @@ impl Schema<'_> {
                     format!("a view of {}, the target", owner.name)
                 };
                 return Ok(Error::fatal(format!(
-                    "{name} is {role} of table {}, and this table needs that name too; give this table another `target` in the configuration",
-                    owner.state.source
+                    "{name} is {role} of table {0}, and table {1:?} needs that name too; give {1:?} another `target` in the configuration",
+                    owner.state.source, wanting.state.source.name
                 )));
             }
         }

@@ -153,7 +153,7 @@ impl Schema<'_> {
             None if catalogue.has(&target.table(names::STATE)) => {
                 Err(state_row::damaged(&target.name))
             }
-            None => Err(self.taken(&taken).await?),
+            None => Err(self.taken(&taken, target).await?),
         }
     }
 
@@ -163,7 +163,7 @@ impl Schema<'_> {
         let is_taken =
             |view: &String| catalogue.has(view) && !target.state.status.views.owned.contains(view);
         match self.view_names(target).into_iter().find(is_taken) {
-            Some(view) => Err(self.taken(&view).await?),
+            Some(view) => Err(self.taken(&view, target).await?),
             None => views::repairs(self.0.syntax(), target, &catalogue).map(drop),
         }
     }
@@ -197,7 +197,7 @@ impl Schema<'_> {
         let catalogue = self.catalogue(target).await?;
         let mut needed = tables::all(&target.name).chain(self.view_names(target));
         match needed.find(|name| catalogue.has(name)) {
-            Some(name) => Err(self.taken(&name).await?),
+            Some(name) => Err(self.taken(&name, target).await?),
             None => Ok(()),
         }
     }

@@ -71,11 +71,7 @@ impl Select {
                 add(&name, kind, index.as_ref().map(|_| member(syntax, field, kind)));
             }
             if !view.fields.is_empty() {
-                add(
-                    &target.rescued().name,
-                    ColumnType::Json,
-                    index.and_then(|_| rescued(syntax, view)),
-                );
+                add(&target.rescued().name, ColumnType::Json, index.map(|_| rescued(syntax, view)));
             }
         }
         select
@@ -175,8 +171,8 @@ fn member(syntax: &dyn Syntax, field: Option<&str>, kind: ColumnType) -> String 
     }
 }
 
-/// The whole member, where one of its fields is not held exactly. `None` if all types hold anything.
-fn rescued(syntax: &dyn Syntax, view: &View) -> Option<String> {
+/// The whole member, where it is no map, or one of its fields is not held exactly.
+fn rescued(syntax: &dyn Syntax, view: &View) -> String {
     let sql = syntax.expressions();
     let misfit = |(name, kind): (&String, &ColumnType)| {
         let field = Some(name.as_str());
@@ -203,7 +199,10 @@ fn rescued(syntax: &dyn Syntax, view: &View) -> Option<String> {
             "{is_lost} OR ({point} > 0 AND {length} - {point} > {decimals}) OR {minus} > 0"
         ))
     };
-    let misfits: Vec<_> = view.fields.iter().filter_map(misfit).collect();
-    let whole = sql.member(None, Reading::Json);
-    (!misfits.is_empty()).then(|| format!("CASE WHEN {} THEN {whole} END", misfits.join(" OR ")))
+    let first_letter =
+        sql.substring(&format!("({})", sql.member(None, Reading::Anything)), "1", Some("1"));
+    let is_no_map =
+        format!("{first_letter} <> '{{' OR ({}) IS NOT NULL", sql.member(None, Reading::String));
+    let misfits: Vec<_> = view.fields.iter().filter_map(misfit).chain([is_no_map]).collect();
+    format!("CASE WHEN {} THEN {} END", misfits.join(" OR "), sql.member(None, Reading::Json))
 }
