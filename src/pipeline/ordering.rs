@@ -251,17 +251,16 @@ fn place<'a>(
     if (row, version) == (Some(change.token), Some(change.token)) {
         return placed.push((change, Reach::Both));
     }
-    placed
-        .extend(row.map(|token| (Cow::Owned(Change { token, ..(*change).clone() }), Reach::Table)));
-    if let Some(token) = version {
+    let at = |token: OrderToken| {
         // Under another token it no longer has a place in its stream.
-        let origin = if token == change.token {
-            change.origin.clone()
-        } else {
-            Origin::unstreamed(&change.origin.source, Dating::Exact)
+        let origin = match token == change.token {
+            true => change.origin.clone(),
+            false => Origin::unstreamed(&change.origin.source, Dating::Exact),
         };
-        placed.push((Cow::Owned(Change { token, origin, ..change.into_owned() }), Reach::History));
-    }
+        Cow::Owned(Change { token, origin, ..(*change).clone() })
+    };
+    placed.extend(row.map(|token| (at(token), Reach::Table)));
+    placed.extend(version.map(|token| (at(token), Reach::History)));
 }
 
 /// Takes digests of what the warehouse may see, so that a link reveals nothing private.
