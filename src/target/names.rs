@@ -11,6 +11,8 @@ pub const HISTORY: &str = "_skippr_history_";
 pub const ERASED: &str = "_skippr_erased_";
 pub const INBOX: &str = "_skippr_inbox_";
 pub const TIES: &str = "_skippr_ties_";
+/// On ClickHouse, the records that a `prune` is deleting.
+pub const PRUNING: &str = "_skippr_pruning_";
 pub const PROGRESS: &str = "_skippr_progress_";
 /// The target that `migrate` fills before it takes the place of the real one.
 pub const SHADOW: &str = "_skippr_next_";

@@ -150,7 +150,7 @@ impl Removals<'_> {
             statements.extend(catalogue.has(&table).then(|| syntax.delete_where(&table, &is_old)));
         }
         if let Some(history) = History::of(syntax, target).filter(|_| with_versions) {
-            statements.extend(protocol.delete(target, names::HISTORY, &history.needless(horizon)));
+            statements.extend(protocol.prune_history(target, &history.needless(horizon)));
         }
         let scripts =
             statements.into_iter().flat_map(|sql| self.0.fenced(Script::command(sql), false));

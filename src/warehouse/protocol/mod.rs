@@ -61,6 +61,11 @@ pub trait Protocol: Send + Sync {
     /// names. The writers must be stopped.
     fn delete(&self, target: &Target, prefix: &str, doomed: &str) -> Vec<String>;
 
+    /// Like `delete`, for the history and a SELECT that has window functions.
+    fn prune_history(&self, target: &Target, doomed: &str) -> Vec<String> {
+        self.delete(target, crate::target::names::HISTORY, doomed)
+    }
+
     /// Statements that remove from the target table whatever still names a key that was deleted
     /// before the horizon.
     fn prune_table(&self, _target: &Target, _horizon: OrderToken) -> Vec<String> {

@@ -105,8 +105,7 @@ impl<'a> History<'a> {
         self.step(&self.changes(), &[(end, VALID_TO)], &self.is_put())
     }
 
-    /// The same with `VERSION`, for the view alone. In a mutation, ClickHouse gets `versions` wrong if
-    /// that has one more window.
+    /// The same, with `VERSION`.
     pub fn numbered_versions(&self) -> String {
         let number = format!("ROW_NUMBER() OVER ({})", self.in_order());
         let number = self.syntax.expressions().cast(&number, ColumnType::Integer);

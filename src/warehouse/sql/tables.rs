@@ -9,13 +9,14 @@ use crate::target::{Field, Policy, Target, names};
 type Shape = (Role, fn(&Target) -> Vec<&Field>);
 
 /// By prefix, in the order in which they are made. The state is dropped last.
-const TABLES: [(&str, Option<Shape>); 8] = [
+const TABLES: [(&str, Option<Shape>); 9] = [
     (names::HISTORY, Some((Role::History, Target::history_fields))),
     (names::TOMBSTONES, Some((Role::Tombstones, Target::tombstone_fields))),
     ("", Some((Role::Rows, Target::row_fields))),
     (names::ERASED, None),
     (names::INBOX, None),
     (names::TIES, None),
+    (names::PRUNING, None),
     (names::PROGRESS, None),
     (names::STATE, None),
 ];

@@ -170,6 +170,19 @@ impl Protocol for ClickHouse {
         conditions.map(|condition| self.delete_where(&target.table(prefix), &condition)).collect()
     }
 
+    // Inside a mutation, windows over several parts can give wrong results. So the list is made first.
+    fn prune_history(&self, target: &Target, doomed: &str) -> Vec<String> {
+        let name = target.table(names::PRUNING);
+        let list = self.table(&name);
+        let listing = [
+            self.drop_table(&name),
+            format!("CREATE TABLE {list} ENGINE = MergeTree ORDER BY tuple() EMPTY AS {doomed}"),
+            format!("INSERT INTO {list} {doomed}"),
+        ];
+        let deletes = self.delete(target, names::HISTORY, &format!("SELECT * FROM {list}"));
+        listing.into_iter().chain(deletes).chain([self.drop_table(&name)]).collect()
+    }
+
     // First the rows that a marker hides, which would otherwise be back.
     fn prune_table(&self, target: &Target, horizon: OrderToken) -> Vec<String> {
         let (key, pair) = (self.names(target.identity()), self.names(identity_and_token(target)));
