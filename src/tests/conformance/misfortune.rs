@@ -234,13 +234,17 @@ pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
     other.clean_up().await;
 }
 
-/// It stands still before one rename, while a writer undoes it.
+/// It stands still before one rename while a writer undoes it, and is killed just after that rename.
 pub async fn a_migration_that_lost_its_lease_changes_no_table(bed: &Bed) {
     for stalled in 1..=if ["snowflake", "bigquery", "synapse"].contains(&bed.name) { 2 } else { 4 }
     {
         load(bed).await;
         let (meanwhile, mut renames) = (bed.clone(), 0);
         let stalling = inject(&bed.warehouse, move |script| {
+            // ClickHouse checks the lease in a request of its own, so there the run has to put the table back.
+            if renames >= stalled && meanwhile.name != "clickhouse" {
+                return Fault::Refuse(Error::fatal("injected: killed"));
+            }
             renames += usize::from(is_rename(script));
             if is_rename(script) && renames == stalled {
                 let bed = meanwhile.reconnected();
