@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::forgetting::erase;
-use super::versions::{HISTORY, set};
+use super::history::{HISTORY, set};
 use crate::pipeline::Bulk;
 use crate::source::RecordReader;
 use crate::tests::bed::Bed;

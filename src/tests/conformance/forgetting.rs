@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::history::{HISTORY, set, v};
 use super::migrating::migrate;
 use super::sweeping::sweep;
-use super::versions::{HISTORY, set, v};
 use crate::base::time::SECOND;
 use crate::item::Key;
 use crate::jobs::erase::{Eraser, Found};

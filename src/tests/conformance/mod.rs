@@ -2,22 +2,22 @@
 
 mod bulk;
 mod encodings;
+mod failed_migrations;
 mod forgetting;
-mod histories;
+mod history;
 mod inbox;
 mod migrating;
-mod misfortune;
 mod order;
 mod paths;
 mod privacy;
+mod random_deliveries;
 mod renaming;
+mod schema_repairs;
 mod shaping;
 mod sweeping;
 mod ties;
 mod typing;
-mod upkeep;
 mod values;
-mod versions;
 mod views;
 mod writers;
 
@@ -65,13 +65,13 @@ suite!([
         a_view_waits_for_its_attribute,
         a_number_in_a_member_gets_its_closest_reading,
     },
-    histories::{
+    random_deliveries::{
         random_histories_end_as_the_model,
         random_histories_through_the_inbox,
         random_histories_with_soft_deletes,
         random_histories_keeping_expired_items,
     },
-    versions::{
+    history::{
         any_delivery_gives_the_same_history,
         a_clock_that_steps_back_changes_no_order,
         a_snapshot_adds_only_what_is_new,
@@ -104,7 +104,7 @@ suite!([
         an_encoding_is_added,
         an_older_configuration_follows_the_stored_one, a_nested_binary_goes_as_it_would_in_a_live_write,
     },
-    misfortune::{
+    failed_migrations::{
         a_killed_migration_is_finished_by_the_next,
         a_killed_migration_lets_writers_go_on,
         a_failed_migration_lets_writers_go_on,
@@ -147,7 +147,7 @@ suite!([
         a_streams_record_brings_back_nothing_that_was_erased_after_kinesis,
         an_item_that_came_and_went_stays_gone_when_kinesis_follows_the_stream,
     },
-    upkeep::{
+    schema_repairs::{
         a_dropped_table_comes_back,
         a_dropped_column_comes_back,
         a_lagging_catalogue_is_not_taken_for_damage,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::versions::{HISTORY, set};
+use super::history::{HISTORY, set};
 use crate::base::time::SECOND;
 use crate::tests::bed::Bed;
 use crate::tests::records::{Record, START, id, put, remove, s};

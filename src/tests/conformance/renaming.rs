@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::misfortune::set_lease_of;
-use super::versions::{HISTORY, set};
+use super::failed_migrations::set_lease_of;
+use super::history::{HISTORY, set};
 use crate::base::error::{Error, Result};
 use crate::jobs::drop;
 use crate::jobs::migrate::Migrator;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::history::{HISTORY, set, v};
 use super::migrate;
-use super::versions::{HISTORY, set, v};
 use crate::base::time::SECOND;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::records::{Record, START, id, remove};

@@ -12,6 +12,7 @@ mod source;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -143,8 +144,8 @@ impl Simulation {
     }
 }
 
-/// The trace, which the same seed repeats exactly.
-fn simulate(bed: &Bed, seed: u64) -> Vec<String> {
+/// Returns the trace, which the same seed repeats exactly, or the report of a failure.
+fn simulate(bed: &Bed, seed: u64) -> Result<Vec<String>, String> {
     let bed = bed.for_table(&format!("dmtest_{}", &crate::base::hash::random_id()[..12]));
     let simulation = Simulation::new(bed, seed);
     let runtime =
@@ -164,25 +165,36 @@ fn simulate(bed: &Bed, seed: u64) -> Vec<String> {
             .map_or(TRACE_LINES, |lines| lines.parse().unwrap());
         let end = trace[trace.len().saturating_sub(lines)..].join("\n");
         let warehouse = simulation.bed.name;
-        panic!(
+        return Err(format!(
             "{end}\nseed {seed} failed. Repeat it: make simulate WAREHOUSE={warehouse} SEEDS={seed}..{}",
             seed + 1
-        );
+        ));
     }
     on_engine(async || simulation.bed.clean_up().await);
-    trace
+    Ok(trace)
 }
 
-fn simulate_all(warehouse: &'static str, seeds: Range<u64>) {
-    let mut bed = Bed::new(warehouse);
-    for seed in super::seeds().unwrap_or(seeds) {
-        // What killed migrations leave behind would slow the catalogue.
-        if seed % 50 == 49 {
-            println!("{warehouse}: seed {seed}");
-            bed = Bed::new(warehouse);
+/// Tries every seed, also after one has failed. Seeds that the caller names run on every core.
+fn simulate_all(warehouse: &'static str, usual: Range<u64>) {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (seeds, threads) = super::seeds().map_or((usual, 1), |seeds| (seeds, cores));
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        let take =
+            || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed));
+        for seed in std::iter::from_fn(take) {
+            if seed % 100 == 99 {
+                println!("{warehouse}: seed {seed}");
+            }
+            // Each seed gets a new database where it can, since what others left would slow the catalogue.
+            if let Err(report) = simulate(&Bed::new(warehouse), seed) {
+                println!("{report}");
+                failed.lock().unwrap().push(seed);
+            }
         }
-        simulate(&bed, seed);
-    }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    assert_eq!(failed.into_inner().unwrap(), [0; 0], "these seeds failed");
 }
 
 #[test]
@@ -205,7 +217,7 @@ fn a_seed_repeats_exactly() {
     for (warehouse, seeds) in [("duckdb", 0..6), ("clickhouse", 6..8), ("postgres", 8..10)] {
         for seed in seeds {
             let bed = Bed::new(warehouse);
-            assert_eq!(simulate(&bed, seed), simulate(&bed, seed));
+            assert_eq!(simulate(&bed, seed).unwrap(), simulate(&bed, seed).unwrap());
         }
     }
 }

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use super::failed_migrations::{is_rename, set_lease};
 use super::migrating::migrate;
-use super::misfortune::{is_rename, set_lease};
 use super::sweeping::sweep;
 use crate::base::error::Error;
 use crate::target::names;
