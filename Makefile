@@ -102,7 +102,7 @@ dist: build packages ## Build those, and the command's archive and Python wheel
 configure: ## Choose what `sam build` packages: WAREHOUSE=... ARCH=x86_64|arm64
 	@scripts/configure "$(WAREHOUSE)" "$(ARCH)"
 
-check-template: ## Translate and lint the SAM templates, and check their safety settings
+check-template: ## Translate and lint the SAM template, and check its safety settings
 	@scripts/tool template
 	.tools/template/bin/python scripts/check_template.py
 

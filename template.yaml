@@ -37,14 +37,10 @@ Parameters:
     ConstraintDescription: must be empty or the ARN of a KMS key, not of an alias
   Config:
     Type: String
-    Description: dynamerge.toml for the packaged copy of deploy/dynamerge.toml, or empty for no configuration
+    Description: dynamerge.toml to require the packaged copy of deploy/dynamerge.toml. If empty, that is read where it exists
     Default: ""
-    # It may also be the TOML itself, which `sam deploy` cuts at its first space unless it is quoted
-    # twice. Cut in a comment, it would still be valid. The function refuses the same.
-    AllowedPattern: '(?!([^ ]*\n)?#[^ \n]*(?![\s\S]))[\s\S]*'
-    ConstraintDescription: >-
-      seems to have been cut at its first space. Put the TOML in deploy/dynamerge.toml, run `sam build`,
-      and give dynamerge.toml
+    AllowedValues: ["", dynamerge.toml]
+    ConstraintDescription: must be empty or dynamerge.toml. Put the TOML in deploy/dynamerge.toml, and run `sam build`
   HashKeyArn:
     Type: String
     Description: The secret that holds the key for `hash`, if the configuration hashes attributes
@@ -105,14 +101,6 @@ Parameters:
     Default: 0
     MinValue: 0
     MaxValue: 1440
-  MergeSchedule:
-    Type: String
-    Description: In the place of MergeEveryMinutes, an EventBridge schedule
-    Default: ""
-    AllowedPattern: "((rate|cron)[(].+[)])?"
-    ConstraintDescription: >-
-      must be empty, rate(...) or cron(...). `sam deploy` cuts a value at its first space unless it is
-      quoted twice, so prefer MergeEveryMinutes
   InboxAlarmSeconds:
     Type: Number
     Description: How long a change may wait in an inbox. At least twice the schedule's interval
@@ -139,11 +127,6 @@ Rules:
     Assertions:
       - Assert: !Not [!Contains [!Ref SecurityGroupIds, ""]]
         AssertDescription: SubnetIds needs SecurityGroupIds
-  OneSchedule:
-    RuleCondition: !Not [!Equals [!Ref MergeSchedule, ""]]
-    Assertions:
-      - Assert: !Equals [!Ref MergeEveryMinutes, "0"]
-        AssertDescription: Give MergeEveryMinutes or MergeSchedule, not both
 
 Conditions:
   HasSecret: !Not [!Equals [!Ref SecretArn, ""]]
@@ -152,16 +135,14 @@ Conditions:
   HasTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasEmail: !Not [!Or [!Equals [!Ref AlarmEmail, ""], !Equals [!Ref AlarmEmail, none]]]
   Redrives: !Equals [!Ref Redrive, "true"]
-  HasExpression: !Not [!Equals [!Ref MergeSchedule, ""]]
   MergesEachMinute: !Equals [!Ref MergeEveryMinutes, "1"]
-  HasSchedule: !Or [!Condition HasExpression, !Not [!Equals [!Ref MergeEveryMinutes, "0"]]]
+  HasSchedule: !Not [!Equals [!Ref MergeEveryMinutes, "0"]]
   LacksSchedule: !Not [!Condition HasSchedule]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   # Snowflake's ?auth=aws needs no secret.
   LogsInAsRole: !And
     - !Equals [!FindInMap [Package, Build, Warehouse], snowflake]
     - !Not [!Condition HasSecret]
-  # These two sort or cluster by key, so the function asks which key is the partition key.
 
 Resources:
   Function:
@@ -595,10 +576,7 @@ Resources:
     Type: AWS::Events::Rule
     Condition: HasSchedule
     Properties:
-      ScheduleExpression: !If
-        - HasExpression
-        - !Ref MergeSchedule
-        - !If [MergesEachMinute, rate(1 minute), !Sub "rate(${MergeEveryMinutes} minutes)"]
+      ScheduleExpression: !If [MergesEachMinute, rate(1 minute), !Sub "rate(${MergeEveryMinutes} minutes)"]
       Targets:
         - Id: merge
           Arn: !GetAtt Function.Arn
@@ -633,26 +611,14 @@ Resources:
         - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
         - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
 
-# deploy/table.yaml imports the exported values.
 Outputs:
   FunctionName:
     Value: !Ref Function
-    Export:
-      Name: !Sub ${AWS::StackName}-FunctionName
   RoleName:
     Value: !Ref Role
-    Export:
-      Name: !Sub ${AWS::StackName}-RoleName
   FailureBucket:
     Description: Where failed batches wait for a redrive
     Value: !Ref FailureBucket
-    Export:
-      Name: !Sub ${AWS::StackName}-FailureBucket
-  TableActions:
-    Description: What the function may do with each further table and its stream
-    Value: dynamodb:DescribeStream,dynamodb:GetRecords,dynamodb:GetShardIterator,dynamodb:DescribeTable
-    Export:
-      Name: !Sub ${AWS::StackName}-TableActions
   LogGroup:
     Value: !Ref Logs
   AlarmTopic:

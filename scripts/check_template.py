@@ -33,11 +33,6 @@ URLS = {
     "postgres": ["postgres://me@host:5432/db?sslrootcert=rds.pem", "postgresql://me@host/db"],
 }
 LOCAL_FILES = ["duckdb:local.duckdb", "duckdb:/tmp/md:x", "local.duckdb", ""]
-WITH_SPACES = [
-    ("Config", '[tables.Orders]\n# personal data\nexclude = ["ssn"]'),
-    ("Config", '[tables.Orders]\n#personal data\nexclude = ["ssn"]\n# end'),
-    ("MergeSchedule", "rate(15 minutes)"),
-]
 
 
 def resources(template: Json, kind: str) -> list[Json]:
@@ -152,19 +147,6 @@ def check_schedule(template: Json) -> Iterator[str]:
             yield f"{properties['AlarmName']} must notify both AlarmEmail and AlarmTopicArn"
 
 
-def check_cut_values(template: Json) -> Iterator[str]:
-    """`sam deploy` cuts a value at its first space. What is left must be refused."""
-    for name, whole in WITH_SPACES:
-        pattern = template["Parameters"][name].get("AllowedPattern", "(?s).*")
-        if not re.fullmatch(pattern, whole):
-            yield f"{name} must accept {whole!r}"
-        if re.fullmatch(pattern, cut := whole.split(" ")[0]):
-            yield f"{name} must refuse {cut!r}"
-    for config in ["", "dynamerge.toml", '[tables.Orders]\n#private\nexclude=["ssn"]']:
-        if not re.fullmatch(template["Parameters"]["Config"].get("AllowedPattern", ""), config):
-            yield f"Config must accept {config!r}"
-
-
 def check_destination(template: Json) -> Iterator[str]:
     """Destination must take the packaged warehouse's URLs, and nothing else."""
     warehouse = template["Mappings"]["Package"]["Build"]["Warehouse"]
@@ -200,11 +182,9 @@ def check(path: Path) -> Iterator[str]:
         return
     yield from lint(template)
     yield from check_mappings(template)
-    if resources(template, "AWS::Lambda::Function"):
-        yield from check_bucket(template)
-        yield from check_schedule(template)
+    yield from check_bucket(template)
+    yield from check_schedule(template)
     if "Destination" in template["Parameters"]:
-        yield from check_cut_values(template)
         yield from check_destination(template)
         yield from check_configure(path)
 
@@ -215,7 +195,7 @@ def main() -> int:
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     paths = [Path(argument) for argument in sys.argv[1:]]
     failed = False
-    for path in paths or [ROOT / "template.yaml", *sorted(ROOT.glob("deploy/*.yaml"))]:
+    for path in paths or [ROOT / "template.yaml"]:
         problems = list(check(path))
         failed = failed or bool(problems)
         for line in problems or ["ok"]:

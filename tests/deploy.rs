@@ -52,47 +52,30 @@ fn wait_for_rows(sandbox: &Sandbox, table: &Table, ids: Value) {
 }
 
 #[test]
-fn a_packaged_configuration_serves_two_tables() {
-    let (project, stack) = (built(), unique_name());
-    let (first, second) = (Table::create(MINISTACK), Table::create(MINISTACK));
-    let given = parameters(&first);
-    let given: Vec<_> = given
-        .iter()
-        .map(String::as_str)
-        .chain(["Config=dynamerge.toml", "MergeEveryMinutes=15"])
-        .collect();
-    project.deploy(&stack, &["--save-params"], &given).exits(0).prints(&["MergeRule"]);
+fn a_packaged_configuration_is_deployed_and_its_text_is_refused() {
+    let (project, stack, table) = (built(), unique_name(), Table::create(MINISTACK));
+    let given = parameters(&table);
+    let with = |more: &[&'static str]| {
+        given.iter().map(String::as_str).chain(more.iter().copied()).collect::<Vec<_>>()
+    };
+    project
+        .deploy(&unique_name(), &[], &with(&["Config=[tables.Items]"]))
+        .exits(1)
+        .logs(&["Config"]);
+    let flags = with(&["Config=dynamerge.toml", "MergeEveryMinutes=15"]);
+    project.deploy(&stack, &["--save-params"], &flags).exits(0).prints(&["MergeRule"]);
     // What samconfig.toml has kept gives the same stack.
     project
         .sam(&["deploy", "--no-fail-on-empty-changeset"])
         .exits(0)
         .prints(&["No changes to deploy"]);
-    std::fs::remove_file(project.sandbox.path("samconfig.toml")).unwrap();
-    let more = [&format!("FunctionStack={stack}"), &stream_of(&second), "BatchWindowSeconds=0"];
-    project.deploy(&unique_name(), &["--template-file", "deploy/table.yaml"], &more).exits(0);
 
     let sandbox = project.sandbox.with("DYNAMERGE_CONFIG", "deploy/dynamerge.toml");
-    for table in [&first, &second] {
-        ["a", "b", "c"].into_iter().for_each(|id| table.put(person(id)));
-        table.delete("b");
-        wait_for_rows(&sandbox, table, json!(["a", "c"]));
-        sandbox.run(&["doctor", &table.name]).exits(0);
-        sandbox.run(&["backfill", &table.name]).exits(0).prints(&["read 2,"]);
-        sandbox.assert_verified(&table.name);
-        assert!(!sandbox.run(&["show", &table.name, "--json"]).stdout.contains("hunter2"));
-    }
-}
-
-#[test]
-fn a_configuration_with_spaces_arrives_whole_or_is_refused() {
-    let (project, table) = (built(), Table::create(MINISTACK));
-    let given = parameters(&table);
-    let deploy = |config: &str| {
-        let given: Vec<_> = given.iter().map(String::as_str).chain([config]).collect();
-        project.deploy(&unique_name(), &[], &given)
-    };
-    deploy(&format!("Config={CONFIG}")).exits(1).logs(&["cut at its first space"]);
-    deploy(&format!("Config=\"{CONFIG}\"")).exits(0);
-    table.put(person("a"));
-    wait_for_rows(&project.sandbox, &table, json!(["a"]));
+    ["a", "b", "c"].into_iter().for_each(|id| table.put(person(id)));
+    table.delete("b");
+    wait_for_rows(&sandbox, &table, json!(["a", "c"]));
+    sandbox.run(&["doctor", &table.name]).exits(0);
+    sandbox.run(&["backfill", &table.name]).exits(0).prints(&["read 2,"]);
+    sandbox.assert_verified(&table.name);
+    assert!(!sandbox.run(&["show", &table.name, "--json"]).stdout.contains("hunter2"));
 }

@@ -106,11 +106,11 @@ fn many_shards_are_advised_to_use_the_inbox() {
 }
 
 #[test]
-fn a_function_whose_configuration_was_cut_is_a_problem() {
+fn a_function_whose_configuration_lacks_a_private_path_is_a_problem() {
     let dynamodb = with_sound_mapping();
     let sandbox = dynamodb.sandbox().configured("exclude = ['note']");
-    for cut in ["[tables.Items]\n#", "[tables.Items]\n"] {
-        dynamodb.world().function_config = cut.to_owned();
+    for config in ["[tables.Items]\nexlude = []", "[tables.Items]\n"] {
+        dynamodb.world().function_config = config.to_owned();
         assert_mentions(
             &complaints(&sandbox, "Items", 1),
             &["problem function", "Config=dynamerge.toml"],

@@ -1,23 +1,8 @@
-//! A configuration that is cut, unused, too large or without effect.
+//! Which configuration is read, and one that is too large or without effect.
 
 use serde_json::json;
 
-use crate::support::{Record, Sandbox, assert_mentions};
-
-#[test]
-fn text_that_sam_has_cut_in_a_comment_is_refused() {
-    let with = |config| Sandbox::new().with("DYNAMERGE_CONFIG", config);
-    for cut in
-        ["[tables.Items]\n#", "[tables.Items]\npacked=true#personal", "[tables.Items]\nexclude"]
-    {
-        with(cut).function().failed_start().exits(2).logs(&["sam deploy", "Config=dynamerge.toml"]);
-    }
-    // This may be whole, so it runs.
-    let sandbox = with("[tables.Items]\nexclude=['a#b']");
-    let mut function = sandbox.function();
-    function.invoke(json!({"Records": []}));
-    assert_mentions(&function.output(), &["has no space"]);
-}
+use crate::support::{Record, Sandbox};
 
 #[test]
 fn a_named_configuration_outranks_the_one_in_the_folder() {

@@ -15,24 +15,10 @@ impl Config {
     /// Takes a path, or the TOML itself.
     pub fn load(path_or_text: &str) -> Result<Self> {
         if is_inline(path_or_text) {
-            return Self::parse_inline(path_or_text);
+            return Self::parse(path_or_text);
         }
         let text = read(path_or_text);
         text.and_then(|text| Self::parse(&text)).map_err(|error| error.at(path_or_text))
-    }
-
-    /// `sam deploy` cuts a value at its first space, and what is cut in a comment is still TOML.
-    fn parse_inline(text: &str) -> Result<Self> {
-        let config = Self::parse(text);
-        let ends_in_comment = || Self::parse(&format!("{text} =")).is_ok();
-        if text.contains(' ') || (config.is_ok() && !ends_in_comment()) {
-            return config;
-        }
-        let error = config.err().unwrap_or_else(|| Error::usage("the text ends in a comment"));
-        Err(error.and(
-            "it has no space, so `sam deploy` may have cut it at its first one; \
-             put the TOML in deploy/dynamerge.toml, and deploy with Config=dynamerge.toml",
-        ))
     }
 }
 

@@ -41,11 +41,6 @@ async fn serve() -> Result<()> {
     })?;
     let config = variable("DYNAMERGE_CONFIG")?.or_else(crate::config::usual_file);
     let settings = Settings::new(&url, config.as_deref(), Access::Write, Caller::Function)?;
-    if config.as_deref().is_some_and(|text| crate::config::is_inline(text) && !text.contains(' ')) {
-        tracing::warn!(
-            "DYNAMERGE_CONFIG has no space in it; check that `sam deploy` did not cut it at its first one"
-        );
-    }
     settings.check_secrets().await?;
     let bucket = FailureBucket::from_environment()?;
     check_runtime()?;

@@ -41,7 +41,7 @@ impl Sandbox {
     pub fn among_others(mut self) -> Self {
         self.variables
             .entry("DYNAMERGE_CONFIG".to_owned())
-            .or_insert_with(|| "[tables.'*']\n# It stores everything.".to_owned());
+            .or_insert_with(|| "[tables.'*']".to_owned());
         self
     }
 

@@ -38,7 +38,7 @@ pub async fn check(
             Ok(Some(section)) => {
                 uses_inbox = section.inbox;
                 if policy.is_some_and(|policy| !section.policy.conceals_as_much_as(policy)) {
-                    let message = "its DYNAMERGE_CONFIG lacks private paths that this table has; it may have been cut at a space";
+                    let message = "its DYNAMERGE_CONFIG lacks private paths that this table has";
                     findings.push(Finding::problem("function", message, PACKAGE_CONFIG));
                 }
             }

@@ -76,7 +76,6 @@ fn fix_settings(template: &mut Value, function: &Function, region: &str) {
         ("SecretArn", &function.secret_arn),
         ("HashKeyArn", &function.hash_key_arn),
         ("Config", if function.has_config { USUAL_FILE } else { "" }),
-        ("MergeSchedule", ""),
         ("Redrive", "true"),
     ] {
         remove(&mut template["Parameters"], name);
@@ -86,7 +85,6 @@ fn fix_settings(template: &mut Value, function: &Function, region: &str) {
     for (condition, holds) in [
         ("HasSecret", !function.secret_arn.is_empty()),
         ("HasHashKey", !function.hash_key_arn.is_empty()),
-        ("HasExpression", false),
     ] {
         rewrite(template, &|part| {
             (part["Fn::If"][0] == condition)
@@ -98,7 +96,7 @@ fn fix_settings(template: &mut Value, function: &Function, region: &str) {
         json!({"Warehouse": function.vendor, "Architecture": function.package.architecture});
     // Without a default, no deploy can pass over the question.
     remove(&mut template["Parameters"]["AlarmEmail"], "Default");
-    remove(&mut template["Rules"], "OneSchedule");
+
     template["Rules"]["RegionOfTheTables"] = json!({"Assertions": [{
         "Assert": {"Fn::Equals": [{"Ref": "AWS::Region"}, region]},
         "AssertDescription": format!("The tables are in {region}, so deploy there"),
