@@ -10,7 +10,7 @@ use crate::base::suggest::quote;
 use crate::base::time::{self, Micros};
 use crate::change::{Change, OrderToken};
 use crate::item::Key;
-use crate::target::{Erasures, Target, names, slot};
+use crate::target::{Erasures, Target, names};
 use crate::warehouse::{Catalogue, KEYS_AT_ONCE, Selection};
 
 impl Pipeline {
@@ -75,11 +75,7 @@ impl Pipeline {
         for keys in Vec::from_iter(keys).chunks(KEYS_AT_ONCE) {
             let keys = Selection::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
             for row in self.warehouse.reads().rows(target, &opened.catalogue, keys).await? {
-                tokens.extend(
-                    target
-                        .key_of(&row)
-                        .zip(row[slot::TOKEN].as_deref().and_then(OrderToken::parse)),
-                );
+                tokens.extend(target.key_and_token(&row));
             }
         }
         Ok(tokens)

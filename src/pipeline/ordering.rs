@@ -179,11 +179,9 @@ impl Pipeline {
                 .iter()
                 .filter(|row| !is_set(&row[slot::DELETED]))
             {
-                let token = row[slot::TOKEN].as_deref().and_then(OrderToken::parse);
                 stored.extend(
                     target
-                        .key_of(row)
-                        .zip(token)
+                        .key_and_token(row)
                         .map(|(key, token)| (key, token, Some(target.digest(row)))),
                 );
             }

@@ -1,7 +1,8 @@
 //! Reads a stored row back: its key, its item, and how it differs from another row.
 
 use super::cell::Cell;
-use super::{ColumnType, Field, Row, Target, cell_to_value, nul};
+use super::{ColumnType, Field, Row, Target, cell_to_value, nul, slot};
+use crate::change::OrderToken;
 use crate::item::{Item, Key, KeyType, Number, Value};
 
 impl Target {
@@ -23,6 +24,11 @@ impl Target {
             attributes.insert(&key.column.attribute, value);
         }
         Key::new(attributes).ok()
+    }
+
+    /// `None` if the row was changed by hand so that it lacks either.
+    pub fn key_and_token(&self, row: &Row) -> Option<(Key, OrderToken)> {
+        self.key_of(row).zip(row[slot::TOKEN].as_deref().and_then(OrderToken::parse))
     }
 
     /// An item that gives this row again. Sets come back as lists, instants as ISO text, and

@@ -164,10 +164,7 @@ impl Copier {
                 from.name
             ))
         };
-        let (key, token) = from
-            .key_of(row)
-            .zip(row[slot::TOKEN].as_deref().and_then(OrderToken::parse))
-            .ok_or_else(damaged)?;
+        let (key, token) = from.key_and_token(row).ok_or_else(damaged)?;
         if !from.is_legible(row) {
             return Err(Error::fatal(format!(
                 "{} has a row whose _skippr_rescued or packed column is not what dynamerge wrote, so a copy would lose it; \

@@ -166,9 +166,9 @@ impl Reads<'_> {
         let choice = self.matching(target, matched, keys, &mut script);
         script.push_query(format!("SELECT {columns} FROM {relation} AS t {choice}"));
         let take = async |page: Vec<Row>| {
-            let read =
-                |row: &Row| target.key_of(row).zip(OrderToken::parse(row[slot::TOKEN].as_ref()?));
-            page.iter().filter_map(read).for_each(|(key, token)| take(key, token));
+            page.iter()
+                .filter_map(|row| target.key_and_token(row))
+                .for_each(|(key, token)| take(key, token));
             Ok(())
         };
         self.by_slot(target, &fields, script, take).await
@@ -190,10 +190,7 @@ impl Reads<'_> {
             syntax.is_live("t", target)
         );
         self.by_slot(target, &fields, Script::query(select), collect_into(&mut found)).await?;
-        Ok(found
-            .iter()
-            .filter_map(|row| target.key_of(row).zip(OrderToken::parse(row[slot::TOKEN].as_ref()?)))
-            .collect())
+        Ok(found.iter().filter_map(|row| target.key_and_token(row)).collect())
     }
 
     fn select(&self, target: &Target, fields: &[&Field], selection: Selection) -> Script {

@@ -11,7 +11,6 @@ impl Expressions for BigQuery {
         format!("CAST({value} AS {})", self.cast_type(kind))
     }
 
-    // A CAST takes no precision.
     // A CAST takes no precision, and no text with a fraction becomes an INT64.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         let value = |kind| format!("SAFE_{}", self.cast(text, kind));

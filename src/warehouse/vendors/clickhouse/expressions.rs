@@ -27,7 +27,6 @@ impl Expressions for ClickHouse {
         format!("CAST({value} AS Nullable({}))", self.type_name(kind))
     }
 
-    // Read from text, an Int64 wraps round, and a Decimal may have more digits than it should.
     // Read from text, a fraction is cut off, an Int64 wraps round, and a Decimal may have more
     // digits than it should.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {

@@ -8,6 +8,15 @@ use crate::warehouse::sql::syntax::{all, list};
 
 const MOVED: &str = "temp.main._skippr_moved";
 
+fn staged_key(steps: &Steps) -> String {
+    list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)))
+}
+
+/// Both sides have the staged names, unlike those of `Steps::same_key`.
+fn is_key_of(steps: &Steps, alias: &str) -> String {
+    all(steps.target.identity(), |field| format!("{alias}.{0} = s.{0}", field_name(field.slot)))
+}
+
 /// Lists the changes that are no news, which are few, then deletes the winners' rows and inserts: DuckDB
 /// updates in place slowly.
 ///
@@ -19,13 +28,10 @@ const MOVED: &str = "temp.main._skippr_moved";
 pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     const KNOWN: &str = "temp.main._skippr_known";
     let (table, all_changes) = (steps.dialect.table(&steps.target.name), &changes.all);
-    let key = list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)));
+    let key = staged_key(steps);
     let [token, deleted] = [slot::TOKEN, slot::DELETED].map(field_name);
     let as_they_came = changes.unordered.as_ref().unwrap_or(all_changes);
-    let is_key_of = |alias: &str| {
-        all(steps.target.identity(), |field| format!("{alias}.{0} = s.{0}", field_name(field.slot)))
-    };
-    let left_out = changes.unordered.as_ref().map(|changes| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of("c")));
+    let left_out = changes.unordered.as_ref().map(|changes| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of(steps, "c")));
     let known_to = |table: &str, alias: &str, loses: &str| {
         let theirs = steps.token(alias);
         format!(
@@ -53,7 +59,7 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     let without_losers = |changes: &str| {
         format!(
             "(SELECT * FROM {changes} AS s ANTI JOIN {KNOWN} AS k ON k.loses AND {}) AS s",
-            is_key_of("k")
+            is_key_of(steps, "k")
         )
     };
     let winners = without_losers(&format!("({as_they_came})"));
@@ -86,7 +92,7 @@ pub fn in_order(
     earliest: OrderToken,
     script: &mut Script,
 ) -> String {
-    let key = list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)));
+    let key = staged_key(steps);
     let [own_token, own_time] = [slot::TOKEN, slot::CHANGED_AT].map(field_name);
     let (from, [token, time], follows) = steps.placing(changes, earliest);
     script.push(format!(
@@ -94,8 +100,7 @@ pub fn in_order(
          MAX({token}) AS token, MAX({time}) AS changed_at FROM {from} \
          WHERE NOT ({follows}) OR {token} <> s.{own_token} GROUP BY {key}"
     ));
-    let same_key =
-        all(steps.target.identity(), |field| format!("m.{0} = s.{0}", field_name(field.slot)));
+    let same_key = is_key_of(steps, "m");
     let columns = with_times(
         fields,
         &format!("COALESCE(m.token, s.{own_token})"),
