@@ -24,6 +24,7 @@ mod change;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
+mod destination;
 mod item;
 mod jobs;
 #[cfg(feature = "lambda")]
@@ -33,7 +34,6 @@ mod source;
 mod target;
 #[cfg(test)]
 mod tests;
-mod warehouse;
 
 #[cfg(feature = "cli")]
 pub use cli::main as cli_main;

@@ -74,8 +74,8 @@ impl Error {
     }
 
     /// Adds to the end of its message.
-    pub fn and(mut self, remark: &str) -> Self {
-        self.message = format!("{}; {}", self.message, crate::base::suggest::complete(remark));
+    pub fn and(mut self, sentence: &str) -> Self {
+        self.message = format!("{}; {}", self.message, crate::base::suggest::complete(sentence));
         self
     }
 

@@ -3,11 +3,11 @@
 pub mod environment;
 pub mod error;
 pub mod hash;
-pub mod lanes;
 pub mod logging;
 #[cfg(feature = "cli")]
 pub mod progress;
 pub mod retry;
 pub mod scope;
 pub mod suggest;
+pub mod threads;
 pub mod time;

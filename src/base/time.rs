@@ -33,13 +33,13 @@ pub fn now() -> Micros {
 
 /// An instant, and whether it is certain to be the very one that was meant.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reading {
+pub struct ParsedTime {
     pub micros: Micros,
     pub is_exact: bool,
 }
 
 /// Reads ISO 8601 text, and the zones that databases print after a space. Without one it is UTC.
-pub fn from_iso(text: &str) -> Option<Reading> {
+pub fn from_iso(text: &str) -> Option<ParsedTime> {
     let without_name = text.strip_suffix(" UTC").or(text.strip_suffix(" GMT")).unwrap_or(text);
     let joined = match without_name.rsplit_once(' ') {
         Some((time, offset)) if offset.starts_with(['+', '-']) => Some([time, offset].concat()),
@@ -54,7 +54,7 @@ pub fn from_iso(text: &str) -> Option<Reading> {
     let is_leap = local.second() == 59 && text.contains("60") && names_second_60(text);
     let lacks_offset = offset.is_none() && pieces.time_zone_annotation().is_some();
     let is_exact = local.subsec_nanosecond() % 1000 == 0 && !is_leap && !lacks_offset;
-    Some(Reading { micros: Micros::try_from(since.as_micros()).ok()?, is_exact })
+    Some(ParsedTime { micros: Micros::try_from(since.as_micros()).ok()?, is_exact })
 }
 
 fn names_second_60(text: &str) -> bool {

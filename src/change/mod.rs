@@ -83,7 +83,7 @@ pub struct Origin {
     /// The stream's label; empty for records with no real ARN. Sequence numbers compare only
     /// within one stream, so snapshots and changes from Kinesis, which have none, are `None`.
     pub stream: Option<Text>,
-    pub dating: Dating,
+    pub timing: Timing,
     /// Set if it came through Kinesis.
     pub kinesis: Option<Kinesis>,
 }
@@ -98,7 +98,7 @@ pub struct Kinesis {
 
 /// When the item is known to have been as a change says. Only the history asks.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dating {
+pub enum Timing {
     /// At the token's time.
     Exact,
     /// A snapshot read it by this time, which is well after its stamp.
@@ -109,11 +109,11 @@ pub enum Dating {
 
 impl Origin {
     pub fn streamed(source: Source, label: &str) -> Arc<Self> {
-        Arc::new(Self { source, stream: Some(label.into()), dating: Dating::Exact, kinesis: None })
+        Arc::new(Self { source, stream: Some(label.into()), timing: Timing::Exact, kinesis: None })
     }
 
-    pub fn unstreamed(source: &Source, dating: Dating) -> Arc<Self> {
-        Arc::new(Self { source: source.clone(), stream: None, dating, kinesis: None })
+    pub fn unstreamed(source: &Source, timing: Timing) -> Arc<Self> {
+        Arc::new(Self { source: source.clone(), stream: None, timing, kinesis: None })
     }
 }
 

@@ -7,10 +7,10 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::base::error::Error;
 use crate::base::time::Micros;
+use crate::destination::Access;
 use crate::jobs::backfill::Options;
 use crate::jobs::selection::Selection;
 use crate::jobs::stack::Feed;
-use crate::warehouse::Access;
 
 /// Keeps a warehouse table equal to a DynamoDB table.
 #[derive(Parser)]

@@ -3,15 +3,15 @@
 use serde_json::json;
 
 use super::arguments::Backfill;
-use super::many::Each;
+use super::many::PerTable;
 use super::{Output, Verdict};
 use crate::aws::Table;
 use crate::base::error::Result;
 use crate::base::time::{self, Micros};
 use crate::jobs::backfill;
 use crate::jobs::backfill::Report;
-use crate::jobs::returned;
-use crate::jobs::selection::Among;
+use crate::jobs::reappeared;
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, options: &Backfill, output: &Output) -> Result<Verdict> {
@@ -21,8 +21,8 @@ pub async fn run(pipeline: &Pipeline, options: &Backfill, output: &Output) -> Re
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    Each { pipeline, output, columns, consent: None }
-        .of(&options.tables, Among::DynamoDb, work)
+    PerTable { pipeline, output, columns, consent: None }
+        .of(&options.tables, TableList::DynamoDb, work)
         .await
 }
 
@@ -44,7 +44,7 @@ async fn one(
     // Files with no item make no target.
     let mut back = Vec::new();
     if counts.read > counts.failed || arguments.from_files.is_empty() {
-        back = returned::keys(pipeline, table).await?;
+        back = reappeared::keys(pipeline, table).await?;
     }
     if arguments.from_files.is_empty() {
         backfill::warn_if_still_due(pipeline, table).await?;
@@ -56,7 +56,7 @@ async fn one(
         json,
         swept.map_or(format!("{text}; no sweep"), |swept| format!("{text}, swept {swept}")),
     )?;
-    gap.or(returned::error(&back, table)).map_or(Ok(Verdict::Done), Err)
+    gap.or(reappeared::error(&back, table)).map_or(Ok(Verdict::Done), Err)
 }
 
 /// A time with no zone would be a guess, and a wrong one by some hours can beat real changes.

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::Output;
 use crate::base::error::{Error, Result};
+use crate::destination::Warehouse;
 use crate::target::{Target, names, slot};
-use crate::warehouse::Warehouse;
 
 #[derive(Serialize)]
 struct File<'a> {

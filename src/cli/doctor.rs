@@ -3,33 +3,33 @@
 use serde_json::json;
 
 use super::arguments::Tables;
-use super::many::Each;
+use super::many::PerTable;
 use super::output::printable;
 use super::{Output, Verdict};
 use crate::base::error::Result;
-use crate::jobs::doctor::{Checked, Finding, Status, examine};
-use crate::jobs::selection::Among;
+use crate::jobs::doctor::{Checked, Finding, Severity, examine};
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, tables: &Tables, output: &Output) -> Result<Verdict> {
     let selection = tables.selection();
-    let names = selection.tables(pipeline, Among::DynamoDb).await?;
+    let names = selection.tables(pipeline, TableList::DynamoDb).await?;
     let warehouse = Checked::warehouse(pipeline).await;
     let one = async |pipeline: &Pipeline, name: &str, output: &Output| {
         let own = examine(pipeline, &warehouse, name).await?;
         let findings = || warehouse.findings.iter().chain(&own);
         let count = |status| findings().filter(|finding| finding.status == status).count();
         if output.is_tabulated() {
-            print(pipeline, own.iter().filter(|finding| finding.status != Status::Ok), output)
+            print(pipeline, own.iter().filter(|finding| finding.status != Severity::Ok), output)
                 .await?;
             output.summary(
-                json!({"problems": count(Status::Problem), "warnings": count(Status::Warning)}),
+                json!({"problems": count(Severity::Problem), "warnings": count(Severity::Warning)}),
                 "",
             )?;
         } else {
             print(pipeline, findings(), output).await?;
         }
-        Ok(Verdict::done_if(count(Status::Problem) == 0))
+        Ok(Verdict::done_if(count(Severity::Problem) == 0))
     };
     if let Some(name) = selection.only_table() {
         return one(pipeline, name, output).await;
@@ -37,7 +37,7 @@ pub async fn run(pipeline: &Pipeline, tables: &Tables, output: &Output) -> Resul
     if !output.is_json {
         print(pipeline, warehouse.findings.iter(), output).await?;
     }
-    Each { pipeline, output, columns: &["problems", "warnings"], consent: None }
+    PerTable { pipeline, output, columns: &["problems", "warnings"], consent: None }
         .run(&names, one)
         .await
 }
@@ -49,9 +49,9 @@ async fn print(
 ) -> Result<()> {
     for Finding { check, status, message, said, fix } in findings {
         let status = match status {
-            Status::Ok => "ok",
-            Status::Warning => "warning",
-            Status::Problem => "problem",
+            Severity::Ok => "ok",
+            Severity::Warning => "warning",
+            Severity::Problem => "problem",
         };
         let message = match said {
             Some(said) => {

@@ -6,26 +6,26 @@ use futures_util::FutureExt;
 
 use super::arguments::Follow;
 use super::interrupt::unless_interrupted;
-use super::many::Each;
+use super::many::PerTable;
 use super::{Output, Verdict};
 use crate::base::error::Result;
-use crate::jobs::follow::{Crowd, Follower, Followers};
-use crate::jobs::selection::Among;
+use crate::jobs::follow::{Follower, Followers, Scheduler};
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 const STOPPING: &str = "stopping; the next run goes on from here";
 
 pub async fn run(pipeline: &Pipeline, options: &Follow, output: &Output) -> Result<Verdict> {
-    let each = Each { pipeline, output, columns: &["read", "changed", "stale"], consent: None };
+    let each = PerTable { pipeline, output, columns: &["read", "changed", "stale"], consent: None };
     let selection = options.tables.selection();
     if options.once || selection.only_table().is_some() {
         return each
-            .of(&options.tables, Among::DynamoDb, async |pipeline, table, output| {
+            .of(&options.tables, TableList::DynamoDb, async |pipeline, table, output| {
                 one(pipeline, table, options, output).await
             })
             .await;
     }
-    let tables = selection.tables(pipeline, Among::DynamoDb).await?;
+    let tables = selection.tables(pipeline, TableList::DynamoDb).await?;
     pipeline.warehouse().check_secret().await?;
     let followers = Followers::new(pipeline, selection, options.scan.options());
     if !unless_interrupted(1, followers.run(tables).map(Ok)).await? {
@@ -46,7 +46,8 @@ async fn one(
     output: &Output,
 ) -> Result<Verdict> {
     let (once, counts, options) = (arguments.once, &Cell::default(), arguments.scan.options());
-    let follower = Follower { pipeline, table, once, options, crowd: &Crowd::of_one(), counts };
+    let follower =
+        Follower { pipeline, table, once, options, scheduler: &Scheduler::of_one(), counts };
     let has_caught_up = unless_interrupted(1, follower.run()).await?;
     if !has_caught_up {
         tracing::info!("{STOPPING}");

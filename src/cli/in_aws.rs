@@ -4,13 +4,13 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::arguments::Backfill;
-use super::many::Each;
+use super::many::PerTable;
 use super::output::counted;
 use super::{Output, Verdict};
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
-use crate::jobs::backfill::in_aws::{Cost, Job, Left, Request, Watcher};
-use crate::jobs::selection::Among;
+use crate::jobs::backfill::in_aws::{Cost, EarlierRun, Job, Request, Watcher};
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 pub async fn run(
@@ -33,8 +33,8 @@ pub async fn run(
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, stack, table, arguments, output).await
     };
-    Each { pipeline, output, columns: &["read", "files", "swept"], consent: None }
-        .of(&arguments.tables, Among::DynamoDb, work)
+    PerTable { pipeline, output, columns: &["read", "files", "swept"], consent: None }
+        .of(&arguments.tables, TableList::DynamoDb, work)
         .await
 }
 
@@ -53,7 +53,7 @@ async fn one(
     };
     let watcher = Watcher::new(pipeline, stack, &table, request).await?;
     let id = match watcher.left().await? {
-        Left::Running(id) => id,
+        EarlierRun::Running(id) => id,
         left => {
             if arguments.from_export.is_empty() {
                 print_cost(&table, output)?;

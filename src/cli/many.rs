@@ -8,12 +8,12 @@ use super::output::cell;
 use super::{Output, Verdict, interrupt};
 use crate::base::error::{Error, Result};
 use crate::base::scope;
-use crate::jobs::selection::Among;
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 const AT_ONCE: usize = 4;
 
-pub struct Each<'a> {
+pub struct PerTable<'a> {
     pub pipeline: &'a Pipeline,
     pub output: &'a Output,
     /// The fields of each table's summary that people are shown.
@@ -22,12 +22,12 @@ pub struct Each<'a> {
     pub consent: Option<Consent>,
 }
 
-impl Each<'_> {
+impl PerTable<'_> {
     /// With one table's name, this is just `work`.
     pub async fn of(
         &self,
         given: &Tables,
-        among: Among,
+        among: TableList,
         work: impl AsyncFn(&Pipeline, &str, &Output) -> Result<Verdict>,
     ) -> Result<Verdict> {
         if let Some(table) = given.selection().only_table() {
@@ -74,7 +74,7 @@ impl Each<'_> {
             let row = |(position, verdict, summary): &(usize, Option<Verdict>, Value)| {
                 let result = match verdict {
                     Some(Verdict::Done) => "ok",
-                    Some(Verdict::Wanting) => "NOT OK",
+                    Some(Verdict::Problems) => "NOT OK",
                     None => "FAILED",
                 };
                 let cells = self.columns.iter().map(|column| cell(&summary[column]));

@@ -4,23 +4,23 @@ use serde_json::json;
 
 use super::arguments::Migrate;
 use super::interrupt::{interrupted, unless_interrupted_twice};
-use super::many::Each;
+use super::many::PerTable;
 use super::output::printable;
 use super::{Output, Verdict};
 use crate::aws::Table;
 use crate::base::error::Result;
 use crate::base::suggest;
 use crate::jobs::migrate::Migrator;
-use crate::jobs::selection::Among;
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, options: &Migrate, output: &Output) -> Result<Verdict> {
-    let among = if options.adopt { Among::DynamoDb } else { Among::Targets };
+    let among = if options.adopt { TableList::DynamoDb } else { TableList::Targets };
     let columns = &["target", "migrated", "backfill_due"];
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    Each { pipeline, output, columns, consent: Some(options.consent) }
+    PerTable { pipeline, output, columns, consent: Some(options.consent) }
         .of(&options.tables, among, work)
         .await
 }

@@ -35,7 +35,7 @@ use crate::base::error::{Error, Result};
 use crate::base::suggest::{self, Given};
 use crate::pipeline::{Caller, Counts, Pipeline, Settings};
 
-use crate::warehouse::Access;
+use crate::destination::Access;
 use arguments::{Arguments, Backfill, Command};
 use output::Output;
 
@@ -45,12 +45,12 @@ const LOCAL_FILE: &str = "dynamerge.duckdb";
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Done,
-    Wanting,
+    Problems,
 }
 
 impl Verdict {
     fn done_if(is_in_order: bool) -> Self {
-        if is_in_order { Self::Done } else { Self::Wanting }
+        if is_in_order { Self::Done } else { Self::Problems }
     }
 }
 
@@ -70,7 +70,7 @@ pub fn main() -> ExitCode {
         });
     match outcome {
         Ok(Verdict::Done) => ExitCode::SUCCESS,
-        Ok(Verdict::Wanting) => ExitCode::FAILURE,
+        Ok(Verdict::Problems) => ExitCode::FAILURE,
         Err(error) => {
             if !output.reader_left() {
                 tracing::error!("{error}");

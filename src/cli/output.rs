@@ -51,7 +51,7 @@ impl Output {
             return self.result(json, text);
         }
         self.summary.replace(json);
-        text.as_ref().lines().skip(1).try_for_each(|remark| self.text(remark))
+        text.as_ref().lines().skip(1).try_for_each(|sentence| self.text(sentence))
     }
 
     pub fn into_summary(self) -> Value {

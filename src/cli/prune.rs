@@ -5,13 +5,13 @@ use serde_json::json;
 
 use super::arguments::Prune;
 use super::interrupt::{interrupted, unless_interrupted_twice};
-use super::many::Each;
+use super::many::PerTable;
 use super::output::counted;
 use super::{Output, Verdict};
 use crate::base::error::Result;
 use crate::base::time::{self, Micros, SECOND};
 use crate::jobs::prune::{LEAST_AGE, Pruned, Pruner};
-use crate::jobs::selection::Among;
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, options: &Prune, output: &Output) -> Result<Verdict> {
@@ -19,8 +19,8 @@ pub async fn run(pipeline: &Pipeline, options: &Prune, output: &Output) -> Resul
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    Each { pipeline, output, columns, consent: Some(options.consent) }
-        .of(&options.tables, Among::Targets, work)
+    PerTable { pipeline, output, columns, consent: Some(options.consent) }
+        .of(&options.tables, TableList::Targets, work)
         .await
 }
 

@@ -6,13 +6,13 @@ use super::arguments::Schema;
 use super::{Output, Verdict, dbt, many};
 use crate::base::error::Result;
 use crate::config;
-use crate::jobs::selection::Among;
+use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
 /// For several tables too, the text is one file.
 pub async fn run(pipeline: &Pipeline, options: &Schema, output: &Output) -> Result<Verdict> {
     let selection = options.tables.selection();
-    let tables = selection.tables(pipeline, Among::Targets).await?;
+    let tables = selection.tables(pipeline, TableList::Targets).await?;
     let find = async |table: &str| {
         Ok((table.to_owned(), pipeline.attempt(async || pipeline.find(table).await).await?))
     };

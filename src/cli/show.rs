@@ -3,10 +3,10 @@
 use super::arguments::Show;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Result};
+use crate::destination::RowSet;
 use crate::item::{Value, push_json_string};
 use crate::pipeline::Pipeline;
 use crate::target::{Field, Row, Target, cell_to_value, slot};
-use crate::warehouse::Selection;
 
 const DEFAULT_ROWS: u64 = 40;
 const CELL_WIDTH: usize = 60;
@@ -30,7 +30,7 @@ pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<
             };
             return warehouse
                 .reads()
-                .read_whole(&target, &catalogue, Selection::Live { limit: options.limit }, print)
+                .read_whole(&target, &catalogue, RowSet::Live { limit: options.limit }, print)
                 .await
                 .map(drop);
         }
@@ -40,7 +40,7 @@ pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<
             rows.extend(page);
             Ok(())
         };
-        let first = Selection::Live { limit: Some(limit + 1) };
+        let first = RowSet::Live { limit: Some(limit + 1) };
         warehouse.reads().read_whole(&target, &catalogue, first, gather).await?;
         let has_more = rows.len() as u64 > limit;
         rows.truncate(rows.len() - usize::from(has_more));

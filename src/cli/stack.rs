@@ -7,7 +7,7 @@ use super::output::{counted, printable};
 use super::{Output, Verdict, many};
 use crate::base::error::{Error, Result};
 use crate::base::suggest::{self, quote};
-use crate::jobs::selection::Among;
+use crate::jobs::selection::TableList;
 use crate::jobs::stack::{Folder, Function, Member, Stack};
 use crate::pipeline::Pipeline;
 
@@ -32,7 +32,7 @@ pub async fn run(
     let function =
         Function::new(pipeline, url, config, options.function.as_deref(), options.with_backfill)
             .await?;
-    let tables = options.tables.selection().tables(pipeline, Among::DynamoDb).await?;
+    let tables = options.tables.selection().tables(pipeline, TableList::DynamoDb).await?;
     tables
         .iter()
         .filter(|table| pipeline.target_name(table).is_ok())

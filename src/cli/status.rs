@@ -10,8 +10,8 @@ use super::output::cell;
 use super::{Output, Verdict};
 use crate::base::error::{Result, abridged};
 use crate::base::time::to_iso;
+use crate::destination::Warehouse;
 use crate::pipeline::Pipeline;
-use crate::warehouse::Warehouse;
 
 const COLUMNS: [&str; 12] = [
     "target",

@@ -5,15 +5,15 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::arguments::Verify;
-use super::many::Each;
+use super::many::PerTable;
 use super::output::{LISTED_KEYS, printable};
 use super::{Output, Verdict};
 use crate::aws::{Kinesis, Table};
 use crate::base::error::Result;
 use crate::base::{suggest, time};
 use crate::jobs::backfill;
-use crate::jobs::returned;
-use crate::jobs::selection::Among;
+use crate::jobs::reappeared;
+use crate::jobs::selection::TableList;
 use crate::jobs::verify::{Difference, Fault, Summary, Verifier};
 use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
@@ -24,8 +24,8 @@ pub async fn run(pipeline: &Pipeline, options: &Verify, output: &Output) -> Resu
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    Each { pipeline, output, columns, consent: None }
-        .of(&options.tables, Among::DynamoDb, work)
+    PerTable { pipeline, output, columns, consent: None }
+        .of(&options.tables, TableList::DynamoDb, work)
         .await
 }
 
@@ -74,7 +74,7 @@ async fn one(
     } else {
         format!("{missing} missing, {extra} extra, {different} different")
     };
-    for (applies, remark) in [
+    for (applies, sentence) in [
         (options.repair && found > 0, format!("; {repaired} repaired")),
         (in_flight > 0, format!("\n{in_flight} items kept changing and were not judged")),
         (found > LISTED_KEYS, "\n--json lists every key".to_owned()),
@@ -89,7 +89,7 @@ async fn one(
                 .to_owned(),
         ),
     ] {
-        text += if applies { &remark } else { "" };
+        text += if applies { &sentence } else { "" };
     }
     let mut json = json!({"items": items, "rows": rows, "missing": missing, "extra": extra, "different": different, "repaired": repaired, "in_flight": in_flight});
     if let Some(time) = exported_at {
@@ -98,10 +98,11 @@ async fn one(
         );
         json["exported_at"] = time.into();
     }
-    let back = returned::keys(pipeline, &table.source.name).await?;
+    let back = reappeared::keys(pipeline, &table.source.name).await?;
     output.keys("erased", &back)?;
     output.summary(json, text)?;
-    returned::error(&back, &table.source.name).map_or(Ok(Verdict::done_if(found == repaired)), Err)
+    reappeared::error(&back, &table.source.name)
+        .map_or(Ok(Verdict::done_if(found == repaired)), Err)
 }
 
 fn print(found: &Difference, kind: &str, is_repaired: bool, output: &Output) -> Result<()> {

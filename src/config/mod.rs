@@ -76,7 +76,7 @@ impl Config {
     }
 
     /// Warnings about the sections that may have been meant for this table.
-    pub fn doubts(&self, table: &str) -> Vec<String> {
+    pub fn config_warnings(&self, table: &str) -> Vec<String> {
         let Ok((pattern, section)) = self.best_match(table) else { return Vec::new() };
         let doubt = |(near, _)| {
             format!(

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Number;
-use crate::base::time::{Micros, Reading, SECOND};
+use crate::base::time::{Micros, ParsedTime, SECOND};
 
 /// September 2001 to 2286, when each unit has a number of digits that no other has.
 const UNMISTAKABLE: Range<Micros> = 1_000_000_000 * SECOND..10_000_000_000 * SECOND;
@@ -41,7 +41,7 @@ impl Unit {
 }
 
 /// Without a unit, the number's size tells one, and the reading is exact only where that is sure.
-pub fn from_epoch(number: &Number, unit: Option<Unit>) -> Option<Reading> {
+pub fn from_epoch(number: &Number, unit: Option<Unit>) -> Option<ParsedTime> {
     const SCALE: usize = 9;
     const PER_MICROSECOND: i128 = 1000 * 10_i128.pow(SCALE as u32);
     let nanoseconds = unit.unwrap_or_else(|| Unit::by_size(number)).nanoseconds();
@@ -49,7 +49,7 @@ pub fn from_epoch(number: &Number, unit: Option<Unit>) -> Option<Reading> {
     let nearest = scaled.checked_add(scaled.signum() * PER_MICROSECOND / 2)? / PER_MICROSECOND;
     let micros = Micros::try_from(nearest).ok()?;
     let is_whole = number.fraction_digits() <= SCALE && scaled % PER_MICROSECOND == 0;
-    Some(Reading { micros, is_exact: is_whole && (unit.is_some() || is_unmistakable(micros)) })
+    Some(ParsedTime { micros, is_exact: is_whole && (unit.is_some() || is_unmistakable(micros)) })
 }
 
 /// The number that `from_epoch` reads as this instant.

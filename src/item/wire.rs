@@ -41,18 +41,18 @@ pub fn explain(error: &serde_json::Error) -> String {
 
 impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Attributes(Place { depth: 0, bytes_left: &Cell::new(MAX_ITEM_BYTES) })
+        Attributes(ValuePath { depth: 0, bytes_left: &Cell::new(MAX_ITEM_BYTES) })
             .deserialize(deserializer)
     }
 }
 
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct ValuePath<'a> {
     depth: usize,
     bytes_left: &'a Cell<usize>,
 }
 
-impl Place<'_> {
+impl ValuePath<'_> {
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
         let left = self.bytes_left.get().checked_sub(bytes);
         left.map(|left| self.bytes_left.set(left)).ok_or_else(|| {
@@ -72,11 +72,11 @@ impl Place<'_> {
     }
 }
 
-struct Attributes<'a>(Place<'a>);
+struct Attributes<'a>(ValuePath<'a>);
 
-struct Typed<'a>(Place<'a>);
+struct Typed<'a>(ValuePath<'a>);
 
-struct List<'a>(Place<'a>);
+struct List<'a>(ValuePath<'a>);
 
 macro_rules! seed {
     ($visitor:ty, $value:ty, $method:ident) => {
@@ -132,7 +132,7 @@ impl<'de> Visitor<'de> for Typed<'_> {
         if self.0.depth > MAX_DEPTH {
             return Err(complaint(format!("is nested more than {MAX_DEPTH} levels deep")));
         }
-        let inner = Place { depth: self.0.depth + 1, ..self.0 };
+        let inner = ValuePath { depth: self.0.depth + 1, ..self.0 };
         let mut readings = Readings::default();
         while let Some(tag) = map.next_key()? {
             let value = match tag {

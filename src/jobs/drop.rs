@@ -6,7 +6,7 @@ use crate::change::Source;
 use crate::pipeline::Pipeline;
 use crate::target::{State, Step, Target, names};
 
-pub struct Plan {
+pub struct DropPlan {
     /// `None` if it was dropped before.
     pub target: Option<Target>,
     pub views: Vec<String>,
@@ -17,12 +17,12 @@ pub struct Plan {
     pub remembers: bool,
 }
 
-pub async fn plan(pipeline: &Pipeline, table: &str, forgets: bool) -> Result<Plan> {
+pub async fn plan(pipeline: &Pipeline, table: &str, forgets: bool) -> Result<DropPlan> {
     let warehouse = pipeline.warehouse();
     let plan = async || {
         let forgotten = if forgets { left_of(pipeline, table).await? } else { Vec::new() };
         if !forgotten.is_empty() && pipeline.stored(&Source::named(table)).await?.is_none() {
-            return Ok(Plan {
+            return Ok(DropPlan {
                 target: None,
                 views: Vec::new(),
                 tables: Vec::new(),
@@ -43,12 +43,12 @@ pub async fn plan(pipeline: &Pipeline, table: &str, forgets: bool) -> Result<Pla
             )));
         }
         let remembers = !forgets && has_secrets(&target.state);
-        Ok(Plan { target: Some(target), views, tables, forgotten, remembers })
+        Ok(DropPlan { target: Some(target), views, tables, forgotten, remembers })
     };
     pipeline.attempt(plan).await
 }
 
-pub async fn run(pipeline: &Pipeline, plan: &Plan, forgets: bool) -> Result<()> {
+pub async fn run(pipeline: &Pipeline, plan: &DropPlan, forgets: bool) -> Result<()> {
     let warehouse = pipeline.warehouse();
     let drop = async |name: &str| {
         let Some(mut target) = warehouse.load(name).await? else { return Ok(()) };
@@ -56,7 +56,7 @@ pub async fn run(pipeline: &Pipeline, plan: &Plan, forgets: bool) -> Result<()> 
             target = pipeline.unmarked(target).await?;
         }
         // The mark keeps writers from mending what is dropped, and a copy from being swapped in.
-        let mark = pipeline.mark(&names::new_shadow(name), Step::Copying);
+        let mark = pipeline.mark(&names::new_staging(name), Step::Copying);
         let marked = target.state.revised(|state| state.status.migration = Some(mark));
         let target = warehouse.revise(&target, marked).await?;
         pipeline.drop_orphans(&target).await?;

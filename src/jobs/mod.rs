@@ -15,9 +15,9 @@ pub mod init;
 pub mod migrate;
 #[cfg(feature = "cli")]
 pub mod prune;
+pub mod reappeared;
 #[cfg(feature = "lambda")]
 pub mod redrive;
-pub mod returned;
 #[cfg(feature = "cli")]
 pub mod selection;
 #[cfg(feature = "cli")]

@@ -2,9 +2,9 @@
 
 use crate::base::error::{Error, Result};
 use crate::base::time::{DAY, Micros};
+use crate::destination::Catalogue;
 use crate::pipeline::{Hold, Pipeline};
 use crate::target::Target;
-use crate::warehouse::Catalogue;
 
 /// A stream keeps a day, and a change that is still in it must not fall below the horizon.
 pub const LEAST_AGE: Micros = 2 * DAY;

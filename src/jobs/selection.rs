@@ -11,7 +11,7 @@ use crate::pipeline::Pipeline;
 
 /// What a pattern is matched against.
 #[derive(Clone, Copy)]
-pub enum Among {
+pub enum TableList {
     DynamoDb,
     /// The sources of the destination's targets, which may be gone from DynamoDB.
     Targets,
@@ -34,7 +34,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Each table once: names as they were given, and a pattern's matches in alphabetical order.
-    pub async fn tables(self, pipeline: &Pipeline, among: Among) -> Result<Vec<String>> {
+    pub async fn tables(self, pipeline: &Pipeline, among: TableList) -> Result<Vec<String>> {
         if self.0.len() > 1 && self.0.iter().all(|name| Path::new(name).exists()) {
             tracing::warn!(
                 "these tables have the names of files here; if you typed a pattern, put it in quotes"
@@ -61,7 +61,7 @@ impl<'a> Selection<'a> {
     }
 }
 
-impl Among {
+impl TableList {
     async fn names(self, pipeline: &Pipeline) -> Result<Vec<String>> {
         let mut names = match self {
             Self::DynamoDb => aws::table_names().await?,

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
 use crate::base::error::{Error, Result};
-use crate::base::lanes::Lanes;
+use crate::base::threads::ThreadPool;
 
 const BUCKETS: usize = 32;
 /// One key that fills a bucket cannot be split.
@@ -103,8 +103,8 @@ pub async fn mismatches(items: List, rows: List) -> Result<List> {
     if items.bytes + rows.bytes <= BUCKET_BYTES {
         return compare(items, rows, 0, &mut found).map(|()| found);
     }
-    let mut splitting = Lanes::new();
-    let (mut split, mut comparing) = ([Vec::new(), Vec::new()], Lanes::new());
+    let mut splitting = ThreadPool::new();
+    let (mut split, mut comparing) = ([Vec::new(), Vec::new()], ThreadPool::new());
     let mut keep = |ended: Option<(usize, _)>| ended.map(|(side, buckets)| split[side] = buckets);
     for (side, list) in [items, rows].into_iter().enumerate() {
         keep(splitting.start(async move || Ok((side, list.split(0)?))).await?);

@@ -13,12 +13,12 @@ use serde_json::{Map, Value};
 use super::metrics;
 use crate::base::error::{Error, Result};
 use crate::base::time;
+use crate::destination::Deadline;
 use crate::jobs::backfill::in_aws::{self, Job};
 use crate::jobs::redrive::FailureBucket;
 use crate::pipeline::{Outcome, Pipeline};
 use crate::source::stream::event;
 use crate::source::stream::event::Event;
-use crate::warehouse::Deadline;
 
 #[derive(Default, Serialize)]
 pub struct Answer {

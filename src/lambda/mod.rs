@@ -14,9 +14,9 @@ use tracing::Instrument;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::base::suggest::{self, Given};
+use crate::destination::Access;
 use crate::jobs::redrive::FailureBucket;
 use crate::pipeline::{Caller, Pipeline, Settings};
-use crate::warehouse::Access;
 
 /// Runs `dynamerge-lambda`.
 pub fn main() -> ExitCode {

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use super::halving::Halving;
+use super::bisection::Bisection;
 use super::ordering::Placed;
 use super::{Merged, Opened, Pipeline, SourceTable};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::Micros;
 use crate::change::{Action, Change, Source};
-use crate::target::{Batch, Entry, HashKey, Row, Target, names};
+use crate::target::{Batch, HashKey, PlannedRow, Row, Target, names};
 
 /// Every record read is changed, stale or failed. It is stale if a newer change of its key, in the
 /// table or in the same batch, made it needless.
@@ -92,7 +92,7 @@ impl Pipeline {
         failures: &mut Vec<(usize, Error)>,
     ) -> Counts {
         let mut counts = Counts::default();
-        let mut parts = Halving::new([changes].into_iter());
+        let mut parts = Bisection::new([changes].into_iter());
         let fail = |part: Vec<Numbered>, error: &Error, failures: &mut Vec<_>| {
             failures.extend(part.iter().map(|(position, _)| (*position, error.clone())));
         };
@@ -154,13 +154,13 @@ impl Pipeline {
     }
 
     /// Encodes the first of `entries`, and takes them off.
-    pub(super) fn next_batch(&self, opened: &Opened, entries: &mut &[Entry]) -> Batch {
+    pub(super) fn next_batch(&self, opened: &Opened, entries: &mut &[PlannedRow]) -> Batch {
         let (target, table) = (&opened.target, &opened.target.state.source.name);
         let hash_key = if self.rewrites { Some(&HashKey::SPENT) } else { opened.hash_key.as_ref() };
-        let mut remarks = self.next_remarks(table);
-        let batch = Batch::of(target, entries, hash_key, &mut remarks);
+        let mut observations = self.next_observations(table);
+        let batch = Batch::of(target, entries, hash_key, &mut observations);
         *entries = &entries[batch.rows().len()..];
-        self.report(table, remarks);
+        self.report(table, observations);
         batch
     }
 
@@ -238,7 +238,7 @@ pub(super) fn screen<'a>(
 
 fn check_old_image(target: &Target, change: &Change) -> Result<()> {
     // `migrate` copies tombstones, which never had an image.
-    let is_copy = target.name.starts_with(names::SHADOW);
+    let is_copy = target.name.starts_with(names::STAGING);
     match change.action {
         Action::Delete { old: None, expired } if target.state.policy.keeps(expired) && !is_copy => {
             Err(Error::rejected(format!(

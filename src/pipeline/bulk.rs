@@ -7,17 +7,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::OnceCell;
 
-use super::gathering::{Encoded, Gathering, Part};
+use super::buffer::{Buffer, Encoded, Part};
 use super::{Counts, Pipeline};
 use crate::base::error::Result;
-use crate::base::lanes::Lanes;
+use crate::base::threads::ThreadPool;
 use crate::change::{Change, OrderToken};
-use crate::warehouse::Counting;
+use crate::destination::Counting;
 
 /// After an error, rows may be lost, so it must not be used again.
 pub struct Bulk {
     shared: Arc<Shared>,
-    lanes: Lanes<Counts>,
+    pool: ThreadPool<Counts>,
     table: String,
     has_begun: bool,
     merges: bool,
@@ -26,7 +26,7 @@ pub struct Bulk {
 
 struct Shared {
     pipeline: Pipeline,
-    gathering: Mutex<Gathering>,
+    buffer: Mutex<Buffer>,
     /// Lanes write in turns, since two at once would only undo each other.
     turn: tokio::sync::Mutex<()>,
     /// The target's greatest token before the first write.
@@ -35,17 +35,17 @@ struct Shared {
 
 impl Bulk {
     pub fn new(pipeline: &Pipeline, table: &str) -> Self {
-        let appends = pipeline.warehouse.gather_bytes().is_none();
+        let appends = pipeline.warehouse.buffer_bytes().is_none();
         let pipeline = Pipeline { appends, ..pipeline.clone() };
         let shared = Shared {
             pipeline,
-            gathering: Mutex::default(),
+            buffer: Mutex::default(),
             turn: Default::default(),
             newest: OnceCell::new(),
         };
         Self {
             shared: Arc::new(shared),
-            lanes: Lanes::new(),
+            pool: ThreadPool::new(),
             table: table.to_owned(),
             has_begun: false,
             merges: true,
@@ -67,7 +67,7 @@ impl Bulk {
     ) -> Result<()> {
         let (shared, part) = (self.shared.clone(), Part { make: Arc::new(make), bytes });
         self.counts +=
-            self.lanes.start(async move || shared.load(part).await).await?.unwrap_or_default();
+            self.pool.start(async move || shared.load(part).await).await?.unwrap_or_default();
         // The first items alone decide the columns' order and types, so that every run gives the same.
         if !std::mem::replace(&mut self.has_begun, true) {
             self.join().await?;
@@ -80,7 +80,7 @@ impl Bulk {
     /// `Ok` means that all changes so far are durable, though they may still wait in the inbox.
     pub async fn flush(&mut self) -> Result<()> {
         self.join().await?;
-        self.counts += self.shared.write(|gathering| !gathering.is_empty()).await?;
+        self.counts += self.shared.write(|buffer| !buffer.is_empty()).await?;
         self.counts.stale = self.counts.read.saturating_sub(self.counts.changed);
         Ok(())
     }
@@ -93,7 +93,7 @@ impl Bulk {
     }
 
     async fn join(&mut self) -> Result<()> {
-        while let Some(counts) = self.lanes.next().await? {
+        while let Some(counts) = self.pool.next().await? {
             self.counts += counts;
         }
         Ok(())
@@ -102,27 +102,26 @@ impl Bulk {
 
 impl Shared {
     async fn load(&self, part: Part) -> Result<Counts> {
-        let Some(limit) = self.pipeline.warehouse.gather_bytes() else {
+        let Some(limit) = self.pipeline.warehouse.buffer_bytes() else {
             return self.apply(&[part]).await;
         };
         let (read, encoded) = match &(part.make)()?[..] {
             [] => return Ok(Counts::default()),
             changes => (changes.len() as u64, self.pipeline.encode(changes, limit).await),
         };
-        self.gathering().add(part, encoded);
-        Ok(Counts { read, ..self.write(|gathering| gathering.is_full(limit)).await? })
+        self.buffer().add(part, encoded);
+        Ok(Counts { read, ..self.write(|buffer| buffer.is_full(limit)).await? })
     }
 
     /// Writes what is gathered for as long as that is due. Its `read` was counted before.
-    async fn write(&self, is_due: impl Fn(&Gathering) -> bool) -> Result<Counts> {
+    async fn write(&self, is_due: impl Fn(&Buffer) -> bool) -> Result<Counts> {
         let mut total = Counts::default();
-        while is_due(&self.gathering()) {
+        while is_due(&self.buffer()) {
             let _turn = self.turn.lock().await;
             // The lane before may have taken it.
-            let taken = Some(self.gathering())
-                .filter(|gathering| is_due(gathering))
-                .map(|mut gathering| gathering.take());
-            let Some((parts, encoded)) = taken.map(Gathering::into_batch) else { break };
+            let taken =
+                Some(self.buffer()).filter(|buffer| is_due(buffer)).map(|mut buffer| buffer.take());
+            let Some((parts, encoded)) = taken.map(Buffer::into_batch) else { break };
             total += match self.write_at_once(encoded).await {
                 Some(counts) => counts,
                 None => Counts { read: 0, ..self.apply(&parts).await? },
@@ -158,7 +157,7 @@ impl Shared {
         self.pipeline.apply(&records).await.into_result()
     }
 
-    fn gathering(&self) -> MutexGuard<'_, Gathering> {
-        self.gathering.lock().unwrap_or_else(PoisonError::into_inner)
+    fn buffer(&self) -> MutexGuard<'_, Buffer> {
+        self.buffer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,8 +6,8 @@ use super::apply::{Numbered, TableOutcome, by_source, screen};
 use super::{Counts, Opened, Outcome, Pipeline, SourceTable};
 use crate::base::error::{Error, Result};
 use crate::change::{Change, Source};
+use crate::destination::Catalogue;
 use crate::target::{Batch, Reach, Target};
-use crate::warehouse::Catalogue;
 
 pub struct DryRun<'a> {
     pipeline: &'a Pipeline,
@@ -73,9 +73,10 @@ impl<'a> DryRun<'a> {
         let admitted = pipeline.without_forgotten(&opened, admitted, &mut refused).await?;
         let admitted: Vec<_> = admitted.iter().map(|change| (&**change, Reach::Both)).collect();
         let Opened { catalogue, hash_key, .. } = opened;
-        let mut remarks = pipeline.next_remarks(&source.name);
-        let batch = Batch::of(&next, &next.entries(&admitted), hash_key.as_ref(), &mut remarks);
-        pipeline.report(&source.name, remarks);
+        let mut observations = pipeline.next_observations(&source.name);
+        let batch =
+            Batch::of(&next, &next.entries(&admitted), hash_key.as_ref(), &mut observations);
+        pipeline.report(&source.name, observations);
         statements.extend(warehouse.explain(
             stored.as_ref(),
             &next,

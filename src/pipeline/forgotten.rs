@@ -9,9 +9,9 @@ use crate::base::error::{Error, Kind, Result};
 use crate::base::suggest::quote;
 use crate::base::time::{self, Micros};
 use crate::change::{Change, OrderToken};
+use crate::destination::{Catalogue, KEYS_AT_ONCE, RowSet};
 use crate::item::Key;
 use crate::target::{Erasures, Target, names};
-use crate::warehouse::{Catalogue, KEYS_AT_ONCE, Selection};
 
 impl Pipeline {
     /// Every erasure gives the state a new version, so these are whole for as long as it holds.
@@ -73,7 +73,7 @@ impl Pipeline {
     ) -> Result<HashMap<Key, OrderToken>> {
         let (target, mut tokens) = (&opened.target, HashMap::new());
         for keys in Vec::from_iter(keys).chunks(KEYS_AT_ONCE) {
-            let keys = Selection::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
+            let keys = RowSet::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
             for row in self.warehouse.reads().rows(target, &opened.catalogue, keys).await? {
                 tokens.extend(target.key_and_token(&row));
             }

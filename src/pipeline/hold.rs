@@ -4,14 +4,14 @@ use super::sync_schema::sync_schema;
 use super::{Merged, Pipeline};
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
+use crate::destination::{Catalogue, Warehouse};
 use crate::target::{State, Step, Target, names};
-use crate::warehouse::{Catalogue, Warehouse};
 
 pub struct Hold<'a> {
     pipeline: &'a Pipeline,
     table: &'a str,
     /// Tells this mark from any other.
-    shadow: String,
+    staging: String,
 }
 
 impl Pipeline {
@@ -24,7 +24,7 @@ impl Pipeline {
         stop: impl Future<Output = ()>,
     ) -> Result<T> {
         let hold =
-            Hold { pipeline: self, table, shadow: names::new_shadow(&self.target_name(table)?) };
+            Hold { pipeline: self, table, staging: names::new_staging(&self.target_name(table)?) };
         let held = async {
             self.attempt(async || hold.begin().await).await?;
             tokio::select! {
@@ -64,10 +64,10 @@ impl Pipeline {
     }
 
     /// The table's target, if it bears the mark that names `shadow`.
-    pub async fn marked(&self, table: &str, shadow: &str) -> Result<Option<Target>> {
+    pub async fn marked(&self, table: &str, staging: &str) -> Result<Option<Target>> {
         let target = self.find(table).await?;
         let mark = target.state.status.migration.as_ref();
-        Ok(mark.is_some_and(|mark| mark.shadow == shadow).then_some(target))
+        Ok(mark.is_some_and(|mark| mark.staging == staging).then_some(target))
     }
 }
 
@@ -106,7 +106,7 @@ impl Hold<'_> {
             None => pipeline.writable(pipeline.find_own(self.table).await?).await?,
         };
         let mut state = target.state.clone();
-        state.status.migration = Some(pipeline.mark(&self.shadow, Step::Copying));
+        state.status.migration = Some(pipeline.mark(&self.staging, Step::Copying));
         sync_schema(&pipeline.warehouse, &target, |_| Ok(state)).await.map(drop)
     }
 
@@ -118,7 +118,7 @@ impl Hold<'_> {
     }
 
     async fn marked(&self) -> Result<Option<Target>> {
-        self.pipeline.marked(self.table, &self.shadow).await
+        self.pipeline.marked(self.table, &self.staging).await
     }
 }
 

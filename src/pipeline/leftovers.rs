@@ -2,8 +2,8 @@
 
 use super::Pipeline;
 use crate::base::error::{Kind, Result};
+use crate::destination::backup_name;
 use crate::target::{Target, names};
-use crate::warehouse::former_name;
 
 impl Pipeline {
     /// Drops the shadows that the state names as left over, and then forgets them.
@@ -11,12 +11,12 @@ impl Pipeline {
         if target.state.status.leftovers.is_empty() {
             return Ok(target);
         }
-        for shadow in &target.state.status.leftovers {
-            self.warehouse.swaps().put_back_missing(&target, shadow).await?;
-            match self.drop_shadow(shadow).await {
+        for staging in &target.state.status.leftovers {
+            self.warehouse.swaps().put_back_missing(&target, staging).await?;
+            match self.drop_staging(staging).await {
                 // Trying again would not help, and the writers must not wait for it.
                 Err(error) if error.kind() == Kind::Fatal => {
-                    tracing::warn!("{error}; {}", left_behind(shadow))
+                    tracing::warn!("{error}; {}", left_behind(staging))
                 }
                 dropped => dropped?,
             }
@@ -30,14 +30,14 @@ impl Pipeline {
     /// that a stalled process made too late.
     pub async fn drop_orphans(&self, target: &Target) -> Result<()> {
         let owners = target.state.status.former_names.iter().chain([&target.name]);
-        let starts: Vec<_> = owners.map(|name| names::shadows_of(name)).collect();
+        let starts: Vec<_> = owners.map(|name| names::stagings_of(name)).collect();
         // A mark is stored before its shadow is made. So the marks are read after the listing.
-        for shadow in self.warehouse.schema().shadows().await? {
-            let rivals = match names::has_owner(&shadow) {
-                true if starts.iter().any(|start| shadow.starts_with(start)) => {
+        for staging in self.warehouse.schema().stagings().await? {
+            let rivals = match names::has_owner(&staging) {
+                true if starts.iter().any(|start| staging.starts_with(start)) => {
                     vec![target.name.clone()]
                 }
-                false if self.may_be_of(target, &shadow).await? => {
+                false if self.may_be_of(target, &staging).await? => {
                     self.warehouse.schema().targets().await?
                 }
                 _ => continue,
@@ -48,22 +48,22 @@ impl Pipeline {
                     Err(error) if error.kind() == Kind::Fatal => false,
                     loaded => loaded?
                         .and_then(|rival| rival.state.status.migration)
-                        .is_some_and(|mark| mark.shadow == shadow),
+                        .is_some_and(|mark| mark.staging == staging),
                 };
             }
             if !is_in_use {
-                self.drop_shadow(&shadow)
+                self.drop_staging(&staging)
                     .await
-                    .map_err(|error| error.and(&left_behind(&shadow)))?;
-                tracing::info!("dropped {shadow}, a copy that an earlier migration had left");
+                    .map_err(|error| error.and(&left_behind(&staging)))?;
+                tracing::info!("dropped {staging}, a copy that an earlier migration had left");
             }
         }
         Ok(())
     }
 
     /// An earlier release's shadow has its owner only in its state, if that is still there.
-    async fn may_be_of(&self, target: &Target, shadow: &str) -> Result<bool> {
-        for name in [shadow.to_owned(), former_name(shadow)] {
+    async fn may_be_of(&self, target: &Target, staging: &str) -> Result<bool> {
+        for name in [staging.to_owned(), backup_name(staging)] {
             match self.warehouse.load(&name).await {
                 Ok(Some(copy)) => return Ok(target.state.has_held(&copy.state.source.name)),
                 Err(error) if error.kind() != Kind::Fatal => return Err(error),
@@ -73,12 +73,14 @@ impl Pipeline {
         Ok(true)
     }
 
-    pub async fn drop_shadow(&self, shadow: &str) -> Result<()> {
-        self.warehouse.schema().drop_own_tables(shadow).await?;
-        self.warehouse.schema().drop_own_tables(&former_name(shadow)).await
+    pub async fn drop_staging(&self, staging: &str) -> Result<()> {
+        self.warehouse.schema().drop_own_tables(staging).await?;
+        self.warehouse.schema().drop_own_tables(&backup_name(staging)).await
     }
 }
 
-pub(super) fn left_behind(shadow: &str) -> String {
-    format!("drop the tables with {shadow} in their names by hand, as they may hold private values")
+pub(super) fn left_behind(staging: &str) -> String {
+    format!(
+        "drop the tables with {staging} in their names by hand, as they may hold private values"
+    )
 }

@@ -18,7 +18,7 @@ impl Pipeline {
             }
             if target.state.status.backfill_due.is_none_or(|due| due.damaged_at < Some(time)) {
                 let target = self.writable(target).await?;
-                let next = target.state.revised(|state| state.status.note_damage(time));
+                let next = target.state.revised(|state| state.status.require_backfill_after(time));
                 let target = self.warehouse.revise(&target, next).await?;
                 warn_backfill_due(&target, "lacks changes that cannot be redriven");
             }

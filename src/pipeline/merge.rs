@@ -1,12 +1,12 @@
 //! Merges what waits in a target's inbox.
 
-use super::halving::Halving;
+use super::bisection::Bisection;
 use super::sync_schema::sync_schema;
 use super::{Caller, Pipeline};
 use crate::base::error::{Kind, Result};
 use crate::base::time::Micros;
+use crate::destination::{Catalogue, Deadline};
 use crate::target::{Target, names};
-use crate::warehouse::{Catalogue, Deadline};
 
 /// A merge that outlasts the function is rolled back, and would be no smaller the next time.
 const FUNCTION_MERGE_BYTES: u64 = 256 << 20;
@@ -58,7 +58,7 @@ impl Pipeline {
         let most_bytes =
             if self.shared.caller == Caller::Function { FUNCTION_MERGE_BYTES } else { u64::MAX };
         let mut parts =
-            Halving::new(self.warehouse.inbox().merge_parts(&waiting, most_bytes).into_iter());
+            Bisection::new(self.warehouse.inbox().merge_parts(&waiting, most_bytes).into_iter());
         let mut outcome = Ok(());
         while let Some(part) = parts.next() {
             match self.warehouse.inbox().merge(target, part, self.counting()).await {

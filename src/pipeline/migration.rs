@@ -11,8 +11,8 @@ use super::sync_schema::{sync_schema, warn_backfill_due};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::hash::random_id;
 use crate::base::time::{self, Micros, SECOND};
+use crate::destination::backup_name;
 use crate::target::{Migration, State, Step, Target};
-use crate::warehouse::former_name;
 
 /// Outlasts a few statements that wait in a warehouse's queue, but not Lambda's ten retries.
 const LEASE: Micros = 180 * SECOND;
@@ -35,9 +35,9 @@ impl Pipeline {
     }
 
     /// A mark, with a new lease.
-    pub fn mark(&self, shadow: &str, step: Step) -> Migration {
+    pub fn mark(&self, staging: &str, step: Step) -> Migration {
         Migration {
-            shadow: shadow.to_owned(),
+            staging: staging.to_owned(),
             step,
             leased_until: Some(time::now() + self.lease_length()),
             holder: random_id(),
@@ -51,7 +51,7 @@ impl Pipeline {
     pub async fn renew(&self, marked: &Target) -> Result<Target> {
         let renew = |state: &mut State| {
             let Some(mark) = &mut state.status.migration else { return };
-            let fresh = self.mark(&mark.shadow, mark.step);
+            let fresh = self.mark(&mark.staging, mark.step);
             // Earlier formats had no holder.
             let holder = Some(mark.holder.clone()).filter(|holder| !holder.is_empty());
             *mark = Migration { holder: holder.unwrap_or(fresh.holder.clone()), ..fresh };
@@ -61,7 +61,8 @@ impl Pipeline {
 
     /// From here on, no statement of the step before can run.
     async fn enter(&self, marked: &Target, step: Step) -> Result<Target> {
-        let mark = marked.state.status.migration.as_ref().map(|mark| self.mark(&mark.shadow, step));
+        let mark =
+            marked.state.status.migration.as_ref().map(|mark| self.mark(&mark.staging, step));
         self.warehouse
             .revise(marked, marked.state.revised(|state| state.status.migration = mark))
             .await
@@ -93,8 +94,8 @@ impl Pipeline {
 
     /// Ends a migration whose lease has run out. It retries, or it would have to wait for its own lease.
     async fn take_over(&self, target: &Target) -> Result<Ending> {
-        let shadow = |target: &Target| {
-            target.state.status.migration.as_ref().map(|mark| mark.shadow.clone())
+        let staging = |target: &Target| {
+            target.state.status.migration.as_ref().map(|mark| mark.staging.clone())
         };
         let mut renewed = Some(self.renew(target).await?);
         let end = async || {
@@ -103,7 +104,7 @@ impl Pipeline {
                     .warehouse
                     .load(&target.name)
                     .await?
-                    .filter(|now| shadow(now) == shadow(target)),
+                    .filter(|now| staging(now) == staging(target)),
                 first => first,
             };
             match marked {
@@ -122,52 +123,52 @@ impl Pipeline {
             return self.finish_rename(rename).await;
         }
         match &marked.state.status.migration {
-            Some(Migration { shadow, step: Step::Copying, .. }) => {
-                self.give_up(marked, marked.state.clone(), shadow).await
+            Some(Migration { staging, step: Step::Copying, .. }) => {
+                self.give_up(marked, marked.state.clone(), staging).await
             }
-            Some(Migration { shadow, .. }) => match self.former(marked, shadow).await? {
-                Some(former) => self.undo(marked, shadow, former).await,
-                None => self.finish(marked, shadow).await,
+            Some(Migration { staging, .. }) => match self.former(marked, staging).await? {
+                Some(former) => self.undo(marked, staging, former).await,
+                None => self.finish(marked, staging).await,
             },
             None => Ok(Ending::Undone),
         }
     }
 
     /// Carries a swap to its end. It is undone if that had begun, or if the shadow is missing.
-    pub async fn finish(&self, marked: &Target, shadow: &str) -> Result<Ending> {
+    pub async fn finish(&self, marked: &Target, staging: &str) -> Result<Ending> {
         let (warehouse, mut marked) = (&self.warehouse, marked.clone());
         let held = warehouse.holding(&marked);
         held.swaps().release_views(&marked).await?;
         if step(&marked) != Step::Swapped {
             let is_undoing = step(&marked) == Step::Undoing;
-            let former = self.former(&marked, shadow).await?;
+            let former = self.former(&marked, staging).await?;
             let before = &former.as_ref().unwrap_or(&marked.state).policy;
-            if is_undoing || !held.swaps().swap_in(&marked, before, shadow).await? {
+            if is_undoing || !held.swaps().swap_in(&marked, before, staging).await? {
                 if let Some(former) = former {
-                    return self.undo(&marked, shadow, former).await;
+                    return self.undo(&marked, staging, former).await;
                 }
-                marked = self.swap_unchecked(&marked, shadow).await?;
+                marked = self.swap_unchecked(&marked, staging).await?;
             }
             marked = self.enter(&marked, Step::Swapped).await?;
         }
         // Before the mark goes, so that what is now excluded cannot be left behind.
         let drop_former = async {
             warehouse.holding(&marked).swaps().rebind_views(&marked).await?;
-            self.drop_shadow(shadow).await
+            self.drop_staging(staging).await
         };
         let dropped = match drop_former.await {
             Err(error) if error.kind() != Kind::Fatal => return Err(error),
             // Trying again would not help, and the writers must not wait for it.
-            dropped => dropped.map_err(|error| error.and(&left_behind(shadow))),
+            dropped => dropped.map_err(|error| error.and(&left_behind(staging))),
         };
         self.unmark(&marked, marked.state.clone()).await?;
         dropped.map(|()| Ending::Finished)
     }
 
     /// An earlier release kept no former state, and left no sign of which tables it had swapped.
-    async fn swap_unchecked(&self, marked: &Target, shadow: &str) -> Result<Target> {
+    async fn swap_unchecked(&self, marked: &Target, staging: &str) -> Result<Target> {
         let warehouse = &self.warehouse;
-        warehouse.holding(marked).swaps().swap_in_what_is_left(marked, shadow).await?;
+        warehouse.holding(marked).swaps().swap_in_what_is_left(marked, staging).await?;
         let newest = warehouse
             .reads()
             .newest(marked, &warehouse.schema().catalogue(marked).await?, None)
@@ -179,30 +180,30 @@ impl Pipeline {
         warehouse.revise(marked, marked.state.revised(|state| state.require_backfill(newest))).await
     }
 
-    async fn undo(&self, marked: &Target, shadow: &str, former: State) -> Result<Ending> {
+    async fn undo(&self, marked: &Target, staging: &str, former: State) -> Result<Ending> {
         let marked = self.enter(marked, Step::Undoing).await?;
         let held = self.warehouse.holding(&marked);
         // On ClickHouse a rename may have passed its check already. It must find no copy to move.
-        match held.schema().drop_own_tables(shadow).await {
+        match held.schema().drop_own_tables(staging).await {
             Err(error) if error.kind() == Kind::Fatal => {}
             dropped => dropped?,
         }
-        held.swaps().swap_back(&marked, &former.policy, shadow).await?;
-        self.give_up(&marked, former, shadow).await
+        held.swaps().swap_back(&marked, &former.policy, staging).await?;
+        self.give_up(&marked, former, staging).await
     }
 
     /// The state goes on naming the shadow until its tables are dropped.
-    async fn give_up(&self, marked: &Target, mut state: State, shadow: &str) -> Result<Ending> {
-        state.status.leftovers.insert(shadow.to_owned());
+    async fn give_up(&self, marked: &Target, mut state: State, staging: &str) -> Result<Ending> {
+        state.status.leftovers.insert(staging.to_owned());
         self.unmark(marked, state).await.map(|()| Ending::Undone)
     }
 
     /// The state from before the swap, while there is a way back to it.
-    async fn former(&self, marked: &Target, shadow: &str) -> Result<Option<State>> {
+    async fn former(&self, marked: &Target, staging: &str) -> Result<Option<State>> {
         if step(marked) == Step::Swapped {
             return Ok(None);
         }
-        Ok(self.warehouse.load(&former_name(shadow)).await?.map(|former| former.state))
+        Ok(self.warehouse.load(&backup_name(staging)).await?.map(|former| former.state))
     }
 
     pub(super) async fn unmark(&self, marked: &Target, mut state: State) -> Result<()> {

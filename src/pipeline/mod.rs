@@ -1,12 +1,12 @@
 //! From changes to an outcome per record. The only place that retries, and it names no vendor.
 
 mod apply;
+mod bisection;
+mod buffer;
 mod bulk;
 mod checkpoint;
 mod dry_run;
 mod forgotten;
-mod gathering;
-mod halving;
 mod hold;
 mod leftovers;
 mod locate;
@@ -18,12 +18,12 @@ mod open;
 mod ordering;
 mod policy;
 mod probe;
-mod remark;
 mod rename;
 mod retry;
 mod settings;
 mod sync_schema;
 mod upgrade;
+mod warnings;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicU64;
@@ -42,8 +42,8 @@ pub use settings::Settings;
 pub use sync_schema::sync_schema;
 
 use crate::change::Source;
-use crate::target::{Reach, Remarks};
-use crate::warehouse::{Counting, Deadline, Warehouse};
+use crate::destination::{Counting, Deadline, Warehouse};
+use crate::target::{Observations, Reach};
 
 /// Who runs the pipeline.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +85,7 @@ struct Memory {
     /// The warnings that are given only once.
     said: HashSet<String>,
     /// By source table, so that each is said once.
-    remarks: HashMap<String, Remarks>,
+    observations: HashMap<String, Observations>,
 }
 
 impl Pipeline {

@@ -3,8 +3,8 @@
 use super::Pipeline;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::suggest::{self, quote};
+use crate::destination::KEYS_AT_ONCE;
 use crate::target::{Target, names};
-use crate::warehouse::KEYS_AT_ONCE;
 
 impl Pipeline {
     /// Those whose source has or had this name.
@@ -54,7 +54,7 @@ impl Pipeline {
             if other.is_dropped() {
                 check_successor(draft, other)?
             } else {
-                check_twin(draft, other)?
+                check_second_target(draft, other)?
             }
         }
         Ok(others)
@@ -128,7 +128,7 @@ impl Target {
 /// A second target for one table must not show what the first conceals. Otherwise a configuration
 /// that has lost its `target` line would quietly undo `exclude` and `hash`. Nor may it take a name
 /// that the first has left, and let that one go stale.
-fn check_twin(draft: &Target, other: &Target) -> Result<()> {
+fn check_second_target(draft: &Target, other: &Target) -> Result<()> {
     let source = &draft.state.source;
     if other.state.status.former_names.contains(&draft.name) {
         return Err(Error::usage(format!(

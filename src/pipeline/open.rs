@@ -12,12 +12,12 @@ use crate::base::suggest;
 use crate::base::time::{self, Micros};
 use crate::change::{Change, Source};
 use crate::config::Section;
+use crate::destination::Catalogue;
 use crate::item::{Item, KeyType};
 use crate::target::ties::Ties;
 use crate::target::{
     ColumnType, Erasures, HashKey, Layout, Policy, State, Status, Streams, Target, names,
 };
-use crate::warehouse::Catalogue;
 
 /// From here on, reading the whole schema once costs less than asking about each target.
 const MANY_SOURCES: usize = 5;
@@ -197,7 +197,7 @@ impl Pipeline {
 
     async fn create_first(&self, source_table: &SourceTable) -> Result<Target> {
         let mut draft = self.draft(source_table).await?;
-        if draft.name.starts_with(names::SHADOW) {
+        if draft.name.starts_with(names::STAGING) {
             // Its migration was undone, and nothing would ever drop a new one.
             return Err(super::mark_lost());
         }
@@ -231,7 +231,7 @@ impl Pipeline {
         (state.status.streams, state.status.ties) = order_for(&state.status, source_table, changes);
         let first_stream = labels(source_table, changes).pop_first().map(String::from);
         state.status.stream = state.status.stream.or(first_stream);
-        gap.into_iter().for_each(|began| state.status.note_damage(began));
+        gap.into_iter().for_each(|began| state.status.require_backfill_after(began));
         state.claim(&unclaimed(target, changes), catalogue.columns(&target.name), &target.rules)?;
         state.source.account = state.source.account.or(source.account.clone());
         state.source.region = state.source.region.or(source.region.clone());

@@ -8,12 +8,12 @@ use super::{Opened, Pipeline};
 use crate::base::error::Result;
 use crate::base::hash;
 use crate::base::time::SECOND;
-use crate::change::{Action, Change, Dating, OrderToken, Origin, Winner};
+use crate::change::{Action, Change, OrderToken, Origin, Timing, Winner};
+use crate::destination::{KEYS_AT_ONCE, Logged, RowSet};
 use crate::item::{Item, Key};
 use crate::target::history::ABSENT;
 use crate::target::ties::{Carrier, Link, Placement, Window, arrange};
-use crate::target::{Entry, Reach, Remarks, is_set, names, slot};
-use crate::warehouse::{KEYS_AT_ONCE, Logged, Selection};
+use crate::target::{Observations, PlannedRow, Reach, is_set, names, slot};
 
 /// Keeps a request within every warehouse's size.
 const LINKS_AT_ONCE: usize = 1500;
@@ -27,7 +27,7 @@ impl Pipeline {
         &self,
         opened: &Opened,
         placed: &'a [Placed<'_>],
-    ) -> Result<Vec<Entry<'a>>> {
+    ) -> Result<Vec<PlannedRow<'a>>> {
         let (target, streams) = (&opened.target, &opened.target.state.status.streams);
         let entries = target
             .entries(&placed.iter().map(|(change, reach)| (&**change, *reach)).collect::<Vec<_>>());
@@ -111,7 +111,7 @@ impl Pipeline {
             place(change, placement, &mut placed);
         }
         if let Some(time) = doubt {
-            self.note_doubt(opened, OrderToken::first_at(time + SECOND)).await?;
+            self.require_backfill_above(opened, OrderToken::first_at(time + SECOND)).await?;
         }
         Ok(placed)
     }
@@ -172,7 +172,7 @@ impl Pipeline {
         let mut stored: Vec<_> =
             tombstones.into_iter().map(|(key, token)| (key, token, None)).collect();
         for keys in keys.chunks(KEYS_AT_ONCE) {
-            let keys = Selection::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
+            let keys = RowSet::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
             for row in reads
                 .rows(target, catalogue, keys)
                 .await?
@@ -196,12 +196,12 @@ impl Pipeline {
         Ok(stored.iter().filter_map(link).collect())
     }
 
-    async fn note_doubt(&self, opened: &Opened, token: OrderToken) -> Result<()> {
+    async fn require_backfill_above(&self, opened: &Opened, token: OrderToken) -> Result<()> {
         let (target, state) = (&opened.target, &opened.target.state);
         let noted = state.status.backfill_due.and_then(|due| due.refill_above);
         if noted.max(state.floor) < Some(token) {
             self.warehouse
-                .revise(target, state.revised(|state| state.status.note_doubt(token)))
+                .revise(target, state.revised(|state| state.status.require_backfill_above(token)))
                 .await?;
             warn_backfill_due(
                 target,
@@ -253,7 +253,7 @@ fn place<'a>(
         // Under another token it no longer has a place in its stream.
         let origin = match token == change.token {
             true => change.origin.clone(),
-            false => Origin::unstreamed(&change.origin.source, Dating::Exact),
+            false => Origin::unstreamed(&change.origin.source, Timing::Exact),
         };
         Cow::Owned(Change { token, origin, ..(*change).clone() })
     };
@@ -296,7 +296,7 @@ impl Linker<'_> {
                     key,
                     Some(item),
                     hash_key.as_ref(),
-                    &mut Remarks::unsampled(),
+                    &mut Observations::unsampled(),
                 )) == content
             };
             let images = changes
@@ -316,8 +316,11 @@ impl Linker<'_> {
     fn digest(&self, item: Option<&Item>) -> i64 {
         let Opened { target, hash_key, .. } = self.opened;
         item.map_or(ABSENT, |item| {
-            let shown =
-                target.state.policy.conceal(item, hash_key.as_ref(), &mut Remarks::unsampled());
+            let shown = target.state.policy.conceal(
+                item,
+                hash_key.as_ref(),
+                &mut Observations::unsampled(),
+            );
             hash::number(shown.to_dynamodb_json() + &self.window.shape)
         })
     }

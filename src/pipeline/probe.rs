@@ -5,10 +5,10 @@ use super::sync_schema::sync_schema;
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
 use crate::base::time;
-use crate::change::{Action, Change, Dating, OrderToken, Origin, Source};
+use crate::change::{Action, Change, OrderToken, Origin, Source, Timing};
+use crate::destination::Counting;
 use crate::item::{Item, Key, KeyType, Value};
 use crate::target::{Batch, ColumnType, Layout, Policy, State, Target, names};
-use crate::warehouse::Counting;
 
 impl Pipeline {
     pub async fn probe(&self) -> Result<()> {
@@ -35,7 +35,7 @@ impl Pipeline {
         let mut item = Item::default();
         item.insert("id", Value::S("probe".into()));
         let change = Change {
-            origin: Origin::unstreamed(&target.state.source, Dating::Exact),
+            origin: Origin::unstreamed(&target.state.source, Timing::Exact),
             key: Key::new(item.clone())?,
             token: OrderToken::snapshot(time::now())
                 .ok_or_else(|| Error::fatal("this machine's clock is not set"))?,

@@ -32,7 +32,7 @@ impl Pipeline {
         }
         let mut state = old.state.clone();
         if state.status.rename.replace(rename.clone()).is_none() {
-            state.status.migration = Some(self.mark(&names::new_shadow(&old.name), Step::Copying));
+            state.status.migration = Some(self.mark(&names::new_staging(&old.name), Step::Copying));
         }
         if warehouse.load(&rename.to).await?.is_none() {
             let (marked, _) = sync_schema(warehouse, &old, |_| Ok(state)).await?;

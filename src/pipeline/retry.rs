@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Pipeline;
 use crate::base::error::{Kind, Result};
 use crate::base::retry::Retry;
-use crate::warehouse::Deadline;
+use crate::destination::Deadline;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 pub const HASTE: Duration = Duration::from_secs(3);

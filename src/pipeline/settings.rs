@@ -6,7 +6,7 @@ use super::Caller;
 use crate::aws::Secret;
 use crate::base::error::Result;
 use crate::config::Config;
-use crate::warehouse::{Access, Destination, Warehouse};
+use crate::destination::{Access, Address, Warehouse};
 
 pub struct Settings {
     pub warehouse: Warehouse,
@@ -23,7 +23,7 @@ impl Settings {
         };
         let secret = Arc::new(Secret::from_environment("DYNAMERGE_SECRET")?);
         let warehouse =
-            Destination::parse(url).and_then(|destination| destination.connect(secret, access));
+            Address::parse(url).and_then(|destination| destination.connect(secret, access));
         Ok(Self {
             warehouse: warehouse.map_err(|error| error.at(name("DESTINATION", "--to")))?,
             config: config
@@ -38,7 +38,7 @@ impl Settings {
     #[cfg(feature = "cli")]
     pub fn unconfigured(url: &str) -> Result<Self> {
         let none = || Secret::given("", None);
-        let warehouse = Destination::parse(url)?.connect(Arc::new(none()), Access::Read)?;
+        let warehouse = Address::parse(url)?.connect(Arc::new(none()), Access::Read)?;
         Ok(Self { warehouse, config: None, hash_key: none() })
     }
 

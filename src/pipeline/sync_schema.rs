@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::base::error::{Error, Result};
 use crate::base::{suggest, time};
+use crate::destination::{Catalogue, Warehouse};
 use crate::target::{State, Target, names};
-use crate::warehouse::{Catalogue, Warehouse};
 
 /// `update` gives the state that is wanted, which may be the one that `stored` has.
 pub async fn sync_schema(
@@ -44,7 +44,7 @@ pub async fn sync_schema(
     if is_damaged {
         next.require_backfill(warehouse.reads().newest(stored, &catalogue, None).await?);
         next.status.built_columns = None;
-        next.status.note_damage(time::now());
+        next.status.require_backfill_after(time::now());
     }
     if next != stored.state {
         target = warehouse.revise(stored, next.revised(|_| {})).await?;

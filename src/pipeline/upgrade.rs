@@ -13,7 +13,7 @@ impl Pipeline {
         }
         // Without transactions the format cannot change by compare-and-swap, so writers are stopped first.
         if self.warehouse.inbox_limits().is_none() {
-            let mark = self.mark(&names::new_shadow(&target.name), Step::Copying);
+            let mark = self.mark(&names::new_staging(&target.name), Step::Copying);
             let marked = target.state.revised(|state| state.status.migration = Some(mark));
             target = self.warehouse.revise(&target, marked).await?;
         }

@@ -243,10 +243,10 @@ impl<'a> Sorter<'a> {
         has_requests
     }
 
-    fn request(&mut self, table: &str, request: &Request) {
+    fn request(&mut self, table: &str, request: &WriteRequest) {
         match request {
-            Request::PutRequest { item } => self.list(table, &[], &[item]),
-            Request::DeleteRequest(_) => self.hand_over(Found::Fault(Error::rejected(
+            WriteRequest::PutRequest { item } => self.list(table, &[], &[item]),
+            WriteRequest::DeleteRequest(_) => self.hand_over(Found::Fault(Error::rejected(
                 "a DeleteRequest is no item, and has no time to order it by; take it out, and let a full backfill sweep",
             ))),
         }
@@ -292,7 +292,7 @@ fn holds_anything(json: &str) -> bool {
 
 /// One of `batch-write-item`.
 #[derive(Deserialize)]
-enum Request<'a> {
+enum WriteRequest<'a> {
     PutRequest {
         #[serde(rename = "Item", borrow)]
         item: &'a RawValue,

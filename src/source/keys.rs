@@ -4,7 +4,7 @@ use std::io::Read;
 
 use serde_json::value::RawValue;
 
-use super::store::{Place, decode, unreadable};
+use super::location::{Location, decode, unreadable};
 use crate::base::error::{Error, Result};
 use crate::item::{Item, Value, from_plain_json};
 
@@ -13,7 +13,7 @@ const MOST_KEYS: usize = 100_000;
 
 /// Where each key stands, and its attributes.
 pub fn read(location: &str) -> Result<Vec<(String, Item)>> {
-    let place = Place::parse(location)?;
+    let place = Location::parse(location)?;
     let read = || {
         let mut text = String::new();
         let outcome = decode(place.open()?).take(MOST_BYTES + 1).read_to_string(&mut text);

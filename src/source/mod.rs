@@ -11,9 +11,9 @@ pub mod ion;
 #[cfg(feature = "cli")]
 pub mod keys;
 mod lines;
+pub mod location;
 #[cfg(feature = "cli")]
 mod sdk;
-pub mod store;
 pub mod stream;
 #[cfg(feature = "cli")]
 pub mod table;

@@ -14,8 +14,8 @@ use super::sdk::{sdk_key, table_item};
 use crate::aws;
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
-use crate::base::lanes;
 use crate::base::retry::Retry;
+use crate::base::threads;
 use crate::item::{Item, Key};
 
 const SEGMENTS_AT_ONCE: usize = 8;
@@ -178,7 +178,7 @@ impl<'a, R: Retry> TableReader<'a, R> {
             let bytes = items.iter().map(|(_, item)| item.bytes()).sum();
             Ok((Page { segment, position, bytes, items }, units))
         });
-        let (page, units) = read.await.unwrap_or_else(|_| Err(lanes::stopped()))?;
+        let (page, units) = read.await.unwrap_or_else(|_| Err(threads::stopped()))?;
         self.spend(units.unwrap_or(1.0));
         Ok(page)
     }

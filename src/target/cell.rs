@@ -7,7 +7,7 @@ use std::convert::identity;
 
 use super::compression::MOST_BYTES;
 use super::{ColumnType, Field, Rules, nul};
-use crate::base::time::{self, DAY, Reading};
+use crate::base::time::{self, DAY, ParsedTime};
 use crate::item::epoch::Unit;
 use crate::item::{Number, Text, Value, epoch, from_plain_json};
 
@@ -79,10 +79,10 @@ fn closest_to_decoded(value: &Value, field: &Field, rules: &Rules) -> (Cell, boo
         (ColumnType::Timestamp | ColumnType::Date, _) => {
             let instant = as_instant(value, field.encoding.unit);
             let (cell, is_exact) = match instant.filter(|at| rules.times.contains(&at.micros)) {
-                Some(Reading { micros, is_exact }) if kind == ColumnType::Date => {
+                Some(ParsedTime { micros, is_exact }) if kind == ColumnType::Date => {
                     (as_date(micros), is_exact && micros % DAY == 0)
                 }
-                Some(Reading { micros, is_exact }) => (time::to_sql(micros), is_exact),
+                Some(ParsedTime { micros, is_exact }) => (time::to_sql(micros), is_exact),
                 None => (None, false),
             };
             let is_exact = is_exact && cell.is_some();
@@ -97,7 +97,7 @@ pub fn json_keeps(value: &Value, rules: &Rules) -> bool {
         && (rules.holds_nul || !nul::is_in(value))
 }
 
-fn as_instant(value: &Value, unit: Option<Unit>) -> Option<Reading> {
+fn as_instant(value: &Value, unit: Option<Unit>) -> Option<ParsedTime> {
     match value {
         Value::S(text) => time::from_iso(text),
         Value::N(number) => epoch::from_epoch(number, unit),

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::cell::{closest, flag, json_keeps, row_bytes};
-use super::{HashKey, Remarks, Row, Target, nul, slot};
+use super::{HashKey, Observations, Row, Target, nul, slot};
 use crate::base::{hash, time};
 use crate::change::{Action, Change, OrderToken, Winner, collapse};
 use crate::item::{Item, Key, Value};
@@ -27,28 +27,28 @@ pub enum Reach {
 }
 
 /// A change, the token that it is written with, and where.
-pub type Entry<'a> = (Winner<'a>, Reach);
+pub type PlannedRow<'a> = (Winner<'a>, Reach);
 
 impl Batch {
     /// Collapses `changes`, leaving out those that the floor forbids.
     pub fn new(target: &Target, changes: &[&Change], hash_key: Option<&HashKey>) -> Self {
         let changes: Vec<_> = changes.iter().map(|change| (*change, Reach::Both)).collect();
-        Self::of(target, &target.entries(&changes), hash_key, &mut Remarks::unsampled())
+        Self::of(target, &target.entries(&changes), hash_key, &mut Observations::unsampled())
     }
 
     /// Takes all the entries, or as many of the first as should be in memory at once.
     pub fn of(
         target: &Target,
-        entries: &[Entry],
+        entries: &[PlannedRow],
         hash_key: Option<&HashKey>,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) -> Self {
         let entries = &entries[..entries.len().min(MOST_CELLS.div_ceil(target.fields().len()))];
         let expanding: Vec<_> =
             target.fields().iter().filter(|field| field.encoding.is_layered()).collect();
         let (mut rows, mut bytes) = (Vec::with_capacity(entries.len()), 0);
         for entry in entries {
-            let row = target.encode(*entry, hash_key, remarks);
+            let row = target.encode(*entry, hash_key, observations);
             bytes += expanding
                 .iter()
                 .flat_map(|field| &row[field.slot])
@@ -88,7 +88,7 @@ impl Batch {
 
 impl Target {
     /// The history gets every change, at its own token, which no batching alters.
-    pub fn entries<'a>(&self, changes: &[(&'a Change, Reach)]) -> Vec<Entry<'a>> {
+    pub fn entries<'a>(&self, changes: &[(&'a Change, Reach)]) -> Vec<PlannedRow<'a>> {
         let all_but =
             |reach| changes.iter().filter(move |(_, own)| *own != reach).map(|(change, _)| *change);
         let winners = self.winners(all_but(Reach::History));
@@ -139,12 +139,12 @@ impl Target {
 
     fn encode(
         &self,
-        (Winner { change, token }, reach): Entry,
+        (Winner { change, token }, reach): PlannedRow,
         hash_key: Option<&HashKey>,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) -> Row {
         let image = self.state.policy.image(&change.action);
-        let mut row = self.encode_content(&change.key, image, hash_key, remarks);
+        let mut row = self.encode_content(&change.key, image, hash_key, observations);
         row[slot::TOKEN] = Some(token.to_text());
         row[slot::CHANGED_AT] = time::to_sql(token.time());
         row[slot::DELETED] = flag(change.is_delete());
@@ -165,14 +165,14 @@ impl Target {
         key: &Key,
         item: Option<&Item>,
         hash_key: Option<&HashKey>,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) -> Row {
         let mut row = self.encode_key(key);
         if let Some(item) = item {
-            let shown = self.state.policy.conceal(item, hash_key, remarks);
-            remarks.review(self, key, &shown);
-            self.encode_item(key, &shown, &mut row, remarks);
-            remarks.review_views(self, &row);
+            let shown = self.state.policy.conceal(item, hash_key, observations);
+            observations.review(self, key, &shown);
+            self.encode_item(key, &shown, &mut row, observations);
+            observations.review_views(self, &row);
         }
         row
     }
@@ -200,7 +200,7 @@ impl Target {
         row
     }
 
-    fn encode_item(&self, key: &Key, item: &Item, row: &mut Row, remarks: &mut Remarks) {
+    fn encode_item(&self, key: &Key, item: &Item, row: &mut Row, observations: &mut Observations) {
         let key = key.attributes();
         let attributes =
             || key.iter().chain(item.iter().filter(|(name, _)| key.get(name).is_none()));
@@ -210,10 +210,10 @@ impl Target {
             let is_exact = match self.field_of(attribute) {
                 Some(field) => {
                     let (cell, is_exact) = closest(value, field, &self.rules);
-                    remarks.met(field.slot);
-                    remarks.review_unit(attribute, value, field);
+                    observations.met(field.slot);
+                    observations.review_unit(attribute, value, field);
                     if !is_exact && self.state.policy.columns.contains_key(attribute) {
-                        remarks.review_rescued(attribute, value, field, &cell);
+                        observations.review_rescued(attribute, value, field, &cell);
                     }
                     row[field.slot] = cell;
                     is_exact
@@ -225,7 +225,7 @@ impl Target {
                 rescued.insert(attribute, value.clone());
             }
         }
-        self.encode_nested(key, item, row, &mut rescued, remarks);
+        self.encode_nested(key, item, row, &mut rescued, observations);
         if let Some(packed) = self.packed() {
             let packable = attributes().filter(|(name, _)| can_pack(name));
             let whole =

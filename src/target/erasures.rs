@@ -52,13 +52,13 @@ impl Erasures {
         // Where a snapshot found the item gone, its own REMOVE is later, and may be yet to come.
         let may_be_own = token.read_time().is_some() && change.token.time() <= *erased_at;
         // The stream's record of a change outranks the one that Kinesis brought.
-        let is_twin = token.fraction().is_some()
+        let is_duplicate = token.fraction().is_some()
             && change.token.fraction().is_none()
             && change.token.time() == token.time()
             && token.read_time().is_none()
             && streams.has_fractions;
         match change.action {
-            _ if is_twin || !streams.is_after(change.token, *token) => None,
+            _ if is_duplicate || !streams.is_after(change.token, *token) => None,
             Action::Delete { expired, .. } if may_be_own => {
                 let action = Action::Delete { old: None, expired };
                 Some(Cow::Owned(Change { action, ..change.clone() }))

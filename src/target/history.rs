@@ -3,7 +3,7 @@
 use super::{ColumnType, Field, Row, Target};
 use crate::base::hash;
 use crate::base::time::{self, Micros, SECOND};
-use crate::change::{Change, Dating};
+use crate::change::{Change, Timing};
 use crate::item::Text;
 
 pub(super) const FIELDS: [(&str, ColumnType); 4] = [
@@ -45,16 +45,16 @@ impl Target {
     pub(super) fn encode_version(&self, change: &Change, row: &mut Row) {
         let Some(own) = self.history() else { return };
         let time = change.token.time();
-        let (stream, seen_at) = match (change.origin.dating, &change.origin.stream) {
-            (Dating::Stored { stream, seen_at }, _) => (stream, seen_at),
+        let (stream, seen_at) = match (change.origin.timing, &change.origin.stream) {
+            (Timing::Stored { stream, seen_at }, _) => (stream, seen_at),
             (_, Some(label)) => {
                 // A record without its ARN is of the stream that ran at its time.
                 let ran = self.state.status.streams.label_at(time).filter(|_| label.is_empty());
                 (hash::number(ran.unwrap_or(label).as_bytes()), time)
             }
-            (Dating::ReadBy(read_by), None) => (NO_STREAM, seen_at(read_by)),
+            (Timing::ReadBy(read_by), None) => (NO_STREAM, seen_at(read_by)),
             // So that it gives way to the stream's record of the same change.
-            (Dating::Exact, None) => (NO_STREAM, time + 1),
+            (Timing::Exact, None) => (NO_STREAM, time + 1),
         };
         let digest = if change.is_delete() { ABSENT } else { self.digest(row) };
         row[own.stream.slot] = Some(compact_str::format_compact!("{stream}"));
@@ -63,11 +63,11 @@ impl Target {
     }
 
     /// Of a row that was read from the history.
-    pub fn dating_of(&self, row: &Row) -> Option<Dating> {
+    pub fn timing_of(&self, row: &Row) -> Option<Timing> {
         let own = self.history()?;
         let stream = row[own.stream.slot].as_ref()?.parse().ok()?;
         let seen_at = time::from_iso(row[own.seen_at.slot].as_ref()?)?.micros;
-        Some(Dating::Stored { stream, seen_at })
+        Some(Timing::Stored { stream, seen_at })
     }
 
     /// Whether the row is for the target table, and not for the history alone.

@@ -3,7 +3,7 @@
 use std::convert::identity;
 
 use super::names::nearly_fits;
-use super::{Policy, Remark, Remarks};
+use super::{Observations, Policy, Warning};
 use crate::item::path::{self, has_wildcard, splits};
 use crate::item::{Item, Value, from_plain_json};
 
@@ -11,13 +11,13 @@ use crate::item::{Item, Value, from_plain_json};
 type Cursor<'a> = (&'a str, &'a str);
 
 impl Policy {
-    pub fn keep_included(&self, item: &mut Item, remarks: &mut Remarks) {
-        Inclusion { policy: self, is_stored: false }.keep(item, remarks);
+    pub fn keep_included(&self, item: &mut Item, observations: &mut Observations) {
+        Inclusion { policy: self, is_stored: false }.keep(item, observations);
     }
 
     /// Likewise for an item that was read back, in which a hash stands for all that was included of its value.
     pub fn keep_included_of_stored(&self, item: &mut Item) {
-        Inclusion { policy: self, is_stored: true }.keep(item, &mut Remarks::unsampled());
+        Inclusion { policy: self, is_stored: true }.keep(item, &mut Observations::unsampled());
     }
 }
 
@@ -27,10 +27,10 @@ struct Inclusion<'a> {
 }
 
 impl Inclusion<'_> {
-    fn keep(&self, item: &mut Item, remarks: &mut Remarks) {
+    fn keep(&self, item: &mut Item, observations: &mut Observations) {
         if let Some(paths) = &self.policy.include {
             let cursors: Vec<_> = paths.iter().map(|path| (path.as_str(), path.as_str())).collect();
-            self.keep_attributes(item, &cursors, "", remarks);
+            self.keep_attributes(item, &cursors, "", observations);
         }
     }
 
@@ -49,7 +49,7 @@ impl Inclusion<'_> {
         item: &mut Item,
         cursors: &[Cursor],
         parent: &str,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) {
         item.retain(|name, value| {
             let (mut is_whole, mut inside, mut near) = (false, Vec::new(), None);
@@ -57,7 +57,7 @@ impl Inclusion<'_> {
                 for (piece, rest) in splits(rest) {
                     match rest {
                         _ if !path::fits(piece, name) => {
-                            let is_near = remarks.is_sampling()
+                            let is_near = observations.is_sampling()
                                 && !has_wildcard(piece)
                                 && nearly_fits(piece, name);
                             near = near.or(is_near.then_some(path));
@@ -65,7 +65,7 @@ impl Inclusion<'_> {
                         Some(rest) if inside.contains(&(*path, rest)) => {}
                         Some(rest) => inside.push((*path, rest)),
                         None => {
-                            remarks.found(path);
+                            observations.found(path);
                             is_whole = true;
                         }
                     }
@@ -73,20 +73,22 @@ impl Inclusion<'_> {
             }
             if is_whole || inside.is_empty() {
                 if let Some(path) = near.filter(|_| !is_whole) {
-                    remarks.add(Remark::NotIncluded { path: (*path).into(), name: name.into() });
+                    observations
+                        .add(Warning::NotIncluded { path: (*path).into(), name: name.into() });
                 }
                 return is_whole;
             }
             let place = format!("{parent}{name}");
-            let mut keep =
-                |value: &mut Value| self.keep_inside(value, &inside, &format!("{place}."), remarks);
+            let mut keep = |value: &mut Value| {
+                self.keep_inside(value, &inside, &format!("{place}."), observations)
+            };
             if self.is_hash(value, &format!("{place}.")) {
                 return true;
             }
             match self.policy.edit_decoded(&place, value, &mut keep) {
                 Some(stays) => stays.unwrap_or_else(|| {
                     let path = inside[0].0.into();
-                    remarks.add(Remark::Undecodable { path, parent: place.clone() });
+                    observations.add(Warning::Undecodable { path, parent: place.clone() });
                     false
                 }),
                 None => keep(value),
@@ -100,19 +102,19 @@ impl Inclusion<'_> {
         value: &mut Value,
         cursors: &[Cursor],
         parent: &str,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) -> bool {
         let past_members =
             || cursors.iter().filter_map(|(path, rest)| Some((*path, path::past_members(rest)?)));
         match value {
             Value::M(item) => {
-                self.keep_attributes(item, cursors, parent, remarks);
+                self.keep_attributes(item, cursors, parent, observations);
                 !item.is_empty()
             }
             Value::L(_) | Value::Ss(_) | Value::Ns(_) | Value::Bs(_)
                 if let Some((path, _)) = past_members().find(|(_, rest)| rest.is_none()) =>
             {
-                remarks.found(path);
+                observations.found(path);
                 true
             }
             Value::L(members) => {
@@ -123,7 +125,7 @@ impl Inclusion<'_> {
                         .filter(|next| !cursors.contains(next)),
                 );
                 for member in members.iter_mut() {
-                    if !self.keep_inside(member, &inside, parent, remarks) {
+                    if !self.keep_inside(member, &inside, parent, observations) {
                         *member = Value::Null;
                     }
                 }
@@ -131,22 +133,22 @@ impl Inclusion<'_> {
             }
             Value::S(text) if text.trim_start().starts_with(['{', '[']) => {
                 let Some(mut document) = from_plain_json(text, &identity) else {
-                    return unreadable(cursors, parent, remarks);
+                    return unreadable(cursors, parent, observations);
                 };
-                let stays = self.keep_inside(&mut document, cursors, parent, remarks);
+                let stays = self.keep_inside(&mut document, cursors, parent, observations);
                 *text = document.to_plain_json().into();
                 stays
             }
-            Value::B(_) => unreadable(cursors, parent, remarks),
+            Value::B(_) => unreadable(cursors, parent, observations),
             _ => self.is_hash(value, parent),
         }
     }
 }
 
 /// Nothing is left of it. That is said only where a path names it, as a wildcard meets any value.
-fn unreadable(cursors: &[Cursor], parent: &str, remarks: &mut Remarks) -> bool {
+fn unreadable(cursors: &[Cursor], parent: &str, observations: &mut Observations) -> bool {
     for (path, _) in cursors.iter().filter(|(path, _)| !has_wildcard(path)) {
-        remarks.add(Remark::Undecodable {
+        observations.add(Warning::Undecodable {
             path: (*path).into(),
             parent: parent.trim_end_matches('.').into(),
         });

@@ -15,7 +15,7 @@ pub const TIES: &str = "_skippr_ties_";
 pub const PRUNING: &str = "_skippr_pruning_";
 pub const PROGRESS: &str = "_skippr_progress_";
 /// The target that `migrate` fills before it takes the place of the real one.
-pub const SHADOW: &str = "_skippr_next_";
+pub const STAGING: &str = "_skippr_next_";
 /// A state alone, which `drop` leaves behind.
 pub const DROPPED: &str = "_skippr_dropped_";
 /// The scratch target of `doctor`.
@@ -25,17 +25,17 @@ pub const KEY_COMPANION: &str = "_skippr_key_";
 const HASH_DIGITS: usize = 8;
 
 /// How the names of a target's shadows start, so that one whose state is gone still has an owner.
-pub fn shadows_of(target: &str) -> String {
-    format!("{SHADOW}{}", hash::short(target, HASH_DIGITS))
+pub fn stagings_of(target: &str) -> String {
+    format!("{STAGING}{}", hash::short(target, HASH_DIGITS))
 }
 
-pub fn new_shadow(target: &str) -> String {
-    format!("{}{}", shadows_of(target), &hash::random_id()[..HASH_DIGITS])
+pub fn new_staging(target: &str) -> String {
+    format!("{}{}", stagings_of(target), &hash::random_id()[..HASH_DIGITS])
 }
 
-/// Whether the shadow's name starts as `shadows_of` has it. Those of formats 1 and 2 are shorter.
-pub fn has_owner(shadow: &str) -> bool {
-    shadow.len() == SHADOW.len() + 2 * HASH_DIGITS
+/// Whether the shadow's name starts as `stagings_of` has it. Those of formats 1 and 2 are shorter.
+pub fn has_owner(staging: &str) -> bool {
+    staging.len() == STAGING.len() + 2 * HASH_DIGITS
 }
 
 pub fn dropped(target: &str) -> String {

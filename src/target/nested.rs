@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Policy, Remark, Remarks, Row, Target, closest};
+use super::{Observations, Policy, Row, Target, Warning, closest};
 use crate::item::{Item, Value, path};
 
 impl Target {
@@ -15,21 +15,24 @@ impl Target {
         item: &Item,
         row: &mut Row,
         rescued: &mut Item,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) {
         for (field, column) in self.nested() {
             let from = column.from.as_str();
             let whole = key.get(from).or(item.get(from));
-            let Some(value) =
-                self.state.policy.value_inside(item, from, 0, remarks).or(whole.map(Cow::Borrowed))
+            let Some(value) = self
+                .state
+                .policy
+                .value_inside(item, from, 0, observations)
+                .or(whole.map(Cow::Borrowed))
             else {
                 continue;
             };
-            remarks.found(from);
-            remarks.review_unit(from, &value, field);
+            observations.found(from);
+            observations.review_unit(from, &value, field);
             let (cell, is_exact) = closest(&value, field, &self.rules);
             if !is_exact {
-                remarks.review_rescued(from, &value, field, &cell);
+                observations.review_rescued(from, &value, field, &cell);
                 // An attribute that has the path for its name comes first.
                 rescued.insert(from, whole.unwrap_or(&value).clone());
             }
@@ -57,7 +60,7 @@ impl Target {
             rescued.iter().partition(|(name, _)| name.contains('.') && is_copy(name));
         own.into_iter().for_each(|(name, value)| item.insert(name, value.clone()));
         for (path, value) in copies {
-            let inside = policy.value_inside(item, path, 0, &mut Remarks::unsampled());
+            let inside = policy.value_inside(item, path, 0, &mut Observations::unsampled());
             let is_of_path =
                 item.get(path).is_none() && inside.is_some() && self.field_of(path).is_none();
             match value_mut(item, path) {
@@ -79,9 +82,9 @@ impl Policy {
             let is_in_json = self.packed || place.contains('.');
             let value = is_in_json
                 .then(|| {
-                    item.get(place)
-                        .map(Cow::Borrowed)
-                        .or_else(|| self.value_inside(&item, place, 0, &mut Remarks::unsampled()))
+                    item.get(place).map(Cow::Borrowed).or_else(|| {
+                        self.value_inside(&item, place, 0, &mut Observations::unsampled())
+                    })
                 })
                 .flatten();
             if let Some(binary @ Value::B(bytes)) = value.as_deref()
@@ -100,7 +103,7 @@ impl Policy {
         item: &'a Item,
         path: &str,
         start: usize,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) -> Option<Cow<'a, Value>> {
         path::literal_splits(&path[start..]).find_map(|(name, rest)| {
             let (value, end) = (item.get(name)?, start + name.len());
@@ -109,15 +112,15 @@ impl Policy {
             }
             let parent = &path[..end];
             match (value, self.document_at(parent)) {
-                (Value::M(inner), _) => self.value_inside(inner, path, end + 1, remarks),
+                (Value::M(inner), _) => self.value_inside(inner, path, end + 1, observations),
                 (_, Some((kind, encoding))) => {
                     let (Value::M(inner), _) = encoding.decode(value, kind)? else { return None };
-                    self.value_inside(&inner, path, end + 1, remarks)
+                    self.value_inside(&inner, path, end + 1, observations)
                         .map(|found| Cow::Owned(found.into_owned()))
                 }
                 (Value::Null, _) => None,
                 _ => {
-                    remarks.add(Remark::NotAMap { path: path.into(), parent: parent.into() });
+                    observations.add(Warning::NotAMap { path: path.into(), parent: parent.into() });
                     None
                 }
             }

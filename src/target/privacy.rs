@@ -8,7 +8,7 @@ use aws_lc_rs::hmac;
 
 use super::names::{are_alike, nearly_fits};
 use super::wrapped::{self, Wrapped};
-use super::{ColumnType, Policy, Remark, Remarks};
+use super::{ColumnType, Observations, Policy, Warning};
 use crate::item::path::{self, has_wildcard, splits};
 use crate::item::{Item, Text, Value, from_plain_json, sorted_set};
 
@@ -63,7 +63,7 @@ struct Cursor<'a> {
 struct Walk<'a> {
     policy: &'a Policy,
     key: Option<&'a HashKey>,
-    remarks: &'a mut Remarks,
+    observations: &'a mut Observations,
     /// The names that lead to where it is, and each as a remark may show it: a map's keys are
     /// often data, so what a wildcard matched is not shown.
     trail: Vec<(Text, Text)>,
@@ -87,23 +87,28 @@ impl Policy {
         &self,
         item: &'a Item,
         key: Option<&HashKey>,
-        remarks: &mut Remarks,
+        observations: &mut Observations,
     ) -> Cow<'a, Item> {
         let item = self.with_base64_as_text(item);
         if !self.is_private() {
             return item;
         }
         let mut item = item.into_owned();
-        self.keep_included(&mut item, remarks);
-        self.conceal_private(&mut item, key, remarks);
+        self.keep_included(&mut item, observations);
+        self.conceal_private(&mut item, key, observations);
         Cow::Owned(item)
     }
 
-    fn conceal_private(&self, item: &mut Item, key: Option<&HashKey>, remarks: &mut Remarks) {
+    fn conceal_private(
+        &self,
+        item: &mut Item,
+        key: Option<&HashKey>,
+        observations: &mut Observations,
+    ) {
         let excluded = self.exclude.iter().map(|path| Cursor::new(path, false));
         let cursors: Vec<_> =
             excluded.chain(self.hash.iter().map(|path| Cursor::new(path, true))).collect();
-        let mut walk = Walk::new(self, key, remarks);
+        let mut walk = Walk::new(self, key, observations);
         self.conceal_renamed(item, &cursors, &mut walk);
         walk.item(item, &cursors);
     }
@@ -138,7 +143,7 @@ impl Policy {
         }
         let mut alone = Item::default();
         alone.insert(attribute, value.clone());
-        let shown = self.conceal(&alone, Some(&HashKey::SPENT), &mut Remarks::unsampled());
+        let shown = self.conceal(&alone, Some(&HashKey::SPENT), &mut Observations::unsampled());
         ColumnType::of(shown.get(attribute)?)
     }
 
@@ -152,15 +157,17 @@ impl Policy {
     pub fn never_stores(&self, attribute: &str) -> bool {
         let mut alone = Item::default();
         alone.insert(attribute, Value::Bool(true));
-        self.conceal_private(&mut alone, Some(&HashKey::SPENT), &mut Remarks::unsampled());
+        self.conceal_private(&mut alone, Some(&HashKey::SPENT), &mut Observations::unsampled());
         alone.is_empty() || self.leaves_out(attribute)
     }
 
     /// Removes from an item that was read back whatever `exclude = [path]` would have kept out.
     pub fn remove_stored(&self, item: &mut Item, path: &str, was_packed: bool) -> Removed {
-        let (remarks, cursors) = (&mut Remarks::unsampled(), [Cursor::new(path, false)]);
-        let mut walk =
-            Walk { plain_from: if was_packed { 1 } else { 2 }, ..Walk::new(self, None, remarks) };
+        let (observations, cursors) = (&mut Observations::unsampled(), [Cursor::new(path, false)]);
+        let mut walk = Walk {
+            plain_from: if was_packed { 1 } else { 2 },
+            ..Walk::new(self, None, observations)
+        };
         self.conceal_renamed(item, &cursors, &mut walk);
         walk.item(item, &cursors);
         Removed { values: walk.hits, has_guessed: walk.has_guessed }
@@ -196,11 +203,15 @@ impl<'a> Cursor<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(policy: &'a Policy, key: Option<&'a HashKey>, remarks: &'a mut Remarks) -> Self {
+    fn new(
+        policy: &'a Policy,
+        key: Option<&'a HashKey>,
+        observations: &'a mut Observations,
+    ) -> Self {
         Self {
             policy,
             key,
-            remarks,
+            observations,
             trail: Vec::new(),
             hits: 0,
             plain_from: usize::MAX,
@@ -272,9 +283,10 @@ impl<'a> Walk<'a> {
             return self.through_encoding(value, &inside);
         };
         self.hits += 1;
-        self.remarks.matched(end.path, value);
+        self.observations.matched(end.path, value);
         if !end.is_exact {
-            self.remarks.add(Remark::NearMiss { path: end.path.into(), spelt: self.shown_trail() });
+            self.observations
+                .add(Warning::NearMiss { path: end.path.into(), spelt: self.shown_trail() });
         }
         // A hash is taken of what is left once the excluded paths are gone.
         inside.retain(|cursor| !cursor.hashes);
@@ -407,8 +419,9 @@ impl<'a> Walk<'a> {
         if self.depth >= MOST_WRAPPINGS {
             return true;
         }
-        let remarks = &mut Remarks::unsampled();
-        let mut trial = Walk { depth: self.depth + 1, ..Walk::new(self.policy, None, remarks) };
+        let observations = &mut Observations::unsampled();
+        let mut trial =
+            Walk { depth: self.depth + 1, ..Walk::new(self.policy, None, observations) };
         trial.trail = self.trail.clone();
         !trial.text(&mut text, cursors) || trial.hits > 0
     }
@@ -416,9 +429,9 @@ impl<'a> Walk<'a> {
     fn withhold(&mut self, cursors: &[Cursor]) -> bool {
         self.hits += 1;
         for cursor in cursors {
-            self.remarks.matched(cursor.path, &Value::Null);
+            self.observations.matched(cursor.path, &Value::Null);
             let (path, parent) = (cursor.path.into(), self.shown_trail());
-            self.remarks.add(Remark::Unreadable { path, parent });
+            self.observations.add(Warning::Unreadable { path, parent });
         }
         false
     }

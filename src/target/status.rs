@@ -74,7 +74,7 @@ pub struct Views {
 /// An unfinished `migrate`, or another job that needs the writers to wait.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Migration {
-    pub shadow: String,
+    pub staging: String,
     pub step: Step,
     /// Until when its process is taken to be at work. Earlier releases set no lease.
     pub leased_until: Option<Micros>,
@@ -103,13 +103,13 @@ impl Status {
     }
 
     /// Makes a backfill due, which an export from before `time` does not settle.
-    pub fn note_damage(&mut self, time: Micros) {
+    pub fn require_backfill_after(&mut self, time: Micros) {
         let due = self.backfill_due.get_or_insert_default();
         due.damaged_at = due.damaged_at.max(Some(time));
     }
 
     /// Makes a backfill due for one row, whose token a snapshot has to beat.
-    pub fn note_doubt(&mut self, token: OrderToken) {
+    pub fn require_backfill_above(&mut self, token: OrderToken) {
         let due = self.backfill_due.get_or_insert_default();
         due.refill_above = due.refill_above.max(Some(token));
     }
@@ -121,8 +121,8 @@ impl Status {
 
     /// The migration as every release stores it.
     pub fn mark(&self) -> Option<Mark> {
-        let Migration { shadow, step, .. } = self.migration.clone()?;
-        Some(if step == Step::Copying { Mark::Copying(shadow) } else { Mark::Swapping(shadow) })
+        let Migration { staging, step, .. } = self.migration.clone()?;
+        Some(if step == Step::Copying { Mark::Copying(staging) } else { Mark::Swapping(staging) })
     }
 }
 
@@ -190,12 +190,12 @@ impl From<Stored> for Status {
         let migration = stored.migration.map(|mark| {
             let lease = stored.lease.as_ref();
             let swap = lease.and_then(|lease| lease.swap);
-            let (shadow, step) = match mark {
-                Mark::Copying(shadow) => (shadow, Step::Copying),
-                Mark::Swapping(shadow) => (shadow, swap.unwrap_or(Step::Renaming)),
+            let (staging, step) = match mark {
+                Mark::Copying(staging) => (staging, Step::Copying),
+                Mark::Swapping(staging) => (staging, swap.unwrap_or(Step::Renaming)),
             };
             let holder = lease.map(|lease| lease.holder.clone()).unwrap_or_default();
-            Migration { shadow, step, leased_until: lease.map(|lease| lease.until), holder }
+            Migration { staging, step, leased_until: lease.map(|lease| lease.until), holder }
         });
         Self {
             shape,

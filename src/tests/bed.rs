@@ -10,12 +10,12 @@ use tokio::runtime::Runtime;
 use super::records::{Record, START};
 use crate::aws::Secret;
 use crate::base::time::{self, SECOND};
-use crate::change::{Dating, OrderToken, Origin};
+use crate::change::{OrderToken, Origin, Timing};
 use crate::config::Config;
+use crate::destination::{Access, Address, RowSet, Script, Syntax, Totals, Warehouse, duckdb};
 use crate::pipeline::{Caller, Counts, Merged, Outcome, Pipeline, Settings};
 use crate::source::RecordReader;
 use crate::target::{Batch, ColumnType, Field, HashKey, Target, names, normalise, slot};
-use crate::warehouse::{Access, Destination, Script, Selection, Syntax, Totals, Warehouse, duckdb};
 
 pub const HASH_KEY: &str = "a key that only tests use";
 
@@ -43,9 +43,9 @@ impl Bed {
         let secret = std::env::var(format!("{variable}_SECRET")).ok();
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", secret.as_deref()));
         let file =
-            Destination::parse(&format!("duckdb:{}/test.duckdb", folder.path().display())).unwrap();
+            Address::parse(&format!("duckdb:{}/test.duckdb", folder.path().display())).unwrap();
         let warehouse = match (name, std::env::var(&variable)) {
-            (_, Ok(url)) => Destination::parse(&url).unwrap().connect(secret, Access::Write),
+            (_, Ok(url)) => Address::parse(&url).unwrap().connect(secret, Access::Write),
             ("duckdb", _) => file.connect(secret, Access::Write),
             ("motherduck", _) => duckdb::local_as_motherduck(&file, secret),
             _ => panic!(
@@ -139,7 +139,7 @@ impl Bed {
     pub async fn rows(&self) -> Vec<Value> {
         let target = self.target().await;
         let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
-        let rows = self.warehouse.reads().rows(&target, &catalogue, Selection::All).await.unwrap();
+        let rows = self.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
         let describe = |row: &crate::target::Row| {
             let flags = [slot::DELETED, slot::EXPIRED]
                 .into_iter()
@@ -241,7 +241,7 @@ impl Bed {
     pub async fn assert_rows_are_of(&self, records: &[Record]) {
         let target = self.target().await;
         let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
-        let rows = self.warehouse.reads().rows(&target, &catalogue, Selection::All).await.unwrap();
+        let rows = self.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
         assert_eq!(rows.len(), records.len());
         for record in records {
             let change = RecordReader::new(None).read(&record.to_json(&self.table)).unwrap();
@@ -304,7 +304,7 @@ impl Writer {
     pub async fn snapshot(&self, record: Record, stamp: i64, read_by: i64) {
         let mut change = RecordReader::new(None).read(&record.to_json(&self.table)).unwrap();
         change.origin =
-            Origin::unstreamed(&change.origin.source, Dating::ReadBy((START + read_by) * SECOND));
+            Origin::unstreamed(&change.origin.source, Timing::ReadBy((START + read_by) * SECOND));
         change.token = OrderToken::first_at((START + stamp) * SECOND);
         self.pipeline.apply(&[Ok(change)]).await.into_result().unwrap();
     }

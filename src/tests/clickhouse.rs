@@ -9,9 +9,9 @@ use super::bed::Bed;
 use super::faults::{Fault, dying_after, inject};
 use super::records::{id, put, remove, s};
 use crate::aws::Secret;
+use crate::destination::{Access, Address, RowSet, Warehouse};
 use crate::pipeline::sync_schema;
 use crate::target::Step;
-use crate::warehouse::{Access, Destination, Selection, Warehouse};
 
 /// The user of the tests has only what the product needs.
 fn owner() -> Warehouse {
@@ -19,7 +19,7 @@ fn owner() -> Warehouse {
     let secret =
         Secret::given("DYNAMERGE_SECRET", Some(&variable("DYNAMERGE_TEST_CLICKHOUSE_SECRET")));
     let url = variable("DYNAMERGE_TEST_CLICKHOUSE").replace("tester@", "owner@");
-    Destination::parse(&url).unwrap().connect(secret.into(), Access::Write).unwrap()
+    Address::parse(&url).unwrap().connect(secret.into(), Access::Write).unwrap()
 }
 
 async fn optimize(bed: &Bed) {
@@ -117,7 +117,7 @@ async fn an_error_in_the_shape_of_a_row_is_not_taken_for_one() {
         script.statements[0] = "SELECT 'Code: 241. DB::Exception'".into();
         Fault::None
     });
-    assert!(failing.reads().rows(&target, &catalogue, Selection::All).await.is_err());
+    assert!(failing.reads().rows(&target, &catalogue, RowSet::All).await.is_err());
     bed.clean_up().await;
 }
 
@@ -152,7 +152,7 @@ async fn an_error_after_many_rows_fails_the_read() {
         rows += page.len();
         Ok(())
     };
-    let error = failing.reads().read(&target, &catalogue, Selection::All, count).await.unwrap_err();
+    let error = failing.reads().read(&target, &catalogue, RowSet::All, count).await.unwrap_err();
     assert!(rows > 0 && error.to_string().contains("code 395"), "{rows}: {error}");
     bed.clean_up().await;
 }

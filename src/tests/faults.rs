@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 
 use crate::base::error::{Error, Result};
-use crate::warehouse::{Deadline, Pages, Payload, Script, Transport, Warehouse};
+use crate::destination::{Deadline, Pages, Payload, Script, Transport, Warehouse};
 
 pub enum Fault {
     None,

@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::aws::Secret;
 use crate::config::Config;
+use crate::destination::{Access, Address};
 use crate::item::{Item, KeyType, Number, explain};
 use crate::pipeline::SourceTable;
 use crate::source::forms::Found;
@@ -14,7 +15,6 @@ use crate::source::stream::event;
 use crate::source::stream::event::Event;
 use crate::source::{RecordReader, documents, ion};
 use crate::target::{Batch, Layout, Policy, Rules, State, Target, names};
-use crate::warehouse::{Access, Destination};
 
 const EVENT: &str = include_str!("../../events/07-every-type.json");
 
@@ -138,7 +138,7 @@ proptest! {
     #[test]
     fn a_wrong_url_is_a_usage_error(url in prop::sample::select(&URLS[..]).prop_flat_map(mutations_of)) {
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", None));
-        let outcome = Destination::parse(&url).and_then(|destination| destination.connect(secret, Access::Read));
+        let outcome = Address::parse(&url).and_then(|destination| destination.connect(secret, Access::Read));
         prop_assert!(outcome.err().is_none_or(|error| error.is_usage()));
     }
 

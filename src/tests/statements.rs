@@ -10,13 +10,12 @@ use super::records::{n, put, remove, s};
 use crate::aws::Secret;
 use crate::base::error::Result;
 use crate::change::{Change, OrderToken, Source};
+use crate::destination::{
+    Access, Address, Catalogue, Counting, Deadline, Pages, RowSet, Script, Transport, Warehouse,
+};
 use crate::item::KeyType;
 use crate::source::RecordReader;
 use crate::target::{Batch, ColumnType, Deletes, Erasure, Layout, Policy, State, Target, View};
-use crate::warehouse::{
-    Access, Catalogue, Counting, Deadline, Destination, Pages, Script, Selection, Transport,
-    Warehouse,
-};
 
 /// Notes each script, and answers with no rows.
 #[derive(Default)]
@@ -99,19 +98,19 @@ async fn run_everything(warehouse: &Warehouse) {
         .unwrap();
     warehouse
         .reads()
-        .rows(&wide, &built.clone().completed(&wide), Selection::Live { limit: Some(5) })
+        .rows(&wide, &built.clone().completed(&wide), RowSet::Live { limit: Some(5) })
         .await
         .unwrap();
     warehouse
         .reads()
-        .rows(&bare, &built, Selection::Keys(vec![bare.encode_key(&changes[0].key)]))
+        .rows(&bare, &built, RowSet::Keys(vec![bare.encode_key(&changes[0].key)]))
         .await
         .unwrap();
-    warehouse.reads().rows(&bare, &built, Selection::Tombstones).await.unwrap();
+    warehouse.reads().rows(&bare, &built, RowSet::Tombstones).await.unwrap();
     warehouse.reads().totals(&bare, &built).await.unwrap_err();
     warehouse.reads().count_below(&bare, floor).await.unwrap_err();
     warehouse.reads().newest(&bare, &built, Some(floor)).await.unwrap();
-    assert!(warehouse.reads().survey(&bare, &built).await.is_err());
+    assert!(warehouse.reads().fingerprint(&bare, &built).await.is_err());
     warehouse.notes().create_notes(&bare).await.unwrap();
     warehouse.notes().save_note(&bare, "follow", r#"{"it's":"\\"}"#).await.unwrap();
     run_history(warehouse, &bare, &[&changes[0], &changes[1]]).await;
@@ -152,7 +151,7 @@ async fn statements_are_as_reviewed() {
     ] {
         let recorder = Arc::new(Recorder::default());
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", None));
-        let warehouse = Destination::parse(url)
+        let warehouse = Address::parse(url)
             .unwrap()
             .connect(secret, Access::Read)
             .unwrap()

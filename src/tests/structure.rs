@@ -12,7 +12,7 @@ const LAYERS: [&str; 12] = [
     "config",
     "aws",
     "source",
-    "warehouse",
+    "destination",
     "pipeline",
     "jobs",
     "cli",
@@ -74,7 +74,7 @@ fn wrong_imports(folder: &str, root: &str, layers: &[&str]) -> Vec<String> {
 #[test]
 fn imports_point_one_way() {
     assert_eq!(wrong_imports("", "crate::", &LAYERS), [""; 0]);
-    assert_eq!(wrong_imports("warehouse/", "crate::warehouse::", &WAREHOUSE_LAYERS), [""; 0]);
+    assert_eq!(wrong_imports("warehouse/", "crate::destination::", &WAREHOUSE_LAYERS), [""; 0]);
     assert!(!wrong_imports("", "crate::", &["target", "item", "base"]).is_empty());
 }
 

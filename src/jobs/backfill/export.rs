@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::coverage::Coverage;
-use super::plan::{self, Plan};
+use super::export_load::{self, ExportLoad};
 use super::{Options, Report};
 use crate::base::error::{Error, Result};
 use crate::base::hash;
@@ -34,7 +34,7 @@ pub async fn from_exports(
     locations: &[String],
     options: Options,
 ) -> Result<Report> {
-    let (exports, mut identities) = (plan::open_all(locations).await?, Vec::<String>::new());
+    let (exports, mut identities) = (export_load::open_all(locations).await?, Vec::<String>::new());
     for export in &exports {
         let own = format!(
             "{} {} {:?}",
@@ -48,7 +48,7 @@ pub async fn from_exports(
     }
     let (mut report, mut spans) = (Report::default(), Vec::new());
     for (position, export) in exports.iter().enumerate() {
-        let plan = Plan::new(pipeline, name, export.clone()).await?;
+        let plan = ExportLoad::new(pipeline, name, export.clone()).await?;
         let mut coverage = Coverage::open(pipeline, &plan.source_table).await?;
         let bound = coverage.bound(export);
         let plan = plan.bounded(bound);
@@ -102,7 +102,7 @@ pub async fn from_exports(
 
 async fn load(
     pipeline: &Pipeline,
-    plan: &Plan,
+    plan: &ExportLoad,
     checkpoint: &Checkpoint<'_>,
     mut progress: Progress,
 ) -> Result<Counts> {

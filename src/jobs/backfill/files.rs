@@ -6,11 +6,11 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
 use super::Report;
-use super::plan::described_keys;
+use super::export_load::described_keys;
 use crate::base::error::{Error, Result};
-use crate::base::lanes::blocking;
+use crate::base::threads::blocking;
 use crate::base::time::{self, DAY, Micros, SECOND};
-use crate::change::{Change, Dating, OrderToken, Origin, Source};
+use crate::change::{Change, OrderToken, Origin, Source, Timing};
 use crate::item::{Key, KeyType};
 use crate::jobs::spill::List;
 use crate::pipeline::{Bulk, Pipeline, SourceTable};
@@ -31,7 +31,7 @@ pub async fn from_files(
     // Saving the files took time, so they may hold a change from after `as_of`.
     let read_by = as_of.map_or(Micros::MAX, |time| time + DAY).min(time::now());
     let [timed, stamped] =
-        [Dating::Exact, Dating::ReadBy(read_by)].map(|dating| Origin::unstreamed(&source, dating));
+        [Timing::Exact, Timing::ReadBy(read_by)].map(|timing| Origin::unstreamed(&source, timing));
     let (mut bulk, mut opened, mut failed, mut has_problems) =
         (Bulk::new(pipeline, name), None, 0, false);
     let mut seen = List::default();

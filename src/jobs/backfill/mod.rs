@@ -3,10 +3,10 @@
 mod coverage;
 #[cfg(feature = "cli")]
 mod export;
+mod export_load;
 #[cfg(feature = "cli")]
 mod files;
 pub mod in_aws;
-mod plan;
 #[cfg(feature = "cli")]
 mod scan;
 mod stamp;
@@ -15,7 +15,9 @@ mod sweep;
 #[cfg(test)]
 pub use sweep::{Snapshot, sweep};
 #[cfg(feature = "cli")]
-pub use {export::from_exports, files::from_files, plan::open as open_export, scan::from_scan};
+pub use {
+    export::from_exports, export_load::open as open_export, files::from_files, scan::from_scan,
+};
 
 use serde::{Deserialize, Serialize};
 

@@ -11,7 +11,7 @@ use super::{Options, Report, with_way_out};
 use crate::aws::Table;
 use crate::base::error::Result;
 use crate::base::time::{Micros, STREAM_RETENTION};
-use crate::change::{Action, Change, Dating, OrderToken, Origin};
+use crate::change::{Action, Change, OrderToken, Origin, Timing};
 use crate::pipeline::{Bulk, Checkpoint, Pipeline, SourceTable};
 use crate::source::table::{Page, Position, TableReader};
 
@@ -74,7 +74,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         (progress.segments[page.segment], bytes) = (page.position, bytes + page.bytes);
         progress.items += page.items.len() as u64;
         bar.set_position(progress.items);
-        let origin = Origin::unstreamed(&table.source, Dating::ReadBy(table.clock()));
+        let origin = Origin::unstreamed(&table.source, Timing::ReadBy(table.clock()));
         changes.extend(
             page.items
                 .into_iter()

@@ -3,7 +3,7 @@
 use super::{Finding, stream};
 use crate::aws;
 use crate::aws::Table;
-use crate::warehouse::Limits;
+use crate::destination::Limits;
 
 /// The template's batching window, for a stream that has no mapping yet.
 const DEFAULT_WINDOW_SECONDS: u64 = 10;

@@ -7,9 +7,9 @@ use crate::aws::Table;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::suggest;
 use crate::change::Source;
+use crate::destination::Deadline;
 use crate::pipeline::Pipeline;
 use crate::target::Target;
-use crate::warehouse::Deadline;
 
 const SET_SECRET: &str =
     "export DYNAMERGE_SECRET=...  # or DYNAMERGE_SECRET_ARN; docs/warehouses says what it holds";

@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::suggest;
 use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
-use crate::target::{Layout, Policy, Remarks, State, Target, View};
+use crate::target::{Layout, Observations, Policy, State, Target, View};
 
 const SAMPLE_ITEMS: usize = 1000;
 
@@ -22,7 +22,7 @@ pub async fn check(pipeline: &Pipeline, table: &Table, policy: Option<&Policy>) 
         paths.next().is_some() || policy.declarations().next().is_some() || !views.is_empty()
     };
     let Some(policy) = policy.filter(has_paths) else { return Vec::new() };
-    let (remarks, target) = match review(pipeline, table, policy, &views).await {
+    let (observations, target) = match review(pipeline, table, policy, &views).await {
         Ok(review) => review,
         Err(error) if error.is_usage() => {
             return vec![Finding::problem("items", error.to_string(), "# edit the configuration")];
@@ -32,15 +32,14 @@ pub async fn check(pipeline: &Pipeline, table: &Table, policy: Option<&Policy>) 
             return vec![Finding::warning("items", format!("no sample can be read: {error}"), fix)];
         }
     };
-    let sample = format!("a sample of {} items", remarks.items);
-    let unmatched = remarks.unmatched(&target, true).into_iter().map(|subject| {
+    let sample = format!("a sample of {} items", observations.items);
+    let unmatched = observations.unmatched(&target, true).into_iter().map(|subject| {
         let message = format!("{subject} matches nothing in {sample}");
         Finding::warning("items", message, "# check its spelling against an item that has it")
     });
-    let made = remarks
-        .made
-        .iter()
-        .map(|remark| Finding::warning("items", remark.to_string(), format!("# {}", remark.fix())));
+    let made = observations.warnings.iter().map(|warning| {
+        Finding::warning("items", warning.to_string(), format!("# {}", warning.fix()))
+    });
     let findings: Vec<_> = unmatched.chain(made).collect();
     if findings.is_empty() {
         return vec![Finding::ok("items", format!("the configuration fits {sample}"))];
@@ -53,7 +52,7 @@ async fn review(
     table: &Table,
     policy: &Policy,
     views: &Views,
-) -> Result<(Remarks, Target)> {
+) -> Result<(Observations, Target)> {
     let rules = pipeline.warehouse().rules();
     let mut state =
         State::new(table.source.clone(), policy.clone(), Layout::new(&table.keys, policy, &rules)?);
@@ -62,9 +61,9 @@ async fn review(
     let unclaimed =
         Target::new("", state.clone(), &rules).unclaimed(sample.iter().map(|(_, item)| item));
     state.claim(&unclaimed, &[], &rules)?;
-    let (target, mut remarks) = (Target::new("", state, &rules), Remarks::default());
+    let (target, mut observations) = (Target::new("", state, &rules), Observations::default());
     for (key, item) in &sample {
-        target.encode_content(key, Some(item), None, &mut remarks);
+        target.encode_content(key, Some(item), None, &mut observations);
     }
-    Ok((remarks, target))
+    Ok((observations, target))
 }

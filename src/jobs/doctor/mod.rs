@@ -13,7 +13,7 @@ use crate::pipeline::Pipeline;
 pub use destination::Checked;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Status {
+pub enum Severity {
     Ok,
     Warning,
     Problem,
@@ -21,7 +21,7 @@ pub enum Status {
 
 pub struct Finding {
     pub check: &'static str,
-    pub status: Status,
+    pub status: Severity,
     pub message: String,
     /// The vendor's own words, which may repeat the secret.
     pub said: Option<String>,
@@ -30,17 +30,17 @@ pub struct Finding {
 
 impl Finding {
     fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { check, status: Status::Ok, message: message.into(), said: None, fix: None }
+        Self { check, status: Severity::Ok, message: message.into(), said: None, fix: None }
     }
 
     fn warning(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { status: Status::Warning, ..Self::problem(check, message, fix) }
+        Self { status: Severity::Warning, ..Self::problem(check, message, fix) }
     }
 
     fn problem(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             check,
-            status: Status::Problem,
+            status: Severity::Problem,
             message: message.into(),
             said: None,
             fix: Some(fix.into()),
@@ -76,9 +76,10 @@ pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Re
             format!("{0} sts get-caller-identity && {0} dynamodb list-tables", suggest::aws()),
         )),
     }
-    let doubts = pipeline.doubts(name).into_iter();
+    let config_warnings = pipeline.config_warnings(name).into_iter();
     findings.extend(
-        doubts.map(|doubt| Finding::warning("settings", doubt, "# edit the configuration")),
+        config_warnings
+            .map(|doubt| Finding::warning("settings", doubt, "# edit the configuration")),
     );
     if let Ok(table) = &table {
         findings.extend(function::check(pipeline, &table.source.name, &mappings, policy).await);

@@ -9,10 +9,10 @@ pub use requests::requests;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, DAY};
 use crate::change::OrderToken;
+use crate::destination::{Catalogue, KEYS_AT_ONCE, RowSet};
 use crate::item::{Key, Value};
 use crate::pipeline::{Hold, Pipeline};
 use crate::target::{Erasure, Row, Target, is_set, slot};
-use crate::warehouse::{Catalogue, KEYS_AT_ONCE, Selection};
 
 pub struct Eraser<'a> {
     pub pipeline: &'a Pipeline,
@@ -136,15 +136,13 @@ impl Eraser<'_> {
         let mut live = HashSet::new();
         for items in found.items.chunks(KEYS_AT_ONCE) {
             let keys: Vec<Row> = items.iter().map(|(key, _)| target.encode_key(key)).collect();
-            let mut rows = reads.rows(target, catalogue, Selection::Keys(keys.clone())).await?;
+            let mut rows = reads.rows(target, catalogue, RowSet::Keys(keys.clone())).await?;
             if let Some(versions) =
                 reads.count_versions(target, catalogue, Some(keys.clone())).await?
             {
                 found.versions += versions;
                 // On ClickHouse, a write that was cut short leaves a version whose row is yet to come.
-                rows.extend(
-                    reads.rows(target, catalogue, Selection::OpenVersions(Some(keys))).await?,
-                );
+                rows.extend(reads.rows(target, catalogue, RowSet::OpenVersions(Some(keys))).await?);
             }
             let (kept, others): (Vec<_>, Vec<_>) =
                 rows.iter().partition(|row| is_set(&row[slot::DELETED]));

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::sleep;
 
-use super::{Crowd, Follower, usable_stream};
+use super::{Follower, Scheduler, usable_stream};
 use crate::aws;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::scope;
@@ -24,7 +24,7 @@ pub struct Followers<'a> {
     pipeline: &'a Pipeline,
     selection: Selection<'a>,
     options: Options,
-    crowd: Crowd,
+    scheduler: Scheduler,
     followed: RefCell<BTreeMap<String, Rc<Followed>>>,
 }
 
@@ -40,7 +40,13 @@ struct Followed {
 
 impl<'a> Followers<'a> {
     pub fn new(pipeline: &'a Pipeline, selection: Selection<'a>, options: Options) -> Self {
-        Self { pipeline, selection, options, crowd: Crowd::of_many(), followed: RefCell::default() }
+        Self {
+            pipeline,
+            selection,
+            options,
+            scheduler: Scheduler::of_many(),
+            followed: RefCell::default(),
+        }
     }
 
     /// Returns only if every table has failed for good and no pattern can bring another.
@@ -106,7 +112,7 @@ impl<'a> Followers<'a> {
             table,
             once: false,
             options,
-            crowd: &self.crowd,
+            scheduler: &self.scheduler,
             counts: &followed.counts,
         };
         loop {
@@ -123,7 +129,7 @@ impl<'a> Followers<'a> {
             };
             if let Err(error) = outcome {
                 followed.has_ended.set(!lacks_stream && error.kind() != Kind::Transient);
-                let remark = if followed.has_ended.get() {
+                let sentence = if followed.has_ended.get() {
                     "it is not followed"
                 } else {
                     "it is tried again"
@@ -133,7 +139,7 @@ impl<'a> Followers<'a> {
                     .replace(Some(error.clone()))
                     .is_none_or(|last| last.to_string() != error.to_string())
                 {
-                    tracing::error!("{error} ({remark}, and the other tables go on)");
+                    tracing::error!("{error} ({sentence}, and the other tables go on)");
                 }
             }
             if followed.has_ended.get() {

@@ -1,7 +1,7 @@
 //! Follows a stream without Lambda, backfilling whenever the stream cannot bridge the time between.
 
-mod crowd;
 mod many;
+mod scheduler;
 mod shards;
 
 use std::cell::Cell;
@@ -15,12 +15,12 @@ use crate::aws::{Stream, Table};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, Micros, SECOND, STREAM_RETENTION};
 use crate::change::Change;
-use crate::jobs::returned;
+use crate::jobs::reappeared;
 use crate::pipeline::{Checkpoint, Counts, Pipeline, SourceTable};
 use crate::source::no_new_image;
-pub use crowd::Crowd;
 pub use many::Followers;
-use shards::{Place, Shards};
+pub use scheduler::Scheduler;
+use shards::{ShardPosition, Shards};
 
 /// How often an idle follower records that it is still caught up, and looks at its target.
 const HEARTBEAT: Micros = 600 * SECOND;
@@ -31,7 +31,7 @@ struct Positions {
     /// By DynamoDB's clock. A shard that never had a record has no position to be found trimmed,
     /// so only this can tell that records came and went unseen.
     caught_up_at: Micros,
-    shards: BTreeMap<String, Place>,
+    shards: BTreeMap<String, ShardPosition>,
 }
 
 pub struct Follower<'a> {
@@ -39,7 +39,7 @@ pub struct Follower<'a> {
     pub table: &'a str,
     pub once: bool,
     pub options: Options,
-    pub crowd: &'a Crowd,
+    pub scheduler: &'a Scheduler,
     /// Lent, so that they outlast a run that is dropped.
     pub counts: &'a Cell<Counts>,
 }
@@ -85,7 +85,7 @@ impl Follower<'_> {
     }
 
     async fn session(&self, has_gap: &mut bool, has_caught_up: &mut bool) -> Result<End> {
-        let turn = self.crowd.turn_to_read().await;
+        let turn = self.scheduler.turn_to_read().await;
         let (pipeline, table) = (self.pipeline, self.describe().await?);
         let (stream, source_table) = (usable_stream(&table)?, SourceTable::of_table(&table));
         self.check_old_images(&table, stream).await?;
@@ -96,7 +96,7 @@ impl Follower<'_> {
         let mut positions = match saved.filter(|_| !*has_gap) {
             Some(saved) => saved,
             None => {
-                let _turn = self.crowd.turn_to_backfill().await;
+                let _turn = self.scheduler.turn_to_backfill().await;
                 tracing::info!("backfilling {} from table {}", target.name, table.source);
                 checkpoint.save(&()).await?;
                 // The turn may have been long in coming, and the stamp is taken from this.
@@ -104,7 +104,7 @@ impl Follower<'_> {
                     backfill::from_scan(pipeline, &self.describe().await?, self.options).await?;
                 self.count(report.counts);
                 if let Some(error) =
-                    returned::unlisted(&returned::keys(pipeline, self.table).await?, self.table)
+                    reappeared::unlisted(&reappeared::keys(pipeline, self.table).await?, self.table)
                 {
                     tracing::error!("{error}");
                 }
@@ -130,7 +130,7 @@ impl Follower<'_> {
             }
             let mut is_lost = false;
             let commit = async |changes: Vec<Change>,
-                                places: &BTreeMap<String, Place>,
+                                places: &BTreeMap<String, ShardPosition>,
                                 is_caught_up: bool| {
                 let is_news = *places != positions.shards;
                 self.count(self.write(changes).await?);
@@ -152,7 +152,7 @@ impl Follower<'_> {
                 }
                 Ok(())
             };
-            let turn = self.crowd.turn_to_read().await;
+            let turn = self.scheduler.turn_to_read().await;
             match shards.catch_up(latest.now, !*has_caught_up, commit).await {
                 Err(_) if is_lost => {
                     return Ok(End::Gap("the target was migrated, or lost a table or column"));
@@ -171,7 +171,7 @@ impl Follower<'_> {
             if pipeline.warehouse().is_local_file() {
                 pipeline.warehouse().disconnect().await;
             }
-            self.crowd.pause().await;
+            self.scheduler.pause().await;
             latest = self.describe().await?;
         }
     }

@@ -32,7 +32,7 @@ const EMPTY_PAGES_CLOSED: u32 = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Place {
+pub enum ShardPosition {
     Start,
     /// After this sequence number.
     After(String),
@@ -43,7 +43,7 @@ pub struct Shards<'a> {
     pipeline: &'a Pipeline,
     stream: &'a Stream,
     origin: Arc<Origin>,
-    places: BTreeMap<String, Place>,
+    places: BTreeMap<String, ShardPosition>,
     readers: HashMap<String, ShardReader>,
     listed: Option<(Vec<Shard>, Instant)>,
 }
@@ -53,7 +53,7 @@ impl<'a> Shards<'a> {
         pipeline: &'a Pipeline,
         source: &Source,
         stream: &'a Stream,
-        places: BTreeMap<String, Place>,
+        places: BTreeMap<String, ShardPosition>,
     ) -> Self {
         let origin = Origin::streamed(source.clone(), stream.label());
         Self { pipeline, stream, origin, places, readers: HashMap::new(), listed: None }
@@ -65,7 +65,7 @@ impl<'a> Shards<'a> {
         &mut self,
         now: Micros,
         is_behind: bool,
-        mut commit: impl AsyncFnMut(Vec<Change>, &BTreeMap<String, Place>, bool) -> Result<()>,
+        mut commit: impl AsyncFnMut(Vec<Change>, &BTreeMap<String, ShardPosition>, bool) -> Result<()>,
     ) -> Result<bool> {
         let listed = match &self.listed {
             Some((listed, at)) if at.elapsed() < RELIST_AFTER => Some(listed.clone()),
@@ -120,10 +120,10 @@ impl<'a> Shards<'a> {
         let is_whole = self
             .places
             .iter()
-            .all(|(id, place)| ids.contains(id) || !matches!(place, Place::After(_)));
+            .all(|(id, place)| ids.contains(id) || !matches!(place, ShardPosition::After(_)));
         self.places.retain(|id, _| ids.contains(id));
         for shard in &listed {
-            self.places.entry(shard.id.clone()).or_insert(Place::Start);
+            self.places.entry(shard.id.clone()).or_insert(ShardPosition::Start);
         }
         self.listed = Some((listed.clone(), Instant::now()));
         Ok(is_whole.then_some(listed))
@@ -131,7 +131,7 @@ impl<'a> Shards<'a> {
 
     fn is_ready(&self, shard: &Shard) -> bool {
         let is_unfinished =
-            |id: &String| self.places.get(id).is_some_and(|place| *place != Place::End);
+            |id: &String| self.places.get(id).is_some_and(|place| *place != ShardPosition::End);
         is_unfinished(&shard.id) && !shard.parent.as_ref().is_some_and(is_unfinished)
     }
 
@@ -139,7 +139,7 @@ impl<'a> Shards<'a> {
     async fn read(&mut self, shards: &[Shard]) -> Result<Vec<ShardPage>> {
         let mut readers = Vec::new();
         for Shard { id, .. } in shards {
-            let position = if let Some(Place::After(sequence)) = self.places.get(id) {
+            let position = if let Some(ShardPosition::After(sequence)) = self.places.get(id) {
                 Some(sequence.clone())
             } else {
                 None
@@ -155,11 +155,11 @@ impl<'a> Shards<'a> {
         .await?;
         for (reader, page) in readers.into_iter().zip(&pages) {
             if matches!(page, ShardPage::Records { is_last: true, .. }) {
-                self.places.insert(reader.id, Place::End);
+                self.places.insert(reader.id, ShardPosition::End);
             } else {
                 self.places.insert(
                     reader.id.clone(),
-                    reader.position.clone().map_or(Place::Start, Place::After),
+                    reader.position.clone().map_or(ShardPosition::Start, ShardPosition::After),
                 );
                 self.readers.insert(reader.id.clone(), reader);
             }

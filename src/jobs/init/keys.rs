@@ -129,8 +129,8 @@ impl<'a> Reader<'a> {
                 && (has_more || self.keys.first() != Some(&attribute))
             {
                 // FOLLOWER# and FOLLOWING# may well have the same attributes.
-                let may_have_twin = place == 0 && has_more && word.len() > 2;
-                others().filter(|likeness| *likeness >= 9).count() <= usize::from(may_have_twin)
+                let may_have_pair = place == 0 && has_more && word.len() > 2;
+                others().filter(|likeness| *likeness >= 9).count() <= usize::from(may_have_pair)
             } else {
                 let partitions: BTreeSet<_> = items
                     .iter()

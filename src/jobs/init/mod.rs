@@ -2,9 +2,9 @@
 //! other than the fixed parts of keys and the names of entity types.
 
 mod entities;
+mod interpretations;
 mod keys;
 mod personal;
-mod readings;
 mod records;
 mod text;
 mod views;

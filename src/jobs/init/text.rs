@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::interpretations::{self, Interpretation};
 use super::personal::{Personal, has_emails};
-use super::readings::{self, Reading};
 use super::records::{self, Values};
 use super::views::{Proposal, Proposer};
 use super::{Sample, entities};
@@ -15,7 +15,7 @@ use crate::target::{ColumnType, Policy, names};
 const NAME_BYTES: usize = 63;
 const MOST_NESTED_PER_MAP: usize = 8;
 
-type Readings<'a> = BTreeMap<&'a str, Reading>;
+type Interpretations<'a> = BTreeMap<&'a str, Interpretation>;
 
 /// One text for each sample.
 pub fn propose(samples: &[Sample]) -> Vec<String> {
@@ -41,14 +41,14 @@ fn amplify_model(sample: &Sample) -> Option<String> {
 
 fn section(sample: &Sample, target: Option<&String>) -> String {
     let values = records::attributes(&sample.items);
-    let mut readings = read(sample, &values);
-    let decode = |item: &Item| decoded(item, &readings);
+    let mut interpretations = read(sample, &values);
+    let decode = |item: &Item| decoded(item, &interpretations);
     let items: Vec<_> = sample.items.iter().map(decode).collect();
     let mut inner = records::attributes(&items);
     inner.retain(|name, _| !sample.is_key(name));
     let personal = Personal::among(&inner, &items);
     let is_plain = |name: &str| {
-        readings.get(name).is_none_or(|reading| reading.doubt.is_some())
+        interpretations.get(name).is_none_or(|interpretation| interpretation.doubt.is_some())
             && !personal.secrets.contains(name)
     };
     let room = NAME_BYTES.saturating_sub(1 + target.unwrap_or(&names::fold(&sample.table)).len());
@@ -63,15 +63,14 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
             } else {
                 ColumnType::Text
             };
-            if readings
-                .get(name)
-                .is_none_or(|reading| reading.kind != kind || reading.doubt.is_some())
-            {
-                readings.insert(name, Reading::of(kind));
+            if interpretations.get(name).is_none_or(|interpretation| {
+                interpretation.kind != kind || interpretation.doubt.is_some()
+            }) {
+                interpretations.insert(name, Interpretation::of(kind));
             }
         }
     }
-    readings.retain(|name, _| !personal.secrets.contains(*name));
+    interpretations.retain(|name, _| !personal.secrets.contains(*name));
 
     let name = format!("tables.{}", key(&sample.table));
     let mut lines = vec![
@@ -84,8 +83,9 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     lines.extend(target.map(|target| format!("target = {}", quoted(target))));
     lines.push(format!("keys = {}", array(sample.keys.iter().map(|(key, _)| key))));
     lines.extend(advice(sample, &values));
-    lines.extend(privacy(sample, &values, &personal, &readings));
-    let columns = [columns(sample, &readings, &personal), nested(&inner, &personal)].concat();
+    lines.extend(privacy(sample, &values, &personal, &interpretations));
+    let columns =
+        [columns(sample, &interpretations, &personal), nested(&inner, &personal)].concat();
     lines.extend(
         (!columns.is_empty()).then(|| format!("\n[{name}.columns]")).into_iter().chain(columns),
     );
@@ -100,20 +100,20 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     lines.join("\n") + "\n"
 }
 
-fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Readings<'a> {
-    let reading = |(name, values): (&&'a str, &Vec<&Value>)| {
+fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Interpretations<'a> {
+    let interpretation = |(name, values): (&&'a str, &Vec<&Value>)| {
         // A text key stays text, unless it is a time.
         let is_text_key = sample.keys.contains(&((*name).to_owned(), KeyType::S));
-        let suits = |reading: &Reading| {
+        let suits = |interpretation: &Interpretation| {
             !sample.is_key(name)
-                || reading.kind.is_time()
-                || (!is_text_key && reading.encoding.is_none())
+                || interpretation.kind.is_time()
+                || (!is_text_key && interpretation.encoding.is_none())
         };
-        Some((*name, readings::reading(name, values).filter(suits)?))
+        Some((*name, interpretations::interpretation(name, values).filter(suits)?))
     };
     // Room is left for the keys and for what the views need.
-    let mut readings: Readings =
-        values.iter().filter_map(reading).take(Policy::default().max_columns - 50).collect();
+    let mut interpretations: Interpretations =
+        values.iter().filter_map(interpretation).take(Policy::default().max_columns - 50).collect();
     let is_number = |value: &&Value| matches!(value, Value::N(_));
     let ttl = sample
         .ttl
@@ -121,13 +121,16 @@ fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Readings<'a> {
         .filter(|ttl| values.get(ttl).is_none_or(|values| values.iter().all(is_number)));
     // One that is not in seconds never expires, but is a time all the same.
     let is_otherwise = |ttl: &&str| {
-        readings.get(ttl).is_some_and(|reading| {
-            reading.kind.is_time() && reading.encoding != Reading::of_ttl().encoding
+        interpretations.get(ttl).is_some_and(|interpretation| {
+            interpretation.kind.is_time()
+                && interpretation.encoding != Interpretation::of_ttl().encoding
         })
     };
-    readings.extend(ttl.filter(|ttl| !is_otherwise(ttl)).map(|ttl| (ttl, Reading::of_ttl())));
-    readings.extend(is_synced(values).then(|| ("_deleted", Reading::of(ColumnType::Boolean))));
-    readings
+    interpretations
+        .extend(ttl.filter(|ttl| !is_otherwise(ttl)).map(|ttl| (ttl, Interpretation::of_ttl())));
+    interpretations
+        .extend(is_synced(values).then(|| ("_deleted", Interpretation::of(ColumnType::Boolean))));
+    interpretations
 }
 
 /// Whether Amplify's conflict detection is on.
@@ -135,14 +138,14 @@ fn is_synced(values: &Values) -> bool {
     values.contains_key("_version") && values.contains_key("_lastChangedAt")
 }
 
-fn decoded(item: &Item, readings: &Readings) -> Item {
+fn decoded(item: &Item, interpretations: &Interpretations) -> Item {
     let mut item = item.clone();
     item.retain(|name, value| {
-        let reading = readings
-            .get(name)
-            .filter(|reading| reading.kind == ColumnType::Json && reading.doubt.is_none());
-        if let Some((document, _)) =
-            reading.and_then(|reading| reading.encoding.decode(value, reading.kind))
+        let interpretation = interpretations.get(name).filter(|interpretation| {
+            interpretation.kind == ColumnType::Json && interpretation.doubt.is_none()
+        });
+        if let Some((document, _)) = interpretation
+            .and_then(|interpretation| interpretation.encoding.decode(value, interpretation.kind))
         {
             *value = document;
         }
@@ -167,11 +170,14 @@ fn privacy(
     sample: &Sample,
     values: &Values,
     personal: &Personal,
-    readings: &Readings,
+    interpretations: &Interpretations,
 ) -> Vec<String> {
     // A hash is text, so what has another type is only marked where it is declared.
-    let is_typed =
-        |path: &&String| readings.get(path.as_str()).is_some_and(|reading| reading.doubt.is_none());
+    let is_typed = |path: &&String| {
+        interpretations
+            .get(path.as_str())
+            .is_some_and(|interpretation| interpretation.doubt.is_none())
+    };
     let hashed: Vec<_> = personal.identifying.iter().filter(|path| !is_typed(path)).collect();
     let mut lines = Vec::new();
     lines.extend(
@@ -197,17 +203,17 @@ fn privacy(
     lines
 }
 
-fn columns(sample: &Sample, readings: &Readings, personal: &Personal) -> Vec<String> {
-    let line = |(name, reading): (&&str, &Reading)| {
+fn columns(sample: &Sample, interpretations: &Interpretations, personal: &Personal) -> Vec<String> {
+    let line = |(name, interpretation): (&&str, &Interpretation)| {
         let line = format!(
             "{} = {}",
             key(name),
-            write::column(None, reading.kind, None, reading.encoding)
+            write::column(None, interpretation.kind, None, interpretation.encoding)
         );
-        match &reading.doubt {
+        match &interpretation.doubt {
             Some(doubt) => format!("# {line}  # {doubt}"),
             None if sample.ttl.as_deref() == Some(name)
-                && reading.encoding == Reading::of_ttl().encoding =>
+                && interpretation.encoding == Interpretation::of_ttl().encoding =>
             {
                 format!("{line}  # TTL")
             }
@@ -218,7 +224,7 @@ fn columns(sample: &Sample, readings: &Readings, personal: &Personal) -> Vec<Str
         }
     };
     let (doubtful, sure): (Vec<_>, Vec<_>) =
-        readings.iter().partition(|(_, reading)| reading.doubt.is_some());
+        interpretations.iter().partition(|(_, interpretation)| interpretation.doubt.is_some());
     sure.into_iter().chain(doubtful).map(line).collect()
 }
 
@@ -233,10 +239,12 @@ fn nested(values: &Values, personal: &Personal) -> Vec<String> {
             let is_private = [*parent, &from].iter().any(|path| {
                 personal.secrets.contains(*path) || personal.identifying.contains(*path)
             });
-            let reading =
-                readings::reading(field, values).filter(|reading| reading.doubt.is_none());
-            let Reading { kind, encoding, .. } = reading
-                .or(values.first().and_then(|value| ColumnType::of(value)).map(Reading::of))?;
+            let interpretation = interpretations::interpretation(field, values)
+                .filter(|interpretation| interpretation.doubt.is_none());
+            let Interpretation { kind, encoding, .. } = interpretation.or(values
+                .first()
+                .and_then(|value| ColumnType::of(value))
+                .map(Interpretation::of))?;
             let is_wanted = !is_private && (kind != ColumnType::Json || !encoding.is_none());
             is_wanted.then(|| {
                 format!("# {} = {}", key(&name), write::column(Some(&from), kind, None, encoding))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::entities::Entity;
 use super::personal::Personal;
-use super::{Sample, readings, records, words};
+use super::{Sample, interpretations, records, words};
 use crate::item::{Item, Value};
 use crate::target::{View, names};
 
@@ -30,7 +30,7 @@ impl Proposer<'_> {
     pub fn propose(&self, entities: &[Entity]) -> Vec<Proposal> {
         let mut proposals = Vec::new();
         for entity in entities {
-            let is_twin = |other: &&Entity| other.name == entity.name;
+            let has_same_name = |other: &&Entity| other.name == entity.name;
             let parent = entity
                 .view
                 .templates
@@ -40,7 +40,7 @@ impl Proposer<'_> {
                 .unwrap_or_default();
             let name = match entity.name.as_str() {
                 "" if entities.len() > 1 => "other".to_owned(),
-                name if entities.iter().filter(is_twin).count() > 1
+                name if entities.iter().filter(has_same_name).count() > 1
                     && parent != name
                     && !parent.is_empty() =>
                 {
@@ -114,7 +114,7 @@ impl Proposer<'_> {
         for (field, values) in records::fields(&records::maps(values)) {
             let path = format!("{attribute}.{field}");
             if !self.personal.secrets.contains(&path) {
-                fields.insert(field.to_owned(), readings::field_type(field, &values));
+                fields.insert(field.to_owned(), interpretations::field_type(field, &values));
             }
         }
         let has_value = rows.variables().iter().any(|name| name == "value");

@@ -7,12 +7,12 @@ use super::Plan;
 use super::concealment::Concealment;
 use crate::aws::Secret;
 use crate::base::error::{Error, Result};
-use crate::change::{Action, Change, Dating, OrderToken, Origin};
+use crate::change::{Action, Change, OrderToken, Origin, Timing};
 use crate::config::{Config, Section};
+use crate::destination::{Catalogue, RowSet, Totals};
 use crate::item::Key;
 use crate::pipeline::{Bulk, Caller, Pipeline, Settings, SourceTable};
 use crate::target::{Layout, Policy, Reach, Row, State, Target, is_set, row_bytes, slot};
-use crate::warehouse::{Catalogue, Selection, Totals};
 
 const BATCH_ROWS: usize = 10_000;
 const BATCH_BYTES: usize = 8 << 20;
@@ -30,11 +30,11 @@ pub async fn copy(
     from: &Target,
     catalogue: &Catalogue,
     plan: &Plan,
-    shadow: &str,
+    staging: &str,
 ) -> Result<Copied> {
     let (warehouse, source) = (pipeline.warehouse(), &plan.next.source);
-    let writer = shadow_writer(pipeline, plan, shadow).await?;
-    let before = warehouse.reads().survey(from, catalogue).await?;
+    let writer = staging_writer(pipeline, plan, staging).await?;
+    let before = warehouse.reads().fingerprint(from, catalogue).await?;
     let Totals { rows, kept, tombstones, .. } = before.totals;
     let has_history = from.state.policy.history && plan.next.policy.history;
     let records = if has_history { before.records } else { 0 };
@@ -42,7 +42,7 @@ pub async fn copy(
     // A new history starts from the rows. A kept row has its tombstone's token, and must come
     // second to win the tie.
     let reach = if has_history { Reach::Table } else { Reach::Both };
-    let parts = [(Selection::Tombstones, reach), (Selection::All, reach)];
+    let parts = [(RowSet::Tombstones, reach), (RowSet::All, reach)];
     // An earlier release may have stored a put and a delete under one token. The row stays for now.
     let tied: HashMap<_, _> = warehouse.reads().tied(from).await?.into_iter().collect();
     let tombstones = tombstones.saturating_sub(tied.len() as u64);
@@ -55,10 +55,10 @@ pub async fn copy(
     });
     let mut still_kept = 0;
     for (selection, reach) in
-        parts.into_iter().chain(has_history.then_some((Selection::Records, Reach::History)))
+        parts.into_iter().chain(has_history.then_some((RowSet::Records, Reach::History)))
     {
-        let has_images = matches!(selection, Selection::All);
-        let is_tombstone = matches!(selection, Selection::Tombstones);
+        let has_images = matches!(selection, RowSet::All);
+        let is_tombstone = matches!(selection, RowSet::Tombstones);
         let mut bulk = Bulk::new(&writer.reaching(reach), &source.name);
         let (mut rows, mut bytes) = (Vec::new(), 0);
         let mut load = async |rows: Vec<Row>, bytes| {
@@ -87,7 +87,7 @@ pub async fn copy(
         bulk.merge().await?;
     }
     // ClickHouse has no lock to stop an insert that was already under way.
-    if warehouse.reads().survey(from, catalogue).await? != before {
+    if warehouse.reads().fingerprint(from, catalogue).await? != before {
         return Err(Error::stale("a late write reached the target while it was being copied"));
     }
     let wanted = SourceTable::keyed(source.clone(), plan.next.layout.key_schema());
@@ -95,7 +95,7 @@ pub async fn copy(
     if copied.target.state.status.is_backfill_due() {
         return Err(Error::fatal("the copy lost a table while it was being made; run this again"));
     }
-    let after = warehouse.reads().survey(&copied.target, &copied.catalogue).await?;
+    let after = warehouse.reads().fingerprint(&copied.target, &copied.catalogue).await?;
     if has_history && after.records != records {
         return Err(Error::fatal(format!(
             "the copy of the history has {} records, where that of {} has {records}; run this again",
@@ -120,7 +120,7 @@ pub async fn copy(
     Ok(Copied { layout: copied.target.state.layout.clone(), doubt })
 }
 
-async fn shadow_writer(pipeline: &Pipeline, plan: &Plan, shadow: &str) -> Result<Pipeline> {
+async fn staging_writer(pipeline: &Pipeline, plan: &Plan, staging: &str) -> Result<Pipeline> {
     // The copier has concealed all that is to be.
     let policy = Policy {
         include: None,
@@ -131,11 +131,11 @@ async fn shadow_writer(pipeline: &Pipeline, plan: &Plan, shadow: &str) -> Result
     };
     let state = State::new(plan.next.source.clone(), policy.clone(), plan.next.layout.clone());
     let warehouse = pipeline.warehouse().clone();
-    if warehouse.load(shadow).await?.is_none() {
-        pipeline.create(Target::new(shadow, state, &warehouse.rules())).await?;
+    if warehouse.load(staging).await?.is_none() {
+        pipeline.create(Target::new(staging, state, &warehouse.rules())).await?;
     }
     let config = Config::for_all(Section {
-        target: Some(shadow.to_owned()),
+        target: Some(staging.to_owned()),
         policy,
         speaks_of_privacy: true,
         ..Section::default()
@@ -185,8 +185,8 @@ impl Copier {
         } else {
             Action::Put(item)
         };
-        let dating =
-            from.dating_of(row).or(token.read_time().map(Dating::ReadBy)).unwrap_or(Dating::Exact);
-        Ok(Some(Change::new(Origin::unstreamed(&next.source, dating), key, token, action)))
+        let timing =
+            from.timing_of(row).or(token.read_time().map(Timing::ReadBy)).unwrap_or(Timing::Exact);
+        Ok(Some(Change::new(Origin::unstreamed(&next.source, timing), key, token, action)))
     }
 }

@@ -4,9 +4,9 @@
 //! which then takes the target's place. That is one method for every warehouse, it can change key
 //! columns, and what it removes is gone from the table's files too. Writers wait meanwhile.
 
-mod census;
 mod concealment;
 mod copy;
+mod counts;
 mod plan;
 mod rename;
 mod run;
@@ -18,10 +18,10 @@ use std::time::Duration;
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::change::Source;
+use crate::destination::Deadline;
+use crate::destination::Dependent;
 use crate::pipeline::{Pipeline, check_global};
 use crate::target::{Policy, Target, names};
-use crate::warehouse::Deadline;
-use crate::warehouse::Fate;
 
 pub struct Migrator<'a> {
     pub pipeline: &'a Pipeline,
@@ -50,7 +50,9 @@ impl Migrator<'_> {
             let mut plan = self.counted_plan(&old).await?;
             let (views, _) = warehouse.schema().belongings(&old).await?;
             let in_the_way = warehouse.swaps().in_the_way(&old, &views).await?;
-            plan.add_dependents(&in_the_way.into_iter().map(Fate::InTheWay).collect::<Vec<_>>());
+            plan.add_dependents(
+                &in_the_way.into_iter().map(Dependent::InTheWay).collect::<Vec<_>>(),
+            );
             plan.begin_with(rename);
             Ok(Some((old, plan)))
         };
@@ -62,7 +64,7 @@ impl Migrator<'_> {
 
     async fn counted_plan(&self, target: &Target) -> Result<Plan> {
         let mut plan = self.plan_once(target).await?;
-        census::count(self.pipeline, target, &mut plan).await.map(|()| plan)
+        counts::count(self.pipeline, target, &mut plan).await.map(|()| plan)
     }
 
     async fn plan_once(&self, target: &Target) -> Result<Plan> {
@@ -103,8 +105,8 @@ impl Migrator<'_> {
         // Found any later, this would leave the writers stopped.
         let (warehouse, next) = (pipeline.warehouse(), target.with_state(plan.next.clone()));
         warehouse.schema().check_view_names(&next).await?;
-        let shadow = plan.rewrites().then_some(names::SHADOW);
-        plan.add_dependents(&warehouse.swaps().fates(target, &next, shadow).await?);
+        let staging = plan.rewrites().then_some(names::STAGING);
+        plan.add_dependents(&warehouse.swaps().dependents(target, &next, staging).await?);
         Ok(plan)
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::change::Source;
+use crate::destination::Dependent;
 use crate::item::path;
 use crate::target::{
     Column, ColumnType, Declared, Encoding, Layout, Policy, Rename, State, Target, View, names,
 };
-use crate::warehouse::Fate;
 
 pub struct Plan {
     /// Under the target's present version.
@@ -182,14 +182,14 @@ impl Plan {
         self.next.set_views(views)
     }
 
-    pub fn add_dependents(&mut self, fates: &[Fate]) {
-        self.steps.extend(fates.iter().filter_map(|fate| match fate {
-            Fate::Kept(_) => None,
-            Fate::Lost(what) => Some(Step {
+    pub fn add_dependents(&mut self, dependents: &[Dependent]) {
+        self.steps.extend(dependents.iter().filter_map(|dependent| match dependent {
+            Dependent::Kept(_) => None,
+            Dependent::Lost(what) => Some(Step {
                 destroys: true,
                 ..step(format!("drop {what}, which cannot be kept; make it again afterwards"))
             }),
-            Fate::InTheWay(what) => Some(Step {
+            Dependent::InTheWay(what) => Some(Step {
                 is_in_the_way: true,
                 ..step(format!(
                     "{what} cannot be kept; drop it first, and make it again afterwards"
@@ -198,11 +198,11 @@ impl Plan {
         }));
     }
 
-    pub fn foresees(&self, fates: &[Fate]) -> bool {
-        fates.iter().all(|fate| match fate {
-            Fate::Kept(_) => true,
-            Fate::Lost(what) => self.steps.iter().any(|step| step.text.contains(what)),
-            Fate::InTheWay(_) => false,
+    pub fn foresees(&self, dependents: &[Dependent]) -> bool {
+        dependents.iter().all(|dependent| match dependent {
+            Dependent::Kept(_) => true,
+            Dependent::Lost(what) => self.steps.iter().any(|step| step.text.contains(what)),
+            Dependent::InTheWay(_) => false,
         })
     }
 

@@ -6,15 +6,15 @@ use super::{Migrator, Plan, copy};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::hash::random_id;
 use crate::base::time;
+use crate::destination::backup_name;
 use crate::pipeline::{Ending, Pipeline, mark_lost, sync_schema};
 use crate::target::{Layout, Migration, State, Step, Target, names};
-use crate::warehouse::former_name;
 
 struct Run<'a> {
     migrator: &'a Migrator<'a>,
     pipeline: &'a Pipeline,
     /// Names this run's mark: its own shadow, or that of a swap which it has taken over.
-    shadow: RefCell<String>,
+    staging: RefCell<String>,
     /// Shows that the new state is stored, even if the reply was lost.
     shape: String,
 }
@@ -31,7 +31,7 @@ impl Migrator<'_> {
         let run = Run {
             migrator: self,
             pipeline: self.pipeline,
-            shadow: RefCell::default(),
+            staging: RefCell::default(),
             shape: random_id(),
         };
         let outcome = tokio::select! {
@@ -62,18 +62,18 @@ impl Run<'_> {
         let pipeline = self.pipeline;
         let name = pipeline.attempt(async || self.clear_up().await).await?;
         // A name of its own keeps two runs at once from spoiling each other's copy.
-        let shadow = names::new_shadow(&name);
-        self.shadow.replace(shadow.clone());
-        let Some(plan) = pipeline.attempt(async || self.begin(approved, &shadow).await).await?
+        let staging = names::new_staging(&name);
+        self.staging.replace(staging.clone());
+        let Some(plan) = pipeline.attempt(async || self.begin(approved, &staging).await).await?
         else {
             return Ok(());
         };
         let (layout, next) = tokio::select! {
             biased;
-            prepared = Box::pin(self.prepare(&plan, &shadow)) => prepared?,
+            prepared = Box::pin(self.prepare(&plan, &staging)) => prepared?,
             error = pipeline.keep_lease(async || self.marked().await) => return Err(error),
         };
-        pipeline.attempt(async || self.commit(&next, layout.as_ref(), &shadow).await).await?;
+        pipeline.attempt(async || self.commit(&next, layout.as_ref(), &staging).await).await?;
         // This mends the tables, and removes appends of the old shape, which may hold what is now excluded.
         pipeline.merge_table(self.migrator.table).await.map(drop)
     }
@@ -102,11 +102,11 @@ impl Run<'_> {
         if let Some(rename) = &stored.state.status.rename {
             return self.pipeline.finish_rename(rename).await.map(drop);
         }
-        let Some(Migration { shadow, .. }) = stored.state.status.swap() else {
+        let Some(Migration { staging, .. }) = stored.state.status.swap() else {
             return Ok(());
         };
-        self.shadow.replace(shadow.clone());
-        match self.pipeline.finish(&self.pipeline.renew(&stored).await?, shadow).await? {
+        self.staging.replace(staging.clone());
+        match self.pipeline.finish(&self.pipeline.renew(&stored).await?, staging).await? {
             Ending::Finished => self.pipeline.merge(&stored.name).await.map(drop),
             Ending::Undone => {
                 tracing::warn!(
@@ -119,7 +119,7 @@ impl Run<'_> {
     }
 
     /// Stops the writers and returns the plan, or just stores it if they need not stop.
-    async fn begin(&self, approved: &Plan, shadow: &str) -> Result<Option<Plan>> {
+    async fn begin(&self, approved: &Plan, staging: &str) -> Result<Option<Plan>> {
         let target = self.pipeline.find(self.migrator.table).await?;
         let plan = self.migrator.plan_once(&target).await?;
         plan.check_way_is_clear()?;
@@ -138,15 +138,15 @@ impl Run<'_> {
         } else {
             self.next_state(&target, &plan).await?
         };
-        state.status.migration = stops_writers.then(|| self.pipeline.mark(shadow, Step::Copying));
-        let earlier = earlier.map(|mark| mark.shadow.clone()).filter(|earlier| earlier != shadow);
+        state.status.migration = stops_writers.then(|| self.pipeline.mark(staging, Step::Copying));
+        let earlier = earlier.map(|mark| mark.staging.clone()).filter(|earlier| earlier != staging);
         state.status.leftovers.extend(earlier);
         sync_schema(self.pipeline.warehouse(), &target, |_| Ok(state)).await?;
         Ok(stops_writers.then_some(plan))
     }
 
     /// The long part. Gives the shadow's layout if there is a shadow, and the state to store.
-    async fn prepare(&self, plan: &Plan, shadow: &str) -> Result<(Option<Layout>, State)> {
+    async fn prepare(&self, plan: &Plan, staging: &str) -> Result<(Option<Layout>, State)> {
         let (pipeline, warehouse) = (self.pipeline, self.pipeline.warehouse());
         let merge = async || {
             let frozen = self.held().await?;
@@ -155,15 +155,15 @@ impl Run<'_> {
             Ok((frozen, catalogue))
         };
         let (frozen, catalogue) = pipeline.attempt(merge).await?;
-        let copy = async || copy::copy(pipeline, &frozen, &catalogue, plan, shadow).await;
+        let copy = async || copy::copy(pipeline, &frozen, &catalogue, plan, staging).await;
         let copied = if plan.rewrites() { Some(pipeline.attempt(copy).await?) } else { None };
         let (layout, doubt) = copied.map(|copied| (copied.layout, copied.doubt)).unzip();
         if let Some(layout) = &layout {
             let next = frozen.with_state(State { layout: layout.clone(), ..plan.next.clone() });
-            pipeline.attempt(async || self.carry_over(&frozen, &next, plan, shadow).await).await?;
+            pipeline.attempt(async || self.carry_over(&frozen, &next, plan, staging).await).await?;
         }
         let mut next = pipeline.attempt(async || self.next_state(&frozen, plan).await).await?;
-        doubt.flatten().into_iter().for_each(|token| next.status.note_doubt(token));
+        doubt.flatten().into_iter().for_each(|token| next.status.require_backfill_above(token));
         Ok((layout, next))
     }
 
@@ -173,20 +173,20 @@ impl Run<'_> {
         frozen: &Target,
         next: &Target,
         plan: &Plan,
-        shadow: &str,
+        staging: &str,
     ) -> Result<()> {
         let swaps = self.pipeline.warehouse().swaps();
-        let fates = swaps.fates(frozen, next, Some(shadow)).await?;
-        if !plan.foresees(&fates) {
+        let dependents = swaps.dependents(frozen, next, Some(staging)).await?;
+        if !plan.foresees(&dependents) {
             return Err(changed_since_plan());
         }
         if next.state.policy.history && !frozen.state.policy.history {
-            swaps.copy_access(&frozen.name, &format!("{}{shadow}", names::HISTORY)).await?;
+            swaps.copy_access(&frozen.name, &format!("{}{staging}", names::HISTORY)).await?;
         }
-        swaps.carry_over(fates).await
+        swaps.carry_over(dependents).await
     }
 
-    async fn commit(&self, next: &State, layout: Option<&Layout>, shadow: &str) -> Result<()> {
+    async fn commit(&self, next: &State, layout: Option<&Layout>, staging: &str) -> Result<()> {
         let (pipeline, warehouse) = (self.pipeline, self.pipeline.warehouse());
         let mut stored = pipeline.find(self.migrator.table).await?;
         if stored.state.status.shape != self.shape {
@@ -196,16 +196,20 @@ impl Run<'_> {
             next.status.migration = None;
             if let Some(layout) = layout {
                 warehouse
-                    .create(&Target::new(&former_name(shadow), stored.state.clone(), &stored.rules))
+                    .create(&Target::new(
+                        &backup_name(staging),
+                        stored.state.clone(),
+                        &stored.rules,
+                    ))
                     .await?;
                 (next.layout, next.status.built_columns) =
                     (layout.clone(), Some(layout.columns.len()));
-                next.status.migration = Some(pipeline.mark(shadow, Step::Renaming));
+                next.status.migration = Some(pipeline.mark(staging, Step::Renaming));
             }
             stored = warehouse.revise(&stored, next).await?;
         }
-        let is_swapping = stored.state.status.swap().is_some_and(|swap| swap.shadow == shadow);
-        if is_swapping && pipeline.finish(&stored, shadow).await? == Ending::Undone {
+        let is_swapping = stored.state.status.swap().is_some_and(|swap| swap.staging == staging);
+        if is_swapping && pipeline.finish(&stored, staging).await? == Ending::Undone {
             return Err(Error::fatal(
                 "the copy lost a table before it was swapped in, so the migration was undone; run this again",
             ));
@@ -244,21 +248,21 @@ impl Run<'_> {
 
     /// The state does not name this run's shadow, so it is of no use to anyone.
     async fn tidy(&self) -> Result<()> {
-        let shadow = self.shadow.borrow().clone();
-        if shadow.is_empty() {
+        let staging = self.staging.borrow().clone();
+        if staging.is_empty() {
             return Ok(());
         }
         let target = self.pipeline.find(self.migrator.table).await?;
-        self.pipeline.warehouse().swaps().put_back_missing(&target, &shadow).await?;
+        self.pipeline.warehouse().swaps().put_back_missing(&target, &staging).await?;
         // The error that ended the run matters more.
-        let _ = self.pipeline.drop_shadow(&shadow).await;
+        let _ = self.pipeline.drop_staging(&staging).await;
         Ok(())
     }
 
     /// The target, if it bears this run's mark.
     async fn marked(&self) -> Result<Option<Target>> {
-        let shadow = self.shadow.borrow().clone();
-        self.pipeline.marked(self.migrator.table, &shadow).await
+        let staging = self.staging.borrow().clone();
+        self.pipeline.marked(self.migrator.table, &staging).await
     }
 
     async fn held(&self) -> Result<Target> {

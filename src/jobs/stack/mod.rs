@@ -16,9 +16,9 @@ use crate::aws::{Kinesis, Table};
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::config::{self, USUAL_FILE};
+use crate::destination::Address;
 use crate::pipeline::Pipeline;
 use crate::pipeline::check_global;
-use crate::warehouse::Destination;
 use package::Package;
 
 /// The settings that the function gets, which are the command's own.
@@ -85,7 +85,7 @@ impl Function {
                 "DYNAMERGE_SECRET_ARN is not set, so the function gets no password, token or key"
             );
         }
-        let destination = Destination::parse(url)?;
+        let destination = Address::parse(url)?;
         let (url, paths) = destination.packaged();
         let mut files = Vec::new();
         for (name, path) in paths {
@@ -139,7 +139,7 @@ impl Member {
         let table = pipeline.attempt(async || Table::describe(name).await).await?;
         let name = &table.source.name;
         pipeline.target_name(name)?;
-        for doubt in pipeline.doubts(name) {
+        for doubt in pipeline.config_warnings(name) {
             tracing::warn!("{doubt}");
         }
         if let Some(section) = pipeline.section(name)? {

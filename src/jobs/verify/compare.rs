@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use super::Verifier;
 use crate::base::error::Result;
 use crate::base::hash::sha256_hex;
+use crate::destination::RowSet;
 use crate::item::{Item, Key};
 use crate::pipeline::Opened;
-use crate::target::{Remarks, Row, Target, is_set, slot};
-use crate::warehouse::Selection;
+use crate::target::{Observations, Row, Target, is_set, slot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -58,7 +58,7 @@ impl Opened {
             key,
             Some(item),
             self.hash_key.as_ref(),
-            &mut Remarks::unsampled(),
+            &mut Observations::unsampled(),
         )
     }
 }
@@ -71,12 +71,11 @@ impl Verifier<'_> {
             let opened = self.look().await?;
             let (target, reads) = (&opened.target, self.pipeline.warehouse().reads());
             let wanted: Vec<_> = keys.iter().map(|key| target.encode_key(key)).collect();
-            let rows =
-                reads.rows(target, &opened.catalogue, Selection::Keys(wanted.clone())).await?;
+            let rows = reads.rows(target, &opened.catalogue, RowSet::Keys(wanted.clone())).await?;
             let versions = match target.state.policy.history {
                 true => {
                     reads
-                        .rows(target, &opened.catalogue, Selection::OpenVersions(Some(wanted)))
+                        .rows(target, &opened.catalogue, RowSet::OpenVersions(Some(wanted)))
                         .await?
                 }
                 false => rows.clone(),

@@ -7,29 +7,29 @@ use futures_util::TryStreamExt;
 use super::compare::row_digest;
 use super::{Summary, Verifier};
 use crate::base::error::{Error, Result};
-use crate::base::lanes::Lanes;
 use crate::base::progress;
+use crate::base::threads::ThreadPool;
 use crate::change::Action;
+use crate::destination::RowSet;
 use crate::item::{Item, Key};
 use crate::jobs::spill::{self, List};
 use crate::pipeline::Opened;
 use crate::source::export::{Entry, Export};
 use crate::source::table::Page;
 use crate::target::{Row, is_set, slot};
-use crate::warehouse::Selection;
 
 /// Keys with their digests.
 type Digested = Vec<(String, String)>;
 
 struct Lister {
     opened: Arc<Opened>,
-    lanes: Lanes<Digested>,
+    pool: ThreadPool<Digested>,
     list: List,
 }
 
 impl Lister {
     fn new(opened: &Arc<Opened>) -> Self {
-        Self { opened: opened.clone(), lanes: Lanes::new(), list: List::default() }
+        Self { opened: opened.clone(), pool: ThreadPool::new(), list: List::default() }
     }
 
     async fn add(
@@ -37,7 +37,7 @@ impl Lister {
         digest: impl FnOnce(&Opened) -> Result<Digested> + Send + 'static,
     ) -> Result<()> {
         let opened = self.opened.clone();
-        let ended = self.lanes.start(async move || digest(&opened)).await?;
+        let ended = self.pool.start(async move || digest(&opened)).await?;
         self.push(ended.unwrap_or_default())
     }
 
@@ -66,7 +66,7 @@ impl Lister {
     }
 
     async fn finish(mut self) -> Result<List> {
-        while let Some(digested) = self.lanes.next().await? {
+        while let Some(digested) = self.pool.next().await? {
             self.push(digested)?;
         }
         Ok(self.list)
@@ -139,7 +139,7 @@ impl Verifier<'_> {
             summary.rows += page.len() as u64;
             lister.add_rows(page).await
         };
-        reads.read_whole(target, catalogue, Selection::All, take).await?;
+        reads.read_whole(target, catalogue, RowSet::All, take).await?;
         let rows = lister.finish().await?;
         summary.keyless = summary.rows - rows.len;
         if !target.state.policy.history {
@@ -150,7 +150,7 @@ impl Verifier<'_> {
             self.pipeline.note_progress();
             versions.add_rows(page).await
         };
-        reads.read(target, catalogue, Selection::OpenVersions(None), take).await?;
+        reads.read(target, catalogue, RowSet::OpenVersions(None), take).await?;
         let [mut rows, again] = rows.twice()?;
         // One more entry makes a suspect of each key whose open version is not its row.
         for entry in spill::mismatches(again, versions.finish().await?).await?.read()? {

@@ -14,14 +14,14 @@ pub use compare::{Difference, Fault};
 
 use crate::aws::Table;
 use crate::base::error::Result;
-use crate::change::{Action, Change, Dating, OrderToken, Origin, Sequence};
+use crate::change::{Action, Change, OrderToken, Origin, Sequence, Timing};
+use crate::destination::KEYS_AT_ONCE;
 use crate::item::Key;
 use crate::jobs::spill::{self, List};
 use crate::pipeline::{Opened, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::source::table::TableReader;
 use crate::target::{Erasures, history};
-use crate::warehouse::KEYS_AT_ONCE;
 use compare::item_digest;
 
 /// In the place of a digest, for an item that was seen to change.
@@ -136,12 +136,12 @@ impl Verifier<'_> {
     async fn repair(&self, differences: &[Difference], stamp: OrderToken) -> Result<HashSet<Key>> {
         let read_by = self.stamp().await?.read_time().unwrap_or_default();
         let change = |found: &Difference, token, action| {
-            let dating = match found.is_history_wrong {
-                true => Dating::Stored { stream: history::REPAIR, seen_at: read_by },
-                false => Dating::ReadBy(read_by),
+            let timing = match found.is_history_wrong {
+                true => Timing::Stored { stream: history::REPAIR, seen_at: read_by },
+                false => Timing::ReadBy(read_by),
             };
             Ok(Change::new(
-                Origin::unstreamed(&self.table.source, dating),
+                Origin::unstreamed(&self.table.source, timing),
                 found.key.clone(),
                 token,
                 action,

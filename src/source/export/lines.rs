@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use crate::base::error::{Error, Result};
 use crate::source::documents::MAX_RECORD_BYTES;
-use crate::source::store::{Place, decode, unreadable};
+use crate::source::location::{Location, decode, unreadable};
 
 const MOST_LINES: usize = 10_240;
 /// Numbers such as 1E+125 take up to ten times as much once they are parsed.
@@ -14,7 +14,7 @@ const MOST_BYTES: usize = 6 << 20;
 /// A data file whose checksum is right.
 pub struct Fetched {
     pub(super) copy: File,
-    pub(super) place: Place,
+    pub(super) place: Location,
     /// Its items, by the manifest.
     pub(super) count: u64,
 }
@@ -22,7 +22,7 @@ pub struct Fetched {
 pub struct Lines {
     text: Vec<u8>,
     ends: Vec<usize>,
-    place: Place,
+    place: Location,
     /// How many of the file's lines come before these. Blank ones do not count.
     before: u64,
 }

@@ -17,10 +17,10 @@ pub use entry::Entry;
 use entry::is_past;
 pub use lines::{Fetched, Lines};
 
-use super::store::{Place, unreadable};
+use super::location::{Location, unreadable};
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
-use crate::base::lanes::blocking;
+use crate::base::threads::blocking;
 use crate::base::time::{self, Micros};
 use crate::change::{OrderToken, Source};
 use crate::item::{Key, explain};
@@ -45,7 +45,7 @@ pub struct Export {
     /// The greatest token that an incremental export's changes get.
     ceiling: Option<OrderToken>,
     pub files: Vec<DataFile>,
-    pub summary: Place,
+    pub summary: Location,
     is_ion: bool,
 }
 
@@ -66,7 +66,7 @@ impl DataFile {
 impl Export {
     /// Every export below `location`, which must hold nothing of an unfinished one.
     pub fn open_all(location: &str) -> Result<Vec<Self>> {
-        let files = Place::parse(location)?.files()?;
+        let files = Location::parse(location)?.files()?;
         let summaries: Vec<_> = files.iter().filter(|file| file.name() == SUMMARY).collect();
         if summaries.is_empty() {
             return Err(Error::usage(format!(
@@ -80,7 +80,7 @@ impl Export {
             exports.iter().flat_map(|export| &export.files).map(DataFile::name).collect();
         let finished: HashSet<_> =
             summaries.iter().map(|summary| summary.beside(0, SUMMARY).to_string()).collect();
-        let is_of_another = |file: &&Place| match file.name().as_str() {
+        let is_of_another = |file: &&Location| match file.name().as_str() {
             FILES | STARTED => !finished.contains(&file.beside(0, SUMMARY).to_string()),
             name => {
                 (name.ends_with(".json.gz") || name.ends_with(".ion.gz")) && !listed.contains(name)
@@ -95,7 +95,7 @@ impl Export {
         }
     }
 
-    fn read(place: &Place) -> Result<Self> {
+    fn read(place: &Location) -> Result<Self> {
         let invalid = |error| Error::fatal(format!("a manifest is damaged: {}", explain(&error)));
         let summary: Value = serde_json::from_slice(&manifest(place, SUMMARY)?).map_err(invalid)?;
         let text = |field: &str| summary[field].as_str().unwrap_or_default();
@@ -152,7 +152,7 @@ impl Export {
 
     /// The export whose summary is at this place, without a look at what else is there.
     pub fn at(summary: &str) -> Result<Self> {
-        Self::read(&Place::parse(summary)?).map_err(|error| error.at(summary))
+        Self::read(&Location::parse(summary)?).map_err(|error| error.at(summary))
     }
 
     /// A table that was deleted and made again has the same ARN, and another id.
@@ -176,7 +176,7 @@ impl Export {
         self.stamp.and(self.span).map(|(_, time)| time)
     }
 
-    pub fn list_of_files(&self) -> Place {
+    pub fn list_of_files(&self) -> Location {
         self.summary.beside(0, FILES)
     }
 
@@ -251,7 +251,7 @@ fn mentions(value: &Value, word: &str) -> bool {
 }
 
 /// A manifest's bytes, checked against its checksum file if that was copied along.
-fn manifest(summary: &Place, name: &str) -> Result<Vec<u8>> {
+fn manifest(summary: &Location, name: &str) -> Result<Vec<u8>> {
     let read = |name: &str| {
         let mut bytes = Vec::new();
         summary

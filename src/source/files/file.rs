@@ -9,7 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::source::documents::{self, MAX_RECORD_BYTES, Sink};
 use crate::source::forms::{Context, Found, Listed, Sorter};
 use crate::source::ion;
-use crate::source::store::{Place, decode, peek, unreadable};
+use crate::source::location::{Location, decode, peek, unreadable};
 
 /// What a file held that was not taken.
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Rest {
 
 impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
     /// A file that was only found in a folder may be a stray one, which is passed over aloud.
-    pub(super) fn read_file(&mut self, file: &Place, was_named: bool) -> Result<()> {
+    pub(super) fn read_file(&mut self, file: &Location, was_named: bool) -> Result<()> {
         let (name, wanted): (Arc<str>, _) = (file.to_string().into(), self.wanted);
         let may_be_stray = !was_named && !has_json_suffix(&name);
         let (head, input) = peek(decode(file.open()?), lookalike::MOST_STRAY_BYTES + 1);
@@ -185,7 +185,7 @@ fn noun(wanted: Wanted) -> &'static str {
 }
 
 /// Whether it is a JSON file that starts with records or items.
-pub(super) fn holds_data(file: &Place) -> bool {
+pub(super) fn holds_data(file: &Location) -> bool {
     let start = |stored| String::from_utf8_lossy(&peek(decode(stored), 16 << 10).0).into_owned();
     has_json_suffix(&file.name())
         && file.open().is_ok_and(|stored| lookalike::holds_data(&start(stored)))

@@ -10,7 +10,7 @@ use tokio::{sync::mpsc, task::JoinHandle};
 use super::RecordReader;
 use super::export::{Entry, SUMMARY};
 use super::forms::{Found, Listed};
-use super::store::Place;
+use super::location::Location;
 use crate::base::error::{Error, Result};
 use crate::change::{Action, Change, OrderToken};
 use crate::item::explain;
@@ -86,8 +86,8 @@ pub fn read_items(sources: &[String], table: &str, stamp: OrderToken) -> Result<
     }))
 }
 
-fn places(sources: &[String]) -> Result<Vec<Place>> {
-    sources.iter().map(|source| Place::parse(source)).collect()
+fn places(sources: &[String]) -> Result<Vec<Location>> {
+    sources.iter().map(|source| Location::parse(source)).collect()
 }
 
 impl<T> Default for FileBatch<T> {
@@ -136,7 +136,12 @@ struct Batcher<'a, T, C> {
 }
 
 impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
-    fn run(sources: &[Place], wanted: Wanted<'a>, convert: C, batches: mpsc::Sender<FileBatch<T>>) {
+    fn run(
+        sources: &[Location],
+        wanted: Wanted<'a>,
+        convert: C,
+        batches: mpsc::Sender<FileBatch<T>>,
+    ) {
         let mut batcher = Self {
             wanted,
             convert,
@@ -154,7 +159,7 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         batcher.flush();
     }
 
-    fn read_source(&mut self, source: &Place) {
+    fn read_source(&mut self, source: &Location) {
         let files = match source.files() {
             Ok(files) => files,
             Err(error) => return self.batch.problems.push(error.at(source)),
@@ -168,7 +173,7 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         // One message for an export, whose files may be thousands.
         let summaries: Vec<_> = files.iter().filter(|file| file.name() == SUMMARY).collect();
         let folders: Vec<_> = summaries.iter().map(|file| file.beside(0, "").to_string()).collect();
-        let is_exported = |file: &Place| {
+        let is_exported = |file: &Location| {
             let name = file.to_string();
             let is_beside = |folder: &String| name.starts_with(folder);
             !folders.is_empty()

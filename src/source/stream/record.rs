@@ -10,7 +10,7 @@ use super::wire::WireRecord;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, DAY, Micros};
 use crate::change::{
-    Action, Before, Change, Dating, Kinesis, OrderToken, Origin, Sequence, Source, TIME_DIGITS,
+    Action, Before, Change, Kinesis, OrderToken, Origin, Sequence, Source, TIME_DIGITS, Timing,
 };
 use crate::item::{Item, Key, Number, epoch, explain};
 
@@ -117,7 +117,7 @@ impl RecordReader {
             let is_coarse = time % 1000 == 0 && digits < TIME_DIGITS;
             let (source, kinesis) =
                 (self.source(named, "tableName")?, Some(Kinesis { time, is_coarse }));
-            Arc::new(Origin { source, stream: None, dating: Dating::Exact, kinesis })
+            Arc::new(Origin { source, stream: None, timing: Timing::Exact, kinesis })
         } else {
             self.origin(record.arn.map_or("", RawValue::get))?
         };

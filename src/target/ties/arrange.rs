@@ -133,7 +133,7 @@ fn join(
     let raised = OrderToken::first_at(top.time() + links.len() as i64).plus(1);
     for (link, placement) in links.iter().zip(&mut *placements) {
         placement.row = match was_ahead {
-            true => link.is_twin(last).then_some(raised),
+            true => link.may_be_same(last).then_some(raised),
             false => (link == last).then_some(top),
         };
     }
@@ -142,8 +142,9 @@ fn join(
         placements[place].version = Some(top.plus(steps));
     }
     // It ends any version that was wrongly put after the stream's last.
-    for &place in
-        behind.iter().filter(|place| was_ahead && ahead.is_empty() && links[**place].is_twin(last))
+    for &place in behind
+        .iter()
+        .filter(|place| was_ahead && ahead.is_empty() && links[**place].may_be_same(last))
     {
         placements[place].version = Some(top.plus(links.len() as i64));
     }
@@ -153,12 +154,13 @@ fn join(
     {
         let link = &links[place];
         // A link with no old image stands for a row, and for whatever came before that.
-        let has_twin = of_kinesis.iter().any(|other| other.before.is_none() || other.is_twin(link));
+        let has_duplicate =
+            of_kinesis.iter().any(|other| other.before.is_none() || other.may_be_same(link));
         let token = match of_kinesis.iter().find(|next| next.before == Some(link.after)) {
             Some(next) => next.token.shifted(-1),
             None => of_kinesis[0].token.shifted(-(kinesis.len() as i64) - steps),
         };
-        placements[place].version = (!has_twin).then_some(token);
+        placements[place].version = (!has_duplicate).then_some(token);
     }
     is_sure
 }
@@ -167,15 +169,18 @@ fn join(
 fn first_ahead(of_stream: &[Link], of_kinesis: &[Link]) -> Option<(usize, bool)> {
     let (last_streamed, last_of_kinesis, all) =
         (of_stream.last()?, of_kinesis.last()?, of_kinesis.len());
-    let beyond_twin =
-        of_kinesis.iter().position(|link| link.is_twin(last_streamed)).map(|twin| twin + 1);
-    let verdicts = match (beyond_twin, of_stream.iter().any(|link| link.is_twin(last_of_kinesis))) {
-        (None, false) => (
-            of_kinesis.iter().position(|link| link.before == Some(last_streamed.after)),
-            of_stream.iter().any(|link| link.before == Some(last_of_kinesis.after)),
-        ),
-        by_twins => by_twins,
-    };
+    let beyond_duplicate = of_kinesis
+        .iter()
+        .position(|link| link.may_be_same(last_streamed))
+        .map(|duplicate| duplicate + 1);
+    let verdicts =
+        match (beyond_duplicate, of_stream.iter().any(|link| link.may_be_same(last_of_kinesis))) {
+            (None, false) => (
+                of_kinesis.iter().position(|link| link.before == Some(last_streamed.after)),
+                of_stream.iter().any(|link| link.before == Some(last_of_kinesis.after)),
+            ),
+            by_duplicates => by_duplicates,
+        };
     let agree = last_streamed.after == last_of_kinesis.after;
     Some(match verdicts {
         (Some(beyond), false) => (beyond, true),
@@ -194,7 +199,7 @@ fn may_have_been_ahead(links: &[Link]) -> bool {
     links.iter().enumerate().filter(|(_, link)| !is_streamed(link)).any(|(position, link)| {
         !links[..=position.max(first_streamed)]
             .iter()
-            .any(|other| is_streamed(other) && other.is_twin(link))
+            .any(|other| is_streamed(other) && other.may_be_same(link))
     })
 }
 

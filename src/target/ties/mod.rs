@@ -120,7 +120,7 @@ impl Link {
     }
 
     /// Whether both may be the same change.
-    fn is_twin(&self, other: &Self) -> bool {
+    fn may_be_same(&self, other: &Self) -> bool {
         self.after == other.after
             && self.before.zip(other.before).is_none_or(|(ours, theirs)| ours == theirs)
     }

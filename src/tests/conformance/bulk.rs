@@ -61,5 +61,5 @@ pub async fn a_large_part_is_one_write(bed: &Bed) {
     let rows = bed.rows().await;
     assert!(rows.len() == 2400 && rows.iter().all(|row| row["v"] == "tab\t'\\N é"));
     let sent = scripts.lock().unwrap().iter().filter(|script| script.carries("N é")).count();
-    assert_eq!(sent, if bed.warehouse.gather_bytes().is_some() { 1 } else { 2 });
+    assert_eq!(sent, if bed.warehouse.buffer_bytes().is_some() { 1 } else { 2 });
 }

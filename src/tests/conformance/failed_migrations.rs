@@ -6,13 +6,13 @@ use serde_json::json;
 
 use super::migrating::migrate;
 use crate::base::error::Error;
+use crate::destination::{Deadline, Payload, RowSet, Script, Warehouse};
 use crate::target::Target;
 use crate::target::{ColumnType, State, Step, names};
 use crate::tests::bed::Bed;
 use crate::tests::bed::on_engine;
 use crate::tests::faults::{Fault, dying_after, inject};
 use crate::tests::records::{id, put, remove, s};
-use crate::warehouse::{Deadline, Payload, Script, Selection, Warehouse};
 
 const NEW: &str = "exclude = ['ssn']\ncolumns.v = { type = 'text', name = 'renamed' }";
 
@@ -60,7 +60,7 @@ async fn kill_at_first_rename(bed: &Bed) -> String {
         if is_dead { Fault::Refuse(Error::fatal("injected: killed")) } else { Fault::None }
     });
     refusal(bed, dying).await;
-    bed.target().await.state.status.swap().unwrap().shadow.clone()
+    bed.target().await.state.status.swap().unwrap().staging.clone()
 }
 
 pub fn is_rename(script: &Script) -> bool {
@@ -134,17 +134,17 @@ pub async fn a_failed_migration_lets_writers_go_on(bed: &Bed) {
     }
 }
 
-pub async fn a_missing_shadow_is_not_taken_for_swapped(bed: &Bed) {
+pub async fn a_missing_staging_is_not_taken_for_swapped(bed: &Bed) {
     load(bed).await;
-    let shadow = kill_at_first_rename(bed).await;
-    bed.warehouse.schema().drop_tables(&[shadow]).await.unwrap();
+    let staging = kill_at_first_rename(bed).await;
+    bed.warehouse.schema().drop_tables(&[staging]).await.unwrap();
     assert!(refusal(bed, bed.warehouse.clone()).await.contains("run this again"));
     assert!(!writers_go_on(bed).await);
 
     // As an earlier release would have left it: with no lease, and no way back.
-    let shadow = kill_at_first_rename(bed).await;
+    let staging = kill_at_first_rename(bed).await;
     set_lease(bed, None).await;
-    bed.writer().pipeline.drop_shadow(&shadow).await.unwrap();
+    bed.writer().pipeline.drop_staging(&staging).await.unwrap();
     let _ = migrate(&bed.configured(NEW)).await;
     assert!(bed.target().await.state.status.is_backfill_due());
 }
@@ -164,7 +164,7 @@ pub async fn a_cut_result_is_not_taken_for_whole(bed: &Bed) {
     assert!(
         cutting
             .reads()
-            .read_whole(&target, &catalogue, Selection::All, async |_| Ok(()))
+            .read_whole(&target, &catalogue, RowSet::All, async |_| Ok(()))
             .await
             .is_err()
     );
@@ -192,7 +192,7 @@ pub async fn a_copy_that_lacks_rows_is_not_swapped_in(bed: &Bed) {
 pub async fn an_illegible_rescued_value_stops_the_copy(bed: &Bed) {
     load(bed).await;
     let target = bed.target().await;
-    let spoil = |syntax: &dyn crate::warehouse::Syntax| {
+    let spoil = |syntax: &dyn crate::destination::Syntax| {
         let (table, column) = (syntax.table(&bed.table), syntax.column("", target.rescued()));
         let value = syntax.literal(r#"{"v":"bare"}"#);
         match bed.name {
@@ -220,7 +220,7 @@ pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
     let (target, pipeline) = (bed.target().await, bed.writer().pipeline);
     let marked = target.state.revised(|state| {
         state.status.migration =
-            Some(pipeline.mark(&format!("{}held", names::SHADOW), Step::Copying));
+            Some(pipeline.mark(&format!("{}held", names::STAGING), Step::Copying));
     });
     bed.warehouse.revise(&target, marked).await.unwrap();
     let hurried = pipeline.until(Deadline::after(Duration::from_secs(if bed.is_in_process {
@@ -261,9 +261,9 @@ pub async fn a_migration_that_lost_its_lease_changes_no_table(bed: &Bed) {
     }
 }
 
-async fn own_shadows(bed: &Bed) -> usize {
-    let shadows = bed.warehouse.schema().shadows().await.unwrap();
-    shadows.iter().filter(|shadow| shadow.starts_with(&names::shadows_of(&bed.table))).count()
+async fn own_stagings(bed: &Bed) -> usize {
+    let stagings = bed.warehouse.schema().stagings().await.unwrap();
+    stagings.iter().filter(|staging| staging.starts_with(&names::stagings_of(&bed.table))).count()
 }
 
 pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
@@ -279,15 +279,15 @@ pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
         }
     });
     bed.writer_on(shaky, None).commit(&[put(2, id("gone"), json!({}))]).await;
-    assert_eq!(own_shadows(bed).await, 0);
+    assert_eq!(own_stagings(bed).await, 0);
 
     // One that no state names, as a stalled process can leave it.
     let target = bed.target().await;
-    let orphan = Target::new(&names::new_shadow(&bed.table), target.state.clone(), &target.rules);
+    let orphan = Target::new(&names::new_staging(&bed.table), target.state.clone(), &target.rules);
     bed.warehouse.create(&orphan).await.unwrap();
-    assert_eq!(own_shadows(bed).await, 1);
+    assert_eq!(own_stagings(bed).await, 1);
     super::forgetting::erase(bed, id("gone")).await;
-    assert_eq!(own_shadows(bed).await, 0);
+    assert_eq!(own_stagings(bed).await, 0);
 }
 
 pub async fn a_lost_connection_does_not_end_the_copy(bed: &Bed) {

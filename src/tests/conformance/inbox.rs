@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::base::error::Error;
+use crate::destination::Counting;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject, recorded};
 use crate::tests::records::{id, put, remove, s};
-use crate::warehouse::Counting;
 
 const INBOX: &str = "inbox = true";
 

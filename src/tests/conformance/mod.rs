@@ -108,7 +108,7 @@ suite!([
         a_killed_migration_is_finished_by_the_next,
         a_killed_migration_lets_writers_go_on,
         a_failed_migration_lets_writers_go_on,
-        a_missing_shadow_is_not_taken_for_swapped,
+        a_missing_staging_is_not_taken_for_swapped,
         a_cut_result_is_not_taken_for_whole,
         a_copy_that_lacks_rows_is_not_swapped_in,
         an_illegible_rescued_value_stops_the_copy,

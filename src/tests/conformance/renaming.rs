@@ -5,12 +5,12 @@ use serde_json::json;
 use super::failed_migrations::set_lease_of;
 use super::history::{HISTORY, set};
 use crate::base::error::{Error, Result};
+use crate::destination::Warehouse;
 use crate::jobs::drop;
 use crate::jobs::migrate::Migrator;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::faults::{Fault, inject};
 use crate::tests::records::{id, remove};
-use crate::warehouse::Warehouse;
 
 fn section(target: &str) -> String {
     format!("{HISTORY}\ninbox = true\nviews.all = {{}}\ntarget = '{target}'")

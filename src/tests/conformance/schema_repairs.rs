@@ -83,8 +83,8 @@ pub async fn a_crash_while_evolving_heals(bed: &Bed) {
 pub async fn what_is_not_ours_is_refused(bed: &Bed) {
     let record = [put(1, id("k"), json!({}))];
     bed.writer().commit(&record).await;
-    let twin = bed.for_table(&bed.table.to_uppercase());
-    assert!(twin.writer().refusal(&record).await.contains("--adopt"));
+    let duplicate = bed.for_table(&bed.table.to_uppercase());
+    assert!(duplicate.writer().refusal(&record).await.contains("--adopt"));
     assert!(
         bed.writer()
             .refusal(&[put(2, json!({"id": n(1)}), json!({}))])

@@ -4,13 +4,13 @@ use serde_json::json;
 
 use crate::base::time::SECOND;
 use crate::change::{OrderToken, Sequence};
+use crate::destination::RowSet;
 use crate::item::Key;
 use crate::jobs::backfill;
 use crate::jobs::backfill::{Options, Snapshot};
 use crate::pipeline::{Checkpoint, SourceTable};
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::records::{START, id, n, put, remove, s};
-use crate::warehouse::Selection;
 
 async fn wanted(bed: &Bed) -> SourceTable {
     let state = bed.target().await.state;
@@ -82,7 +82,7 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
     let rows = bed
         .warehouse
         .reads()
-        .rows(&target, &catalogue, Selection::Keys(vec![target.encode_key(&key)]))
+        .rows(&target, &catalogue, RowSet::Keys(vec![target.encode_key(&key)]))
         .await
         .unwrap();
     let expected = target.encode_content(
@@ -98,7 +98,7 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
     assert_eq!(
         bed.warehouse
             .reads()
-            .rows(&target, &catalogue, Selection::Live { limit: Some(1) })
+            .rows(&target, &catalogue, RowSet::Live { limit: Some(1) })
             .await
             .unwrap()
             .len(),

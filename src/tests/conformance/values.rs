@@ -4,9 +4,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use crate::base::hash;
+use crate::destination::RowSet;
 use crate::tests::bed::Bed;
 use crate::tests::records::{id, n, put, remove, s};
-use crate::warehouse::Selection;
 
 fn tiny(zeros: usize) -> String {
     format!("0.{}1", "0".repeat(zeros))
@@ -40,7 +40,7 @@ pub async fn nul_outlasts_a_migration(bed: &Bed) {
         assert_eq!(writer.commit(&[put(2, id("b\0"), json!({}))]).await.changed, 0);
         let target = bed.target().await;
         let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
-        let rows = bed.warehouse.reads().rows(&target, &catalogue, Selection::All).await.unwrap();
+        let rows = bed.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
         let mut read = target.item_of(&rows[0]);
         read.remove("id");
         assert_eq!(read.to_dynamodb_json(), item.to_string());

@@ -11,6 +11,7 @@ use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::base::time;
 use crate::change::SNAPSHOT_MARGIN;
+use crate::destination::{Deadline, Script};
 use crate::jobs::backfill;
 use crate::jobs::backfill::Options;
 use crate::jobs::migrate::Migrator;
@@ -19,7 +20,6 @@ use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
 use crate::target::{Target, names};
 use crate::tests::bed::{Writer, on_engine};
-use crate::warehouse::{Deadline, Script};
 
 /// `migrate` goes from either to the other. One way removes a value, and the other needs a backfill.
 const LAX: &str = "exclude = ['ssn']";

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::source::Version;
 use super::{History, Simulation};
+use crate::destination::{RowSet, Script};
 use crate::target::{is_set, slot};
 use crate::tests::bed::on_engine;
 use crate::tests::records::START;
-use crate::warehouse::{Script, Selection};
 
 impl Simulation {
     /// No key has two rows, and once a path is excluded, no row has its value.
@@ -41,7 +41,7 @@ impl Simulation {
         let rows = on_engine(async || {
             let catalogue = warehouse.schema().catalogue(&target).await.unwrap();
             assert_eq!(warehouse.inbox().waiting(&target, &catalogue).await.unwrap().len(), 0);
-            warehouse.reads().rows(&target, &catalogue, Selection::All).await.unwrap()
+            warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap()
         });
         let (mut live, mut kept) = (BTreeMap::new(), BTreeMap::new());
         for row in &rows {

@@ -8,10 +8,10 @@ use tokio::time::sleep;
 
 use super::Simulation;
 use crate::base::error::{Error, Result};
+use crate::destination::{Deadline, Pages, Script, Transport};
 use crate::target::Row;
 use crate::target::names;
 use crate::tests::bed::{Writer, on_engine};
-use crate::warehouse::{Deadline, Pages, Script, Transport};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -88,7 +88,7 @@ impl Simulation {
         );
         if let (true, Ok(rows)) = (is_listing, &mut outcome) {
             // Other tests' targets must not change what happens here.
-            let own = [self.bed.table.clone(), names::shadows_of(&self.bed.table)];
+            let own = [self.bed.table.clone(), names::stagings_of(&self.bed.table)];
             rows.retain(|row| {
                 row.iter().flatten().any(|name| own.iter().any(|own| name.contains(own)))
             });

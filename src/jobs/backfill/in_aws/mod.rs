@@ -1,7 +1,7 @@
 //! A backfill on the stack's state machine, which `jobs/stack/backfill.yaml` defines. The command
 //! starts and watches it, and the function does each of its steps.
 
-mod board;
+mod mailbox;
 #[cfg(feature = "cli")]
 mod watcher;
 #[cfg(feature = "lambda")]
@@ -10,7 +10,7 @@ mod worker;
 use serde::{Deserialize, Serialize};
 
 #[cfg(feature = "cli")]
-pub use watcher::{Cost, Left, Watcher};
+pub use watcher::{Cost, EarlierRun, Watcher};
 #[cfg(feature = "lambda")]
 pub use worker::work;
 

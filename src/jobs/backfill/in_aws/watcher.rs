@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::board::{Board, Topic};
+use super::mailbox::{Mailbox, Topic};
 use super::{Job, Request};
 use crate::aws::{Bucket, Execution, Machine, Table};
 use crate::base::error::{Error, Result};
@@ -19,12 +19,12 @@ pub struct Watcher<'a> {
     /// Only for its retries: the workers have their own warehouse and configuration.
     pipeline: &'a Pipeline,
     machine: Machine,
-    board: Board,
+    mailbox: Mailbox,
     request: Request,
 }
 
 /// What an earlier command left, without reporting its end.
-pub enum Left {
+pub enum EarlierRun {
     Nothing,
     /// This job.
     Running(String),
@@ -74,16 +74,16 @@ impl<'a> Watcher<'a> {
                 request.table
             )));
         }
-        Ok(Self { pipeline, machine, board: Board(Bucket(bucket.to_owned())), request })
+        Ok(Self { pipeline, machine, mailbox: Mailbox(Bucket(bucket.to_owned())), request })
     }
 
-    pub async fn left(&self) -> Result<Left> {
+    pub async fn left(&self) -> Result<EarlierRun> {
         let id = self
             .pipeline
-            .attempt(async || self.board.unreported(&self.request.table).await)
+            .attempt(async || self.mailbox.unreported(&self.request.table).await)
             .await?;
-        let Some(id) = id else { return Ok(Left::Nothing) };
-        let Some(execution) = self.execution(&id).await? else { return Ok(Left::Nothing) };
+        let Some(id) = id else { return Ok(EarlierRun::Nothing) };
+        let Some(execution) = self.execution(&id).await? else { return Ok(EarlierRun::Nothing) };
         let mut theirs = job_in(&execution.input).request;
         let restarts = self.request.options.restart && !theirs.options.restart;
         theirs.options.restart = self.request.options.restart;
@@ -96,27 +96,27 @@ impl<'a> Watcher<'a> {
             ))),
             (None, _) => {
                 tracing::info!("rejoining {}", execution.arn);
-                Ok(Left::Running(id))
+                Ok(EarlierRun::Running(id))
             }
             (Some(at), Some(output)) if !restarts && theirs == self.request => {
                 tracing::info!(
                     "the backfill that was left succeeded at {}; checking that the target still has it",
                     time::to_iso(at)
                 );
-                Ok(Left::Succeeded(job_in(&output).load))
+                Ok(EarlierRun::Succeeded(job_in(&output).load))
             }
-            _ => Ok(Left::Nothing),
+            _ => Ok(EarlierRun::Nothing),
         }
     }
 
-    pub async fn start(&self, left: Left) -> Result<String> {
+    pub async fn start(&self, left: EarlierRun) -> Result<String> {
         let table = &self.request.table;
         let letters: String = table.chars().filter(char::is_ascii_alphanumeric).take(40).collect();
         let id = format!("{letters}-{}", hash::random_id());
-        let confirms = if let Left::Succeeded(load) = left { load } else { String::new() };
+        let confirms = if let EarlierRun::Succeeded(load) = left { load } else { String::new() };
         let input = json!({"job": Job { id: id.clone(), request: self.request.clone(), confirms, ..Job::default() }});
         let start = async || {
-            self.board.set_unreported(table, Some(&id)).await?;
+            self.mailbox.set_unreported(table, Some(&id)).await?;
             self.machine.start(&id, &input.to_string()).await
         };
         self.pipeline.attempt(start).await?;
@@ -125,13 +125,13 @@ impl<'a> Watcher<'a> {
     }
 
     pub async fn wait(&self, id: &str) -> Result<Job> {
-        let (pipeline, board) = (self.pipeline, &self.board);
+        let (pipeline, mailbox) = (self.pipeline, &self.mailbox);
         let (mut bar, mut seen, mut pause) =
             (progress::bar(WAITING, 0), HashSet::new(), LONGEST_PAUSE / 50);
         let execution = loop {
             let execution = self.execution(id).await?;
             for warning in
-                pipeline.attempt(async || board.read(id, Topic::Warning, &mut seen).await).await?
+                pipeline.attempt(async || mailbox.read(id, Topic::Warning, &mut seen).await).await?
             {
                 tracing::warn!("{warning}");
             }
@@ -159,10 +159,10 @@ impl<'a> Watcher<'a> {
         let failures = match execution.output {
             Some(_) => Vec::new(),
             None => {
-                pipeline.attempt(async || board.read(id, Topic::Failure, &mut seen).await).await?
+                pipeline.attempt(async || mailbox.read(id, Topic::Failure, &mut seen).await).await?
             }
         };
-        pipeline.attempt(async || board.set_unreported(&self.request.table, None).await).await?;
+        pipeline.attempt(async || mailbox.set_unreported(&self.request.table, None).await).await?;
         failures.iter().for_each(|failure| tracing::error!("{failure}"));
         execution.output.as_deref().map(job_in).ok_or_else(|| {
             Error::fatal(format!(

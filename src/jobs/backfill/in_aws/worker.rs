@@ -2,22 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::board::{Board, Topic};
+use super::mailbox::{Mailbox, Topic};
 use super::{Job, Located};
 use crate::aws::{Bucket, Table, exports};
 use crate::base::error::{Error, Kind, Result};
-use crate::base::lanes::blocking;
 use crate::base::logging::with_warnings;
+use crate::base::threads::blocking;
 use crate::base::time::{self, DAY, Micros};
+use crate::destination::Deadline;
 use crate::item::explain;
 use crate::jobs::backfill::coverage::Coverage;
-use crate::jobs::backfill::plan::{self, Loader, Plan};
+use crate::jobs::backfill::export_load::{self, ExportLoad, Loader};
 use crate::jobs::backfill::stamp::late_enough_stamp;
-use crate::jobs::returned;
+use crate::jobs::reappeared;
 use crate::pipeline::{Bulk, Checkpoint, Merged, Pipeline, SourceTable};
 use crate::source::export::Export;
-use crate::source::store::Place;
-use crate::warehouse::Deadline;
+use crate::source::location::Location;
 
 const NOTE: &str = "in-aws";
 /// The bucket keeps an export and its receipts for seven days, and the rest of the load needs time too.
@@ -25,7 +25,7 @@ const RESUMABLE_FOR: Micros = 3 * DAY;
 
 #[derive(Deserialize)]
 struct Call {
-    step: Step,
+    step: Stage,
     bucket: String,
     job: Job,
     #[serde(default)]
@@ -34,7 +34,7 @@ struct Call {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Step {
+enum Stage {
     Prepare,
     Load,
     Finish,
@@ -56,15 +56,16 @@ pub async fn work(pipeline: &Pipeline, call: &str) -> Result<Job> {
     let Call { step, bucket, mut job, file } = serde_json::from_str(call).map_err(|error| {
         Error::fatal(format!("this is no step of the stack's backfill: {}", explain(&error)))
     })?;
-    let (board, pipeline) = (Board(Bucket(bucket)), &pipeline.apart().until(pipeline.deadline()));
+    let (mailbox, pipeline) =
+        (Mailbox(Bucket(bucket)), &pipeline.apart().until(pipeline.deadline()));
     let (outcome, warnings) = with_warnings(async {
         match step {
             // With no deadline, a warehouse that cannot be reached is reported within a minute.
-            Step::Prepare => {
-                Box::pin(prepare(&pipeline.until(Deadline::NONE), &board, &mut job)).await
+            Stage::Prepare => {
+                Box::pin(prepare(&pipeline.until(Deadline::NONE), &mailbox, &mut job)).await
             }
-            Step::Load => Box::pin(load(pipeline, &board, &mut job, &file)).await,
-            Step::Finish => Box::pin(finish(&pipeline.as_command(), &board, &mut job)).await,
+            Stage::Load => Box::pin(load(pipeline, &mailbox, &mut job, &file)).await,
+            Stage::Finish => Box::pin(finish(&pipeline.as_command(), &mailbox, &mut job)).await,
         }
     })
     .await;
@@ -73,13 +74,13 @@ pub async fn work(pipeline: &Pipeline, call: &str) -> Result<Job> {
         failure.into_iter().chain(warnings.into_iter().map(|text| (Topic::Warning, text)))
     {
         // The log has it too.
-        let _ = board.post(&job.id, topic, text).await;
+        let _ = mailbox.post(&job.id, topic, text).await;
     }
     outcome.map(|is_step_done| Job { is_step_done, ..job })
 }
 
 /// The target is opened first, so that no export is paid for that could not be loaded.
-async fn prepare(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bool> {
+async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let request = &job.request;
     let table = pipeline.attempt(async || Table::describe(&request.table).await).await?;
     let source_table = SourceTable::of_table(&table);
@@ -113,7 +114,7 @@ async fn prepare(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bo
         late_enough_stamp(pipeline, &table, &target).await?;
         let token = crate::base::hash::short(&load.id, 32);
         load.export_arn = Some(
-            pipeline.attempt(async || exports::start(&table, &board.0.0, &token).await).await?,
+            pipeline.attempt(async || exports::start(&table, &mailbox.0.0, &token).await).await?,
         );
     }
     checkpoint.save(&load).await?;
@@ -123,8 +124,8 @@ async fn prepare(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bo
         None => load.from_export,
     };
     let Some(location) = location else { return Ok(false) };
-    let is_elsewhere = !location.starts_with(&format!("s3://{}/", board.0.0));
-    let export = plan::open(&location).await.map_err(|error| match is_elsewhere {
+    let is_elsewhere = !location.starts_with(&format!("s3://{}/", mailbox.0.0));
+    let export = export_load::open(&location).await.map_err(|error| match is_elsewhere {
         true => error.and("the workers may read only the stack's bucket and its OtherExportBucket"),
         false => error,
     })?;
@@ -133,7 +134,7 @@ async fn prepare(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bo
             "this export is of another table, or of an earlier one of this name; to load it all the same, leave out --in-aws",
         ));
     }
-    let Place::S3 { bucket, key } = export.list_of_files() else {
+    let Location::S3 { bucket, key } = export.list_of_files() else {
         return Err(Error::usage("the workers read an export only from s3://…"));
     };
     let (items, files) =
@@ -153,7 +154,7 @@ async fn prepare(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bo
 }
 
 /// Loads the file from the job's line, for three quarters of the time. The rest is for the last write.
-async fn load(pipeline: &Pipeline, board: &Board, job: &mut Job, key: &str) -> Result<bool> {
+async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) -> Result<bool> {
     let pause = pipeline
         .deadline()
         .remaining()
@@ -163,7 +164,7 @@ async fn load(pipeline: &Pipeline, board: &Board, job: &mut Job, key: &str) -> R
     let file = export.files.iter().find(|file| file.data_file_s3_key == key);
     let file =
         file.ok_or_else(|| Error::fatal("the export's manifest has changed; run this again"))?;
-    if board.has_receipt(&job.load, &export, file).await? {
+    if mailbox.has_receipt(&job.load, &export, file).await? {
         return Ok(true);
     }
     let source_table = source_table(pipeline, job).await?;
@@ -194,15 +195,15 @@ async fn load(pipeline: &Pipeline, board: &Board, job: &mut Job, key: &str) -> R
     {
         pipeline.report_all_unmatched();
     }
-    board.give_receipt(&job.load, &export, file).await.map(|()| true)
+    mailbox.give_receipt(&job.load, &export, file).await.map(|()| true)
 }
 
 /// Trusts the receipts, and not the Map, which can be told to tolerate failures.
-async fn finish(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<bool> {
+async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let (source_table, table) = (source_table(pipeline, job).await?, &job.request.table);
     let (checkpoint, load) = own_load(pipeline, &source_table, job).await?;
-    let export = plan::open(&job.export.location).await?.bounded(job.export.bound);
-    if let missing @ 1.. = board.files_without_receipt(&job.load, &export).await? {
+    let export = export_load::open(&job.export.location).await?.bounded(job.export.bound);
+    if let missing @ 1.. = mailbox.files_without_receipt(&job.load, &export).await? {
         return Err(Error::fatal(format!(
             "{missing} of the export's {} files were not loaded, so nothing is swept; run this again",
             export.files.len()
@@ -219,12 +220,12 @@ async fn finish(pipeline: &Pipeline, board: &Board, job: &mut Job) -> Result<boo
         Err(error) if error.kind() == Kind::Transient && merged.merged > 0 => return Ok(false),
         outcome => outcome?,
     }
-    let plan = Plan::new(pipeline, table, export).await?;
+    let plan = ExportLoad::new(pipeline, table, export).await?;
     job.swept = plan.sweep(pipeline, &checkpoint, job.request.options).await?.max(load.swept);
     let mut coverage = Coverage::open(pipeline, &source_table).await?;
     coverage.finish(plan.span()).await?;
     let gap = coverage.gap_beside(&Vec::from_iter(plan.span())).await?;
-    let gap = gap.or(returned::unlisted(&returned::keys(pipeline, table).await?, table));
+    let gap = gap.or(reappeared::unlisted(&reappeared::keys(pipeline, table).await?, table));
     job.gap = gap.map(|gap| gap.to_string());
     checkpoint.save(&Load { is_finished: true, swept: job.swept, ..load }).await?;
     crate::jobs::backfill::warn_if_still_due(pipeline, table).await.map(|()| true)

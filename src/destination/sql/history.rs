@@ -1,0 +1,248 @@
+//! Versions, from the table to which every change is appended. Nothing here depends on the order
+//! in which the changes came, or on how often.
+
+use super::removal::match_columns;
+use super::syntax::{Syntax, list};
+use crate::base::time::Micros;
+use crate::change::{OrderToken, SEQUENCE_DIGITS, TIME_DIGITS};
+use crate::target::history::{ABSENT, Fields, NO_STREAM, REPAIR, seen_at};
+use crate::target::{ColumnType, Field, Target, names, slot};
+
+pub const VALID_FROM: &str = "_skippr_valid_from";
+pub const VALID_TO: &str = "_skippr_valid_to";
+/// Counts a key's versions from 1, which orders those that begin at one time.
+pub const VERSION: &str = "_skippr_version";
+const SEQUENCE: &str = "_skippr_sequence";
+/// The greatest token of the key.
+const NEWEST: &str = "_skippr_newest_token";
+
+/// Each method gives a relation, in whose SELECT the one before is `t`.
+pub struct History<'a> {
+    syntax: &'a dyn Syntax,
+    target: &'a Target,
+    own: Fields<'a>,
+    appended: String,
+}
+
+impl<'a> History<'a> {
+    /// `None` if the target has none.
+    pub fn of(syntax: &'a dyn Syntax, target: &'a Target) -> Option<Self> {
+        let appended = syntax.table(&target.table(names::HISTORY));
+        Some(Self { syntax, target, own: target.history()?, appended })
+    }
+
+    pub fn in_view(self) -> Self {
+        Self { appended: self.syntax.table_in_view(&self.target.table(names::HISTORY)), ..self }
+    }
+
+    /// Of the keys that `choice` chooses, as what follows `FROM … AS t`.
+    pub fn choosing(self, choice: &str) -> Self {
+        Self { appended: format!("(SELECT t.* FROM {} AS t {choice})", self.appended), ..self }
+    }
+
+    /// Each record once. Within a stream the sequence number decides, and a clock that steps back
+    /// is taken to have stood still.
+    pub fn records(&self) -> String {
+        let (sql, key) = (self.syntax.expressions(), self.key());
+        let [token, changed_at, loaded_at] =
+            [slot::TOKEN, slot::CHANGED_AT, slot::LOADED_AT].map(|slot| self.at(slot));
+        let sequence = sql.substring(
+            &self.syntax.to_text(&token, ColumnType::Token),
+            &(TIME_DIGITS + 1).to_string(),
+            Some(&SEQUENCE_DIGITS.to_string()),
+        );
+        let stream = self.column(self.own.stream);
+        let window = format!(
+            "PARTITION BY {key}, {stream} ORDER BY CASE WHEN {stream} = {NO_STREAM} THEN '' ELSE {sequence} END, {token}, {loaded_at}"
+        );
+        let before = self.named("_skippr_token_before");
+        let added = [
+            (sequence.clone(), SEQUENCE),
+            (format!("MAX({changed_at}) OVER ({window} {SO_FAR})"), VALID_FROM),
+            (sql.previous(&token, &window), "_skippr_token_before"),
+            (format!("MAX({token}) OVER (PARTITION BY {key})"), NEWEST),
+        ];
+        self.step(&self.appended, &added, &format!("{before} IS NULL OR {before} <> {token}"))
+    }
+
+    /// Without the snapshots that only repeat a change: one after their early stamp that they were
+    /// read late enough to hold, or the one before.
+    fn changes(&self) -> String {
+        let (key, sql) = (self.key(), self.syntax.expressions());
+        let [stream, seen_at, digest] =
+            [self.own.stream, self.own.seen_at, self.own.digest].map(|field| self.column(field));
+        let later_alike = format!("PARTITION BY {key}, {digest} ORDER BY {}", self.order(" DESC"));
+        let unheld = self.step(
+            &self.records(),
+            &[(format!("MIN({seen_at}) OVER ({later_alike} {SO_FAR})"), "_skippr_first_seen")],
+            &format!("{stream} <> {NO_STREAM} OR {} = {seen_at}", self.named("_skippr_first_seen")),
+        );
+        let [before, duplicate] =
+            ["_skippr_digest_before", "_skippr_twin"].map(|name| self.named(name));
+        let token = self.at(slot::TOKEN);
+        let added = [
+            (sql.previous(&digest, &self.in_order()), "_skippr_digest_before"),
+            (sql.previous(&token, &self.in_order()), "_skippr_twin"),
+        ];
+        // A record that came once with its stream's label and once without is there twice.
+        let is_news = format!(
+            "{stream} = {REPAIR} OR {before} IS NULL OR {before} <> {digest} OR ({stream} <> {NO_STREAM} AND {duplicate} <> {token})"
+        );
+        self.step(&unheld, &added, &is_news)
+    }
+
+    /// The records that are versions, each with `VALID_FROM` and `VALID_TO`.
+    pub fn versions(&self) -> String {
+        let mut end = self.syntax.expressions().next(&self.named(VALID_FROM), &self.in_order());
+        // Every item that a complete snapshot found has a record at its stamp or later.
+        if let Some(floor) = self.target.state.floor {
+            end = format!(
+                "COALESCE({end}, CASE WHEN {} < {} THEN {} END)",
+                self.named(NEWEST),
+                self.syntax.token(floor),
+                self.syntax.instant(floor.time())
+            );
+        }
+        self.step(&self.changes(), &[(end, VALID_TO)], &self.is_put())
+    }
+
+    /// The same, with `VERSION`.
+    pub fn numbered_versions(&self) -> String {
+        let number = format!("ROW_NUMBER() OVER ({})", self.in_order());
+        let number = self.syntax.expressions().cast(&number, ColumnType::Integer);
+        self.step(&self.versions(), &[(number, VERSION)], "1 = 1")
+    }
+
+    pub fn open_versions(&self) -> String {
+        format!("(SELECT t.* FROM {} AS t WHERE {})", self.versions(), self.is_open())
+    }
+
+    pub fn is_open(&self) -> String {
+        format!("{} IS NULL", self.named(VALID_TO))
+    }
+
+    pub fn has_ended_before(&self, time: Micros) -> String {
+        format!("{} < {}", self.named(VALID_TO), self.syntax.instant(time))
+    }
+
+    /// A statement that ends, for good, the version of each item that a snapshot did not find. One
+    /// that came late, below the former floor, ends where the view has had it end.
+    pub fn sweep(&self, floor: OrderToken, read_by: Micros) -> String {
+        let (syntax, token) = (self.syntax, self.at(slot::TOKEN));
+        let end = |spell: &dyn Fn(OrderToken, Micros) -> String| match self.target.state.floor {
+            Some(former) => format!(
+                "CASE WHEN {token} < {} THEN {} ELSE {} END",
+                syntax.token(former),
+                spell(former, former.read_time().unwrap_or_default()),
+                spell(floor, read_by)
+            ),
+            None => spell(floor, read_by),
+        };
+        let field = |slot| self.target.field(slot);
+        let ours = [
+            (field(slot::TOKEN), end(&|stamp, _| syntax.token(stamp))),
+            (field(slot::CHANGED_AT), end(&|stamp, _| syntax.instant(stamp.time()))),
+            (field(slot::LOADED_AT), syntax.now().to_owned()),
+            (field(slot::DELETED), syntax.boolean(true).to_owned()),
+            (field(slot::EXPIRED), syntax.boolean(false).to_owned()),
+            (self.own.stream, NO_STREAM.to_string()),
+            (self.own.seen_at, end(&|_, read_by| syntax.instant(seen_at(read_by)))),
+            (self.own.digest, ABSENT.to_string()),
+        ];
+        let keys = self.target.key_fields().iter().map(|field| (field, self.column(field)));
+        let cells: Vec<_> = keys.chain(ours).collect();
+        let newness = format!(
+            "ROW_NUMBER() OVER (PARTITION BY {} ORDER BY {token} DESC, {})",
+            self.key(),
+            self.column(self.own.digest)
+        );
+        let is_swept = format!(
+            "{} = 1 AND {token} < {} AND {}",
+            self.named("_skippr_newness"),
+            syntax.token(floor),
+            self.is_put()
+        );
+        format!(
+            "INSERT INTO {} ({}) SELECT {} FROM {} AS t",
+            self.appended,
+            list(&cells, |(field, _)| syntax.quote(&field.name)),
+            list(&cells, |(_, value)| value.clone()),
+            self.step(&self.appended, &[(newness, "_skippr_newness")], &is_swept)
+        )
+    }
+
+    /// A SELECT, as `doomed` has it, of the records from before the horizon that no later version
+    /// needs. A key's newest stays while it has a version, to show that the last snapshot found it.
+    pub fn prunable(&self, horizon: OrderToken) -> String {
+        let (identity, token) =
+            (list(self.target.identity(), |key| self.column(key)), self.at(slot::TOKEN));
+        let is_needed = self.named("_skippr_is_needed");
+        let part = |token: &str, is_needed: u8, from: &str| {
+            let [token_name, flag] = [&self.target.field(slot::TOKEN).name, "_skippr_is_needed"]
+                .map(|name| self.syntax.quote(name));
+            format!("SELECT {identity}, {token} AS {token_name}, {is_needed} AS {flag} FROM {from}")
+        };
+        let lasting = format!(
+            "(SELECT {identity}, {token} AS {}, {} FROM {} AS t WHERE {} OR NOT ({})) AS t",
+            self.syntax.quote("_skippr_own_token"),
+            self.named(NEWEST),
+            self.versions(),
+            self.is_open(),
+            self.has_ended_before(horizon.time())
+        );
+        let parts = [
+            part(&token, 0, &format!("{} AS t", self.appended)),
+            part(&self.named("_skippr_own_token"), 1, &lasting),
+            part(&self.named(NEWEST), 1, &lasting),
+        ];
+        format!(
+            "SELECT {} FROM ({}) AS t WHERE {token} < {} GROUP BY {identity}, {token} HAVING MAX({is_needed}) = 0",
+            match_columns(self.syntax, self.target),
+            parts.join(" UNION ALL "),
+            self.syntax.token(horizon)
+        )
+    }
+
+    /// `from` with more columns, and only its rows that then meet `condition`.
+    fn step(&self, from: &str, added: &[(String, &str)], condition: &str) -> String {
+        let added = list(added, |(value, name)| format!("{value} AS {}", self.syntax.quote(name)));
+        format!("(SELECT t.* FROM (SELECT t.*, {added} FROM {from} AS t) AS t WHERE {condition})")
+    }
+
+    /// With the key's own columns, so that a query's condition on them applies before any sort.
+    fn key(&self) -> String {
+        let is_wanted = |field: &&Field| {
+            self.target.identity().any(|identity| identity == *field)
+                || (self.syntax.can_sort(field.kind) && field.kind != ColumnType::Float)
+        };
+        list(self.target.key_fields().iter().filter(is_wanted), |field| self.column(field))
+    }
+
+    fn in_order(&self) -> String {
+        format!("PARTITION BY {} ORDER BY {}", self.key(), self.order(""))
+    }
+
+    fn order(&self, direction: &str) -> String {
+        let (from, sequence) = (self.named(VALID_FROM), self.named(SEQUENCE));
+        let ties = [self.at(slot::DELETED), self.column(self.own.stream), self.at(slot::TOKEN)];
+        list([from, sequence].into_iter().chain(ties), |column| column + direction)
+    }
+
+    fn is_put(&self) -> String {
+        format!("{} = {}", self.at(slot::DELETED), self.syntax.boolean(false))
+    }
+
+    fn at(&self, slot: usize) -> String {
+        self.column(self.target.field(slot))
+    }
+
+    fn column(&self, field: &Field) -> String {
+        self.syntax.column("t", field)
+    }
+
+    fn named(&self, column: &str) -> String {
+        format!("t.{}", self.syntax.quote(column))
+    }
+}
+
+const SO_FAR: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";

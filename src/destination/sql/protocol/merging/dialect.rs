@@ -1,0 +1,132 @@
+//! What differs between the warehouses that have transactions.
+
+use super::{Changes, Replacement, Steps, apply_in_steps};
+use crate::change::OrderToken;
+use crate::destination::sql::protocol::Limits;
+use crate::destination::sql::script::rows_to_json;
+use crate::destination::sql::syntax::Syntax;
+use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::destination::sql::{Payload, Script};
+use crate::target::{ColumnType, Field, Row};
+
+pub trait Dialect: Syntax {
+    /// An expression for the text of the script's JSON payload at `position`.
+    fn parameter(&self, position: usize) -> String;
+
+    /// A SELECT of the first `width` fields, as text, of each row in the JSON array `json`.
+    /// With `from`, `json` is a column of that relation.
+    fn unnest(&self, json: &str, from: Option<&str>, width: usize) -> String;
+
+    /// A statement that fails with `STALE_MARKER` in its message unless `FROM {rows}` finds a row.
+    fn abort_unless_any(&self, rows: &str) -> String;
+
+    /// Makes one transaction of the script.
+    fn make_atomic(&self, script: &mut Script);
+
+    /// Attaches the rows to the script, and returns a SELECT that has these fields as text.
+    fn stage(&self, script: &mut Script, rows: Vec<Row>, fields: &[Field]) -> String {
+        stage_as_json(self, script, &rows, fields)
+    }
+
+    /// Creates a table together with its rows, unless it exists.
+    fn create_table_as(&self, name: &str, select: &str) -> String {
+        format!("CREATE TABLE IF NOT EXISTS {} AS {select}", self.table(name))
+    }
+
+    /// The type as CAST takes it.
+    fn cast_type(&self, kind: ColumnType) -> String {
+        self.type_name(kind)
+    }
+
+    /// `STALE_MARKER` in two halves, since some errors quote the statement that failed.
+    fn hidden_marker(&self) -> String {
+        let (start, end) = STALE_MARKER.split_at(STALE_MARKER.len() / 2);
+        format!("CONCAT('{start}', '{end}')")
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::REMOTE
+    }
+
+    /// See `Protocol::buffer_bytes`. A hosted warehouse's request is too small for a large write.
+    fn buffer_bytes(&self) -> Option<usize> {
+        None
+    }
+
+    /// A SELECT of the same rows that is cheap to run several times.
+    fn keep_for_reuse(&self, select: String, _script: &mut Script) -> String {
+        select
+    }
+
+    /// Part of a token, from a position that counts from 1.
+    fn digits(&self, token: &str, start: usize, length: usize) -> String {
+        format!("SUBSTR({token}, {start}, {length})")
+    }
+
+    /// `Steps::in_order`, in a form that stays true while `apply` changes the tables.
+    fn in_order(
+        &self,
+        steps: &Steps,
+        changes: &str,
+        fields: &[Field],
+        earliest: OrderToken,
+        _script: &mut Script,
+    ) -> String {
+        steps.in_order(changes, fields, earliest)
+    }
+
+    /// Whether DDL can be part of a transaction that has the target's lock, and has to be: its own
+    /// request would otherwise not reach the warehouse as one.
+    fn defines_in_transactions(&self) -> bool {
+        false
+    }
+
+    /// Adds the guarded statements for these changes. A dialect may spell them otherwise, with the
+    /// same guards.
+    fn apply(&self, steps: &Steps, changes: &Changes, counts: bool, script: &mut Script) {
+        apply_in_steps(steps, changes, counts, script);
+    }
+
+    /// For a service on which MERGE is not certain to run.
+    fn replace_without_merge(&self, _replacement: &Replacement) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Deletes each row `t` for which `source`, as `s`, has one row that matches.
+    fn delete_matching(&self, table: &str, source: &str, matches: &str) -> String {
+        format!(
+            "MERGE INTO {table} AS t USING ({source}) AS s ON {matches} WHEN MATCHED THEN DELETE"
+        )
+    }
+
+    /// Whether payloads become part of the SQL text, once for each mention.
+    fn inlines_rows(&self) -> bool {
+        false
+    }
+
+    /// Whether it is not certain that a script which fails has its transaction rolled back at once.
+    fn may_keep_lock_after_failure(&self) -> bool {
+        false
+    }
+
+    /// Whether a batch leaves out the columns that are NULL in all of its rows.
+    fn skips_empty_columns(&self) -> bool {
+        false
+    }
+
+    /// Whether a script can tell the number of changes that won, with no further request or bill.
+    fn counts_for_free(&self) -> bool {
+        true
+    }
+}
+
+pub fn stage_as_json(
+    dialect: &(impl Dialect + ?Sized),
+    script: &mut Script,
+    rows: &[Row],
+    fields: &[Field],
+) -> String {
+    let width = fields.last().map_or(0, |field| field.slot + 1);
+    let position = script.attach(Payload::Json(rows_to_json(rows)));
+    dialect.unnest(&dialect.parameter(position), None, width)
+}

@@ -1,0 +1,91 @@
+//! The statements that append to an inbox and merge it.
+
+use super::steps::{Changes, Steps};
+use super::{Dialect, Merging, field_name};
+use crate::destination::sql::protocol::Counting;
+use crate::destination::sql::protocol::inbox::{COLUMNS, Inbox, Limits, column};
+use crate::destination::sql::script::rows_to_json;
+use crate::destination::sql::syntax::list;
+use crate::destination::sql::{Payload, Script};
+use crate::target::{Row, Target, names, slot};
+
+impl<D: Dialect> Inbox for Merging<D> {
+    fn limits(&self) -> Limits {
+        self.0.limits()
+    }
+
+    fn copies(&self, target: &Target, counting: Counting) -> usize {
+        let further = usize::from(self.counts(counting)) + usize::from(target.state.policy.history);
+        1 + if self.0.inlines_rows() { further } else { 0 }
+    }
+
+    fn append(&self, target: &Target, id: &str, rows: &[Row]) -> Vec<Script> {
+        let (dialect, json) = (&self.0, rows_to_json(rows));
+        let (id, shape, bytes) =
+            (dialect.literal(id), dialect.literal(&target.state.status.shape), json.len());
+        let mut script = Script::command(format!(
+            "INSERT INTO {} ({}) SELECT {id}, {shape}, {}, {bytes}, {}, {}",
+            dialect.table(&target.table(names::INBOX)),
+            list(COLUMNS, |(name, _)| dialect.quote(name)),
+            rows.iter().filter(|row| target.is_change(row)).count(),
+            dialect.now(),
+            dialect.parameter(0),
+        ));
+        script.attach(Payload::Json(json));
+        // Rows too large for the SQL text are bound, which takes a request of their own.
+        if dialect.inlines_rows() && bytes > dialect.limits().write_bytes {
+            return vec![script, Script::command(self.check_version(target))];
+        }
+        script.push(self.check_version(target));
+        vec![script]
+    }
+
+    fn merge(&self, target: &Target, ids: &[&str], counting: Counting) -> Script {
+        let dialect = &self.0;
+        let inbox = dialect.table(&target.table(names::INBOX));
+        let chosen =
+            format!("{} IN ({})", dialect.quote(column::ID), list(ids, |id| dialect.literal(id)));
+        // An append of another shape was never acknowledged. It is removed with the rest.
+        let shape = format!(
+            "{} = {}",
+            dialect.quote(column::SHAPE),
+            dialect.literal(&target.state.status.shape)
+        );
+        let appends = format!(
+            "(SELECT {} AS appended FROM {inbox} WHERE {chosen} AND {shape}) AS i",
+            dialect.quote(column::ROWS)
+        );
+        let steps = Steps::new(dialect, target);
+        let changes = steps.typed(
+            &dialect.unnest("i.appended", Some(&appends), target.fields().len()),
+            target.fields(),
+        );
+
+        let (token, deleted) = (field_name(slot::TOKEN), field_name(slot::DELETED));
+        let earliest = target.state.status.streams.starts().last();
+        let key = list(target.identity(), |field| format!("s.{}", field_name(field.slot)));
+        let newest = |changes: String| {
+            let changes = if earliest.is_some() { steps.at_one_time(&changes) } else { changes };
+            format!(
+                "SELECT n.* FROM (SELECT s.*, ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY s.{token} DESC, s.{deleted} DESC) AS newness \
+             FROM ({changes}) AS s) AS n WHERE n.newness = 1"
+            )
+        };
+        self.transaction(target, |script| {
+            let mut newest =
+                dialect.keep_for_reuse(newest(steps.append_versions(changes, script)), script);
+            let unordered = earliest.map(|_| newest.clone());
+            if let Some(earliest) = earliest {
+                newest = dialect.in_order(&steps, &newest, target.fields(), earliest, script);
+            }
+            let newest = steps.above_floor(newest);
+            dialect.apply(
+                &steps,
+                &Changes { deletes: Some(newest.clone()), all: newest, unordered, stamp: None },
+                self.counts(counting),
+                script,
+            );
+            script.push(format!("DELETE FROM {inbox} WHERE {chosen}"));
+        })
+    }
+}

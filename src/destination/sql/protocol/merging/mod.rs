@@ -1,0 +1,222 @@
+//! The guarded MERGE protocol, written once for every warehouse that has transactions.
+
+mod dialect;
+mod inbox;
+mod order;
+mod steps;
+mod sweep;
+
+pub use crate::destination::sql::script::field_name;
+pub use dialect::{Dialect, stage_as_json};
+#[cfg(feature = "duckdb")]
+pub use order::with_times;
+pub use steps::{Changes, Replacement, Steps, apply_in_steps};
+
+use super::{Counting, Inbox, Protocol};
+use crate::change::OrderToken;
+use crate::destination::sql::removal::{identity_and_token, match_column};
+use crate::destination::sql::syntax::{Syntax, all, list};
+use crate::destination::sql::{Script, state_row, tables};
+use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot};
+
+/// Every transaction increments this one column, since DuckDB detects conflicts per column.
+const COUNTER: &str = "counter";
+
+pub struct Merging<D>(pub D);
+
+impl<D: Dialect> Protocol for Merging<D> {
+    fn syntax(&self) -> &dyn Syntax {
+        &self.0
+    }
+
+    fn create_state(&self, target: &Target) -> Vec<Script> {
+        let dialect = &self.0;
+        let numbers = [(state_row::FORMAT_COLUMN, target.state.format), (COUNTER, 0)];
+        let number = |(column, value): (_, u32)| (column, value.to_string(), ColumnType::Integer);
+        let hints = state_row::hints(target);
+        let texts = state_row::texts(&target.state)
+            .map(|(column, text)| (column, dialect.literal(&text), ColumnType::Text));
+        let hints = hints.iter().map(|hint| number((hint.as_str(), 0)));
+        let texts = texts.map(|(column, value, kind)| (column as &str, value, kind));
+        let row = list(
+            numbers.map(number).into_iter().chain(texts).chain(hints),
+            |(column, value, kind)| {
+                format!("CAST({value} AS {}) AS {}", dialect.cast_type(kind), dialect.quote(column))
+            },
+        );
+        vec![Script::command(
+            dialect.create_table_as(&target.table(names::STATE), &format!("SELECT {row}")),
+        )]
+    }
+
+    fn swap_state(&self, target: &Target, next: &State) -> Script {
+        self.transaction(target, |script| script.push(self.store(target, next)))
+    }
+
+    fn write(&self, target: &Target, batch: Batch, counting: Counting) -> Vec<Script> {
+        let dialect = &self.0;
+        let is_staged = |field: &&Field| {
+            !dialect.skips_empty_columns()
+                || field.slot < target.fields().len() - target.data_fields().len()
+                || batch.rows().iter().any(|row| row[field.slot].is_some())
+        };
+        let staged: Vec<Field> = target.fields().iter().filter(is_staged).cloned().collect();
+        let steps = Steps { dialect, target, staged: &staged };
+        let is_delete = |row: &&Row| is_set(&row[slot::DELETED]) && target.is_change(row);
+        let has_deletes = batch.rows().iter().any(|row| is_delete(&row));
+        let stamp = match batch.rows() {
+            [first, rest @ ..]
+                if !rest.is_empty()
+                    && rest.iter().all(|row| row[slot::TOKEN] == first[slot::TOKEN]) =>
+            {
+                first[slot::TOKEN].as_deref().and_then(OrderToken::parse)
+            }
+            _ => None,
+        };
+        let tokens =
+            batch.rows().iter().filter_map(|row| OrderToken::parse(row[slot::TOKEN].as_ref()?));
+        let earliest = target.state.status.streams.earliest_rival(tokens);
+        let in_order = |changes: String, fields: &[Field], script: &mut Script| match earliest {
+            Some(earliest) => {
+                steps.above_floor(dialect.in_order(&steps, &changes, fields, earliest, script))
+            }
+            None => changes,
+        };
+        vec![self.transaction(target, |script| {
+            // Where each mention of the rows repeats them, the tombstones get only what they need.
+            let deletes = (has_deletes && dialect.inlines_rows()).then(|| {
+                let width = target.rescued().slot;
+                let keys = batch.rows().iter().filter(is_delete).map(|row| row[..width].to_vec());
+                let fields = &target.fields()[..width];
+                in_order(steps.stage(script, keys.collect(), fields), fields, script)
+            });
+            let mut all = steps.stage(script, batch.into_rows(), &staged);
+            if target.state.policy.history {
+                all = steps.append_versions(dialect.keep_for_reuse(all, script), script);
+            }
+            let unordered = earliest.map(|_| all.clone());
+            let all = in_order(all, &staged, script);
+            let deletes = has_deletes.then(|| deletes.unwrap_or_else(|| all.clone()));
+            dialect.apply(
+                &steps,
+                &Changes { all, deletes, unordered, stamp },
+                self.counts(counting),
+                script,
+            );
+        })]
+    }
+
+    fn sweep(
+        &self,
+        target: &Target,
+        next: &State,
+        floor: OrderToken,
+        also: Option<String>,
+    ) -> Vec<Script> {
+        vec![self.transaction(target, |script| {
+            script.statements.extend(sweep::sweep(&self.0, target, floor).into_iter().chain(also));
+            script.push(self.store(target, next));
+        })]
+    }
+
+    fn stage(
+        &self,
+        target: &Target,
+        fields: &[Field],
+        rows: Vec<Row>,
+        script: &mut Script,
+    ) -> String {
+        Steps::new(&self.0, target).stage(script, rows, fields)
+    }
+
+    fn delete(&self, target: &Target, prefix: &str, selected: &str) -> Vec<String> {
+        let dialect = &self.0;
+        let matches = all(identity_and_token(target), |field| {
+            format!("{} = s.{}", dialect.column("t", field), match_column(field))
+        });
+        vec![dialect.delete_matching(&dialect.table(&target.table(prefix)), selected, &matches)]
+    }
+
+    fn fence(&self, target: &Target, mut script: Script, is_definition: bool) -> Vec<Script> {
+        let dialect = &self.0;
+        let state = dialect.table(&target.table(names::STATE));
+        let check = dialect
+            .abort_unless_any(&format!("{state} WHERE {}", state_row::is_held(dialect, target)));
+        script.surround(&[&check], &[]);
+        if is_definition && dialect.defines_in_transactions() {
+            script.surround(&[&self.lock(target)], &[]);
+            dialect.make_atomic(&mut script);
+        }
+        vec![script]
+    }
+
+    fn save_note(&self, target: &Target, name: &str, note: &str) -> Script {
+        let dialect = &self.0;
+        let table = dialect.table(&target.table(names::PROGRESS));
+        let ([name_column, note_column], name) = (
+            [tables::NAME, tables::NOTE].map(|column| dialect.quote(column)),
+            dialect.literal(name),
+        );
+        self.transaction(target, |script| {
+            script.push(format!("DELETE FROM {table} WHERE {name_column} = {name}"));
+            script.push(format!(
+                "INSERT INTO {table} ({name_column}, {note_column}) SELECT {name}, {}",
+                dialect.literal(note)
+            ));
+        })
+    }
+
+    fn buffer_bytes(&self) -> Option<usize> {
+        self.0.buffer_bytes()
+    }
+
+    fn inbox(&self) -> Option<&(dyn Inbox + Sync)> {
+        Some(self)
+    }
+}
+
+impl<D: Dialect> Merging<D> {
+    /// Takes the target's lock, checks that its layout is the one `body` was built for, and commits.
+    fn transaction(&self, target: &Target, body: impl FnOnce(&mut Script)) -> Script {
+        let dialect = &self.0;
+        let mut script = Script::command(self.lock(target));
+        script.push(self.check_version(target));
+        body(&mut script);
+        dialect.make_atomic(&mut script);
+        if dialect.may_keep_lock_after_failure() {
+            // So the commonest failure comes before the lock is taken.
+            script.surround(&[&self.check_version(target)], &[]);
+        }
+        script
+    }
+
+    fn lock(&self, target: &Target) -> String {
+        let (state, counter) = (self.0.table(&target.table(names::STATE)), self.0.quote(COUNTER));
+        format!("UPDATE {state} SET {counter} = {counter} + 1 WHERE 1 = 1")
+    }
+
+    fn counts(&self, counting: Counting) -> bool {
+        counting == Counting::Exact || self.0.counts_for_free()
+    }
+
+    fn check_version(&self, target: &Target) -> String {
+        let dialect = &self.0;
+        let (column, version) =
+            (dialect.quote(state_row::VERSION), dialect.literal(&target.state.version));
+        dialect.abort_unless_any(&format!(
+            "{} WHERE {column} = {version}",
+            dialect.table(&target.table(names::STATE))
+        ))
+    }
+
+    fn store(&self, target: &Target, next: &State) -> String {
+        let dialect = &self.0;
+        let values = list(state_row::texts(next), |(column, text)| {
+            format!("{} = {}", dialect.quote(column), dialect.literal(&text))
+        });
+        let format = (next.format != target.state.format)
+            .then(|| format!(", {} = {}", dialect.quote(state_row::FORMAT_COLUMN), next.format));
+        let table = dialect.table(&target.table(names::STATE));
+        format!("UPDATE {table} SET {values}{} WHERE 1 = 1", format.unwrap_or_default())
+    }
+}

@@ -1,0 +1,118 @@
+//! Lets the sequence number decide within a stream, as `target/streams.rs` describes.
+//!
+//! A change that follows a stored one takes that one's time, if it is later than its own. A change
+//! that comes before a stored one is left out. After that, the guards need only compare tokens.
+
+use super::field_name;
+use super::steps::Steps;
+use crate::change::{OrderToken, SEQUENCE_DIGITS, TIME_DIGITS};
+use crate::destination::sql::syntax::list;
+use crate::target::{Field, slot};
+
+impl Steps<'_> {
+    /// A SELECT of these fields of the changes that are not left out, with their new tokens and times.
+    /// Stored tokens below `earliest` are not looked at.
+    pub fn in_order(&self, changes: &str, fields: &[Field], earliest: OrderToken) -> String {
+        let (from, [token, changed_at], follows) = self.placing(changes, earliest);
+        format!("SELECT {} FROM {from} WHERE {follows}", with_times(fields, &token, &changed_at))
+    }
+
+    /// What `in_order` is made of: its FROM, the new token and time, and its condition.
+    pub fn placing(&self, changes: &str, earliest: OrderToken) -> (String, [String; 2], String) {
+        let (dialect, target) = (self.dialect, self.target);
+        let own = format!("s.{}", field_name(slot::TOKEN));
+        let tables = [("t", dialect.table(&target.name)), ("g", dialect.tombstones(target))];
+        let joins = tables.map(|(alias, table)| {
+            let is_recent = format!("{} >= {}", self.token(alias), dialect.token(earliest));
+            format!("LEFT JOIN {table} AS {alias} ON {} AND {is_recent}", self.same_key(alias))
+        });
+        let is_rival =
+            |alias| format!("{} = {}", self.stream_of(&self.token(alias)), self.stream_of(&own));
+        let follows = ["t", "g"].map(|alias| {
+            let (theirs, ours) = (self.sequence_of(&self.token(alias)), self.sequence_of(&own));
+            format!("CASE WHEN {} AND {theirs} > {ours} THEN 1 ELSE 0 END = 0", is_rival(alias))
+        });
+        // A row is never below its key's tombstone, so the row comes first.
+        let lifted = |value: &dyn Fn(&str) -> String, otherwise: &str| {
+            let cases = ["t", "g"].map(|alias| {
+                format!(
+                    "WHEN {} > {own} AND {} THEN {}",
+                    self.token(alias),
+                    is_rival(alias),
+                    value(alias)
+                )
+            });
+            format!("CASE {} ELSE {otherwise} END", cases.join(" "))
+        };
+        let token = lifted(&|alias| self.at_time_of(&self.token(alias), &own), &own);
+        let changed_at = lifted(
+            &|alias| dialect.column(alias, target.field(slot::CHANGED_AT)),
+            &format!("s.{}", field_name(slot::CHANGED_AT)),
+        );
+        (
+            format!("({changes}) AS s {}", joins.join(" ")),
+            [token, changed_at],
+            follows.join(" AND "),
+        )
+    }
+
+    /// The same changes, where those of one key and one stream all have the latest of their times.
+    pub fn at_one_time(&self, changes: &str) -> String {
+        let [own, time] =
+            [slot::TOKEN, slot::CHANGED_AT].map(|slot| format!("s.{}", field_name(slot)));
+        let key = list(self.target.identity(), |field| format!("s.{}", field_name(field.slot)));
+        let stream = self.stream_of(&own);
+        let latest = |value: &str| format!("MAX({value}) OVER (PARTITION BY {key}, {stream})");
+        let unless_unknown = |own: &str, lifted: String| {
+            format!("CASE WHEN {stream} IS NULL THEN {own} ELSE {lifted} END")
+        };
+        let token = unless_unknown(&own, self.at_time_of(&latest(&own), &own));
+        let columns = with_times(self.staged, &token, &unless_unknown(&time, latest(&time)));
+        format!("SELECT {columns} FROM ({changes}) AS s")
+    }
+
+    /// Without the puts below the floor.
+    pub fn above_floor(&self, changes: String) -> String {
+        let Some(floor) = self.target.state.floor else { return changes };
+        let (token, floor) = (field_name(slot::TOKEN), self.dialect.token(floor));
+        format!(
+            "SELECT s.* FROM ({changes}) AS s WHERE {} OR s.{token} >= {floor}",
+            self.is_set(slot::DELETED)
+        )
+    }
+
+    /// A number for the token's stream, or NULL.
+    fn stream_of(&self, token: &str) -> String {
+        let (dialect, streams) = (self.dialect, &self.target.state.status.streams);
+        let least = dialect.literal(streams.least_sequence().as_str());
+        let starts = streams.starts().enumerate().map(|(number, start)| {
+            format!(" WHEN {token} >= {} THEN {number}", dialect.token(start))
+        });
+        format!(
+            "CASE WHEN {} < {least} THEN NULL{} END",
+            self.sequence_of(token),
+            starts.collect::<String>()
+        )
+    }
+
+    fn at_time_of(&self, other: &str, token: &str) -> String {
+        let time = self.dialect.digits(other, 1, TIME_DIGITS);
+        format!("CONCAT({time}, {})", self.sequence_of(token))
+    }
+
+    fn sequence_of(&self, token: &str) -> String {
+        self.dialect.digits(token, TIME_DIGITS + 1, SEQUENCE_DIGITS)
+    }
+}
+
+/// The fields of `s`, with this token and time.
+pub fn with_times(fields: &[Field], token: &str, changed_at: &str) -> String {
+    list(fields.iter().filter(|field| field.slot != slot::LOADED_AT), |field| {
+        let name = field_name(field.slot);
+        match field.slot {
+            slot::TOKEN => format!("{token} AS {name}"),
+            slot::CHANGED_AT => format!("{changed_at} AS {name}"),
+            _ => format!("s.{name}"),
+        }
+    })
+}

@@ -1,0 +1,205 @@
+//! The guarded statements: tombstones first, then rows. In all of them `s` is a change, `t` the
+//! row that it may replace, and `g` its key's tombstone.
+
+use super::{Dialect, field_name};
+use crate::change::OrderToken;
+use crate::destination::sql::Script;
+use crate::destination::sql::syntax::{all, list};
+use crate::target::{ColumnType, Field, Row, Target, names, slot};
+
+/// SELECTs of typed fields, with at most one row per key.
+pub struct Changes {
+    pub all: String,
+    /// Holds at least the deletes, up to their key fields. `None` when there are none.
+    pub deletes: Option<String>,
+    /// `all` as it was before `Dialect::in_order`, if that was used.
+    #[cfg_attr(not(feature = "duckdb"), allow(dead_code))]
+    pub unordered: Option<String>,
+    /// Set if there are several, and all have this token, as a snapshot's do.
+    pub stamp: Option<OrderToken>,
+}
+
+/// The pieces of SQL from which a guarded replacement of rows is put together.
+pub struct Replacement<'a> {
+    pub table: &'a str,
+    pub changes: &'a str,
+    pub same_key: &'a str,
+    pub newer: &'a str,
+    pub columns: &'a str,
+    pub values: &'a str,
+    /// Empty, or a further condition with its AND.
+    pub is_kept: &'a str,
+}
+
+pub fn apply_in_steps(steps: &Steps, changes: &Changes, counts: bool, script: &mut Script) {
+    let (Steps { dialect, target, .. }, changed) = (steps, &changes.all);
+    if counts {
+        let count = dialect.to_text(&dialect.count("*"), ColumnType::Integer);
+        let row =
+            format!("LEFT JOIN {} AS t ON {}", dialect.table(&target.name), steps.same_key("t"));
+        let from = format!("({changed}) AS s\n{row} {}", steps.join_tombstone());
+        let wins = all(["t", "g"], |alias| steps.beats_or_lacks(alias));
+        script.push_query(format!("SELECT {count} FROM {from} WHERE {wins}"));
+    }
+    if let Some(deletes) = &changes.deletes {
+        let deletes =
+            format!("SELECT s.* FROM ({deletes}) AS s WHERE {}", steps.is_set(slot::DELETED));
+        script.statements.extend(steps.write_tombstones(&deletes));
+    }
+    let newer_than_tombstone = format!(
+        "SELECT s.* FROM ({changed}) AS s {} WHERE {}",
+        steps.join_tombstone(),
+        steps.beats_tombstone()
+    );
+    script.statements.extend(steps.replace(
+        &target.name,
+        &target.row_fields(),
+        &newer_than_tombstone,
+        Some(slot::KEPT),
+    ));
+}
+
+pub struct Steps<'a> {
+    pub dialect: &'a dyn Dialect,
+    pub target: &'a Target,
+    /// The fields that the changes have, in the order of their slots. Any other is NULL.
+    pub staged: &'a [Field],
+}
+
+impl<'a> Steps<'a> {
+    pub fn new(dialect: &'a dyn Dialect, target: &'a Target) -> Self {
+        Self { dialect, target, staged: target.fields() }
+    }
+
+    /// Attaches the rows to the script, and returns a SELECT of these fields with their types.
+    pub fn stage(&self, script: &mut Script, rows: Vec<Row>, fields: &[Field]) -> String {
+        self.typed(&self.dialect.stage(script, rows, fields), fields)
+    }
+
+    /// Gives staged text its types.
+    pub fn typed(&self, staged: &str, fields: &[Field]) -> String {
+        let columns = list(fields.iter().filter(|field| field.slot != slot::LOADED_AT), |field| {
+            let name = field_name(field.slot);
+            format!("{} AS {name}", self.dialect.parse(&format!("r.{name}"), field.kind))
+        });
+        format!("SELECT {columns} FROM ({staged}) AS r")
+    }
+
+    /// Appends to the history the rows that are for it, and returns a SELECT of those for the table.
+    pub fn append_versions(&self, rows: String, script: &mut Script) -> String {
+        let Some(own) = self.target.history() else { return rows };
+        let table = self.dialect.table(&self.target.table(names::HISTORY));
+        let (columns, values) = self.columns_and_values(&self.target.history_fields());
+        script.push(format!(
+            "INSERT INTO {table} ({columns}) SELECT {values} FROM ({rows}) AS s WHERE s.{} IS NOT NULL",
+            field_name(own.digest.slot)
+        ));
+        format!("SELECT s.* FROM ({rows}) AS s WHERE s.{} IS NULL", field_name(own.is_only.slot))
+    }
+
+    /// Merges `deletes` into the tombstones, where newer wins.
+    pub fn write_tombstones(&self, deletes: &str) -> Vec<String> {
+        self.replace(
+            &self.target.table(names::TOMBSTONES),
+            &self.target.tombstone_fields(),
+            deletes,
+            None,
+        )
+    }
+
+    /// Each change replaces an older row of its key, or is inserted where there is none.
+    /// One whose flag `kept` is false only removes the older row.
+    fn replace(
+        &self,
+        table: &str,
+        fields: &[&Field],
+        changes: &str,
+        kept: Option<usize>,
+    ) -> Vec<String> {
+        let dialect = self.dialect;
+        let table = dialect.table(table);
+        let (same_key, newer) = (self.same_key("t"), self.beats("t"));
+        let (columns, values) = self.columns_and_values(fields);
+        let is_kept = kept.map(|slot| format!(" AND {}", self.is_set(slot))).unwrap_or_default();
+        let parts = Replacement {
+            table: &table,
+            changes,
+            same_key: &same_key,
+            newer: &newer,
+            columns: &columns,
+            values: &values,
+            is_kept: &is_kept,
+        };
+        if let Some(statements) = dialect.replace_without_merge(&parts) {
+            return statements;
+        }
+        let delete = kept.map(|slot| {
+            format!("\nWHEN MATCHED AND {newer} AND NOT ({}) THEN DELETE", self.is_set(slot))
+        });
+        let updated =
+            fields.iter().filter(|field| self.target.identity().all(|key| key.slot != field.slot));
+        let assignments = list(updated, |field| {
+            format!("{} = {}", dialect.quote(&field.name), self.value(field))
+        });
+        vec![format!(
+            "MERGE INTO {table} AS t\nUSING ({changes}) AS s\nON {same_key}{}\n\
+             WHEN MATCHED AND {newer} THEN UPDATE SET {assignments}\n\
+             WHEN NOT MATCHED{is_kept} THEN INSERT ({columns}) VALUES ({values})",
+            delete.unwrap_or_default()
+        )]
+    }
+
+    fn join_tombstone(&self) -> String {
+        format!("LEFT JOIN {} AS g ON {}", self.dialect.tombstones(self.target), self.same_key("g"))
+    }
+
+    /// No tombstone is as new as the change, other than a delete's own.
+    pub fn beats_tombstone(&self) -> String {
+        let own = format!(
+            "s.{} = {} AND {}",
+            field_name(slot::TOKEN),
+            self.token("g"),
+            self.is_set(slot::DELETED)
+        );
+        format!("({} OR ({own}))", self.beats_or_lacks("g"))
+    }
+
+    pub fn same_key(&self, alias: &str) -> String {
+        all(self.target.identity(), |field| {
+            format!("{} = s.{}", self.dialect.column(alias, field), field_name(field.slot))
+        })
+    }
+
+    fn beats(&self, alias: &str) -> String {
+        format!("s.{} > {}", field_name(slot::TOKEN), self.token(alias))
+    }
+
+    pub fn beats_or_lacks(&self, alias: &str) -> String {
+        format!("({} IS NULL OR {})", self.token(alias), self.beats(alias))
+    }
+
+    pub fn token(&self, alias: &str) -> String {
+        self.dialect.column(alias, self.target.field(slot::TOKEN))
+    }
+
+    pub fn is_set(&self, slot: usize) -> String {
+        format!("s.{} = {}", field_name(slot), self.dialect.boolean(true))
+    }
+
+    pub fn columns_and_values(&self, fields: &[&Field]) -> (String, String) {
+        (
+            list(fields, |field| self.dialect.quote(&field.name)),
+            list(fields, |field| self.value(field)),
+        )
+    }
+
+    fn value(&self, field: &Field) -> String {
+        match field.slot {
+            slot::LOADED_AT => self.dialect.now().to_owned(),
+            slot if self.staged.binary_search_by_key(&slot, |field| field.slot).is_err() => {
+                "NULL".to_owned()
+            }
+            slot => format!("s.{}", field_name(slot)),
+        }
+    }
+}

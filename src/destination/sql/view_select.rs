@@ -1,0 +1,208 @@
+//! The SELECT of one view, the same on every warehouse.
+
+use super::expressions::Extract;
+use super::history::{History, VALID_FROM, VALID_TO, VERSION};
+use super::syntax::{Syntax, all, list};
+use crate::target::{ColumnType, Condition, Field, Target, Template, View};
+
+const INDEX: &str = "_skippr_index";
+
+pub struct Select {
+    /// Each column, and its expression.
+    pub columns: Vec<(Field, String)>,
+    from: String,
+    conditions: Vec<String>,
+}
+
+impl Select {
+    pub fn new(syntax: &dyn Syntax, target: &Target, view: &View) -> Self {
+        let (sql, from) = (syntax.expressions(), format!("{} AS t", syntax.rows_in_view(target)));
+        let mut select = Self { columns: Vec::new(), from, conditions: Vec::new() };
+        let (mut variables, mut index) = (Vec::new(), None);
+        for condition in view.conditions(target) {
+            let Ok((field, condition)) = condition else {
+                select.conditions.push("1 = 0".to_owned());
+                continue;
+            };
+            let value = syntax.column("t", field);
+            match condition {
+                Condition::StartsWith(prefix) => {
+                    select.conditions.push(syntax.starts_with(&value, prefix))
+                }
+                Condition::Fits(template) => {
+                    select.take_apart(syntax, &value, template, &mut variables)
+                }
+                Condition::Equals(cell) => select.conditions.push(match field.kind {
+                    ColumnType::Text => sql.same_text(&value, &syntax.literal(&cell)),
+                    ColumnType::Boolean => format!("{value} = {}", syntax.boolean(cell == "true")),
+                    kind => format!("{value} = {}", sql.cast(&syntax.literal(&cell), kind)),
+                }),
+                Condition::HasMembers => {
+                    let (join, position) = sql.members(&value);
+                    (select.from, index) = (format!("{} {join}", select.from), Some(position));
+                }
+            }
+        }
+        select.conditions.push(syntax.is_live("t", target));
+
+        // While the view lacks an attribute it has all its columns, so that queries can be written.
+        let mut add = |name: &str, kind, value: Option<String>| {
+            select
+                .columns
+                .push((Field::new(0, name, kind), value.unwrap_or_else(|| sql.cast("NULL", kind))));
+        };
+        let stored = |field: &Field| stored(syntax, field);
+        let shown = view.shown(target);
+        let (keys, others) = shown.split_at(shown.len().min(target.key_columns().len()));
+        keys.iter().for_each(|field| add(&field.name, field.kind, Some(stored(field))));
+        for name in view.variables() {
+            let value =
+                variables.iter().find(|(known, _)| *known == name).map(|(_, value)| value.clone());
+            add(&name, ColumnType::Text, value);
+        }
+        others.iter().for_each(|field| add(&field.name, field.kind, Some(stored(field))));
+        if view.each.is_some() {
+            add(
+                INDEX,
+                ColumnType::Integer,
+                index.as_ref().map(|index| sql.cast(index, ColumnType::Integer)),
+            );
+            for (field, name, kind) in view.member_columns(target) {
+                add(&name, kind, index.as_ref().map(|_| member(syntax, field, kind)));
+            }
+            if !view.fields.is_empty() {
+                add(&target.rescued().name, ColumnType::Json, index.map(|_| rescued(syntax, view)));
+            }
+        }
+        select
+    }
+
+    /// `None` if the target has no history.
+    pub fn of_history(syntax: &dyn Syntax, target: &Target) -> Option<Self> {
+        let from = format!("{} AS t", History::of(syntax, target)?.in_view().numbered_versions());
+        let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
+        let version = Field::new(0, VERSION, ColumnType::Integer);
+        let fields = target.row_fields().into_iter().chain(&times).chain([&version]);
+        let columns = fields.map(|field| (field.clone(), stored(syntax, field))).collect();
+        Some(Self { columns, from, conditions: vec!["1 = 1".to_owned()] })
+    }
+
+    pub fn text(&self, syntax: &dyn Syntax) -> String {
+        let columns = list(&self.columns, |(field, value)| {
+            format!("{value} AS {}", syntax.quote(&field.name))
+        });
+        format!(
+            "SELECT {columns} FROM {} WHERE {}",
+            self.from,
+            all(&self.conditions, String::clone)
+        )
+    }
+
+    /// By positions, so that no character has a meaning of its own.
+    fn take_apart(
+        &mut self,
+        syntax: &dyn Syntax,
+        text: &str,
+        template: &Template,
+        variables: &mut Vec<(String, String)>,
+    ) {
+        let sql = syntax.expressions();
+        self.conditions.push(syntax.starts_with(text, &template.start));
+        let mut rest = Some(sql.substring(
+            text,
+            &format!("1 + {}", sql.length(&syntax.literal(&template.start))),
+            None,
+        ));
+        for (name, (_, after)) in template.columns().zip(&template.parts) {
+            let mut value = rest.take().unwrap_or_default();
+            if !after.is_empty() {
+                let after = syntax.literal(after);
+                let position = sql.position(&value, &after);
+                self.conditions.push(format!("{position} > 0"));
+                rest = Some(sql.substring(
+                    &value,
+                    &format!("{position} + {}", sql.length(&after)),
+                    None,
+                ));
+                // A warehouse may work this out for rows that it then leaves out.
+                let length = format!("CASE WHEN {position} > 0 THEN {position} - 1 ELSE 0 END");
+                value = sql.substring(&value, "1", Some(&length));
+            }
+            match variables.iter().find(|(known, _)| *known == name) {
+                Some((_, first)) => self.conditions.push(sql.same_text(first, &value)),
+                None => variables.push((name, value)),
+            }
+        }
+        self.conditions.extend(rest.map(|rest| format!("{} = 0", sql.length(&rest))));
+    }
+}
+
+fn stored(syntax: &dyn Syntax, field: &Field) -> String {
+    match syntax.column("t", field) {
+        value if field.kind == ColumnType::Token => syntax.to_text(&value, field.kind),
+        value => value,
+    }
+}
+
+/// The closest that this type comes to the value, or NULL.
+fn member(syntax: &dyn Syntax, field: Option<&str>, kind: ColumnType) -> String {
+    let sql = syntax.expressions();
+    match kind {
+        ColumnType::Boolean => {
+            let (text, [yes, no]) = (
+                sql.member(field, Extract::Boolean),
+                [true, false].map(|flag| syntax.boolean(flag)),
+            );
+            sql.cast(
+                &format!(
+                    "CASE WHEN {text} = 'true' THEN {yes} WHEN {text} = 'false' THEN {no} END"
+                ),
+                kind,
+            )
+        }
+        ColumnType::Json => sql.member(field, Extract::Json),
+        ColumnType::NUMBER if syntax.rules().holds_any_number => {
+            sql.cast(&sql.member(field, Extract::Number), kind)
+        }
+        ColumnType::Float | ColumnType::Integer | ColumnType::Decimal { .. } => {
+            sql.try_cast(&sql.member(field, Extract::Number), kind)
+        }
+        _ => sql.member(field, Extract::Anything),
+    }
+}
+
+/// The whole member, where it is no map, or one of its fields is not held exactly.
+fn rescued(syntax: &dyn Syntax, view: &View) -> String {
+    let sql = syntax.expressions();
+    let misfit = |(name, kind): (&String, &ColumnType)| {
+        let field = Some(name.as_str());
+        let held = match kind {
+            ColumnType::Json => return None,
+            ColumnType::Text => sql.member(field, Extract::String),
+            _ => member(syntax, field, *kind),
+        };
+        let is_lost = format!(
+            "(({}) IS NOT NULL AND ({held}) IS NULL)",
+            sql.member(field, Extract::Anything)
+        );
+        let decimals = match *kind {
+            ColumnType::NUMBER if syntax.rules().holds_any_number => return Some(is_lost),
+            ColumnType::Integer => 0,
+            ColumnType::Decimal { scale, .. } => scale,
+            _ => return Some(is_lost),
+        };
+        let text = sql.member(field, Extract::Number);
+        let (point, length) = (sql.position(&text, "'.'"), sql.length(&text));
+        // Some warehouses print a small number with a negative exponent.
+        let minus = sql.position(&sql.substring(&text, "2", None), "'-'");
+        Some(format!(
+            "{is_lost} OR ({point} > 0 AND {length} - {point} > {decimals}) OR {minus} > 0"
+        ))
+    };
+    let first_letter =
+        sql.substring(&format!("({})", sql.member(None, Extract::Anything)), "1", Some("1"));
+    let is_no_map =
+        format!("{first_letter} <> '{{' OR ({}) IS NOT NULL", sql.member(None, Extract::String));
+    let misfits: Vec<_> = view.fields.iter().filter_map(misfit).chain([is_no_map]).collect();
+    format!("CASE WHEN {} THEN {} END", misfits.join(" OR "), sql.member(None, Extract::Json))
+}

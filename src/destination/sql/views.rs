@@ -1,0 +1,117 @@
+//! The views of a target: its live rows, its history, and one for each that is configured.
+
+use super::catalogue::{Catalogue, foreign};
+use super::syntax::{Syntax, ViewSpec};
+use super::view_select::Select;
+use crate::base::error::{Error, Result};
+use crate::target::{Field, Target, View, names};
+
+struct Definition {
+    name: String,
+    select: Select,
+}
+
+impl Definition {
+    fn fields(&self) -> Vec<&Field> {
+        self.select.columns.iter().map(|(field, _)| field).collect()
+    }
+
+    fn replace(&self, syntax: &dyn Syntax, target: &Target, exists: bool) -> String {
+        let columns: Vec<_> = self.fields().into_iter().map(|field| field.name.as_str()).collect();
+        syntax.replace_view(&ViewSpec {
+            name: &self.name,
+            target,
+            columns: &columns,
+            select: &self.select.text(syntax),
+            exists,
+        })
+    }
+
+    fn check_names(&self, target: &Target) -> Result<()> {
+        let (rules, limit) = (&target.rules, target.rules.max_name_bytes);
+        let is_illegal = |field: &&Field| {
+            !field.name.starts_with(names::RESERVED)
+                && !names::is_legal_column(&field.name, limit, rules)
+        };
+        let problem = match self.fields().into_iter().find(is_illegal) {
+            _ if self.name.len() > limit => {
+                format!("is over this warehouse's limit of {limit} bytes; shorten it, or `target`")
+            }
+            Some(field) => format!(
+                "has a variable {}, a name that this warehouse does not allow; choose another",
+                field.name
+            ),
+            None => return Ok(()),
+        };
+        Err(Error::usage(format!("the view {} {problem}", self.name)))
+    }
+}
+
+pub fn names(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
+    definitions(syntax, target).into_iter().map(|view| view.name).collect()
+}
+
+pub fn repairs(syntax: &dyn Syntax, target: &Target, catalogue: &Catalogue) -> Result<Vec<String>> {
+    let status = &target.state.status;
+    let views = definitions(syntax, target);
+    let is_unwanted =
+        |name: &&String| catalogue.has(name) && views.iter().all(|view| view.name != **name);
+    let mut statements: Vec<_> =
+        status.views.owned.iter().filter(is_unwanted).map(|name| syntax.drop_view(name)).collect();
+    for view in views {
+        view.check_names(target)?;
+        let exists = catalogue.has(&view.name);
+        if exists && !status.views.owned.contains(&view.name) {
+            return Err(foreign(&view.name));
+        }
+        if status.views.are_due
+            || !view.fields().iter().all(|field| catalogue.has_column(&view.name, &field.name))
+        {
+            statements.push(view.replace(syntax, target, exists));
+        }
+    }
+    Ok(statements)
+}
+
+/// Binds the views that exist to the table that now has the target's name, or drops them.
+pub fn rebind(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
+    let views = definitions(syntax, target);
+    let rebind = |name: &String| match views.iter().find(|view| view.name == *name) {
+        Some(view) => view.replace(syntax, target, true),
+        None => syntax.drop_view(name),
+    };
+    target.state.status.views.owned.iter().map(rebind).collect()
+}
+
+/// The views of `target` that `next` lacks, or has without one of their columns.
+pub fn narrowed(syntax: &dyn Syntax, target: &Target, next: &Target) -> Vec<String> {
+    let later = definitions(syntax, next);
+    let is_narrowed = |view: &Definition| {
+        let covers = |other: &[&Field]| view.fields().iter().all(|field| field.is_among(other));
+        !later.iter().any(|other| other.name == view.name && covers(&other.fields()))
+    };
+    definitions(syntax, target).into_iter().filter(is_narrowed).map(|view| view.name).collect()
+}
+
+fn definitions(syntax: &dyn Syntax, target: &Target) -> Vec<Definition> {
+    if target.name.starts_with(names::STAGING) {
+        return Vec::new();
+    }
+    let everything = View::default();
+    let needs_current = target.state.policy.keeps_rows() || syntax.holds_old_versions();
+    let configured =
+        target.state.status.views.configured.iter().map(|(name, view)| (name.as_str(), view));
+    let define = |(name, view)| Definition {
+        name: format!("{}_{name}", target.name),
+        select: Select::new(syntax, target, view),
+    };
+    let history = Select::of_history(syntax, target)
+        .map(|select| Definition { name: format!("{}_history", target.name), select });
+    needs_current
+        .then_some(("current", &everything))
+        .into_iter()
+        .chain(configured)
+        .map(define)
+        .chain(history)
+        .collect()
+}

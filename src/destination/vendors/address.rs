@@ -1,0 +1,152 @@
+//! Reads a destination URL.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use url::Url;
+
+use super::VENDORS;
+use crate::aws::Secret;
+use crate::base::error::{Error, Result};
+use crate::destination::sql::client::Warehouse;
+
+const IN_OPTION: &AsciiSet = &CONTROLS.add(b'%').add(b'&').add(b' ');
+
+/// One form of URL.
+pub(super) struct Scheme {
+    /// As messages show it. What comes before its colon is the scheme's name.
+    pub form: &'static str,
+    /// The cargo feature, which is in the name of the function's zip.
+    pub vendor: &'static str,
+    pub options: &'static [&'static str],
+    /// Those of the options that may name a local file.
+    pub files: &'static [&'static str],
+    pub connect: fn(&Address, Arc<Secret>, Access) -> Result<Warehouse>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// Never creates a local file, and shares it with other readers.
+    Read,
+    Write,
+}
+
+/// Messages never repeat the URL, in case someone put a secret in it.
+#[derive(Clone)]
+pub struct Address {
+    scheme: &'static Scheme,
+    /// What lies between the scheme's colon and the question mark.
+    pub(super) path: String,
+    options: BTreeMap<String, String>,
+}
+
+pub(super) struct Server {
+    pub user: Option<String>,
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self> {
+        let (name, rest) = url.trim().split_once(':').unwrap_or_default();
+        let schemes = || VENDORS.iter().copied().flatten();
+        let Some(scheme) = schemes().find(|scheme| scheme.form.split(':').next() == Some(name))
+        else {
+            let forms = schemes().map(|scheme| scheme.form).collect::<Vec<_>>().join(", ");
+            let others =
+                if cfg!(feature = "full") { "" } else { "; another warehouse needs another build" };
+            return Err(Error::usage(format!("the destination must be one of: {forms}{others}")));
+        };
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let mut address = Self { scheme, path: path.to_owned(), options: BTreeMap::new() };
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (option, value) = pair.split_once('=').unwrap_or(("", ""));
+            if !scheme.options.contains(&option) {
+                let known = if scheme.options.is_empty() {
+                    "none".to_owned()
+                } else {
+                    scheme.options.join(", ")
+                };
+                return Err(address.wrong(&format!(
+                    "has the unknown option {option:?} (its options: {known}; a secret goes in DYNAMERGE_SECRET)"
+                )));
+            }
+            let value = address.decode(value)?;
+            if address.options.insert(option.to_owned(), value).is_some() {
+                return Err(address.wrong(&format!("has the option {option} twice")));
+            }
+        }
+        Ok(address)
+    }
+
+    /// Checks the rest of the URL. Nothing is opened until the first statement.
+    pub fn connect(&self, secret: Arc<Secret>, access: Access) -> Result<Warehouse> {
+        (self.scheme.connect)(self, secret, access)
+    }
+
+    pub fn vendor(&self) -> &'static str {
+        self.scheme.vendor
+    }
+
+    /// The URL as a function must have it, and the name in its package of each local file.
+    pub fn packaged(&self) -> (String, Vec<(String, PathBuf)>) {
+        let (mut pairs, mut files) = (Vec::new(), Vec::new());
+        for (option, value) in &self.options {
+            let mut value = value.clone();
+            if self.scheme.files.contains(&option.as_str()) && Path::new(&value).is_file() {
+                let name = format!("{option}.pem");
+                files.push((name.clone(), std::mem::replace(&mut value, name).into()));
+            }
+            pairs.push(format!("{option}={}", utf8_percent_encode(&value, IN_OPTION)));
+        }
+        let scheme = self.scheme.form.split(':').next().unwrap_or_default();
+        let mark = if pairs.is_empty() { "" } else { "?" };
+        (format!("{scheme}:{}{mark}{}", self.path, pairs.join("&")), files)
+    }
+
+    /// Reads `//USER@HOST:PORT/` and the `N` names that follow it.
+    pub(super) fn server<const N: usize>(&self) -> Result<(Server, [String; N])> {
+        let url = Url::parse(&format!("dynamerge:{}", self.path))
+            .map_err(|error| self.wrong(&format!("is not a URL ({error})")))?;
+        if url.password().is_some() {
+            return Err(self.wrong("holds a password, which goes in DYNAMERGE_SECRET"));
+        }
+        let host = url
+            .host_str()
+            .filter(|host| !host.is_empty())
+            .ok_or_else(|| self.wrong("has no host"))?
+            .to_owned();
+        let user = Some(self.decode(url.username())?).filter(|user| !user.is_empty());
+        let names = url
+            .path()
+            .split('/')
+            .filter(|name| !name.is_empty())
+            .map(|name| self.decode(name))
+            .collect::<Result<Vec<_>>>()?;
+        let names = names.try_into().ok().filter(|_| url.fragment().is_none());
+        Ok((
+            Server { user, host, port: url.port() },
+            names.ok_or_else(|| self.wrong("has the wrong number of names after its host"))?,
+        ))
+    }
+
+    pub(super) fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn wrong(&self, problem: &str) -> Error {
+        Error::usage(format!("the destination {problem}; write {}", self.scheme.form))
+    }
+
+    pub(super) fn decode(&self, text: &str) -> Result<String> {
+        let decoded = percent_decode_str(text)
+            .decode_utf8()
+            .ok()
+            .filter(|text| !text.contains(char::is_control));
+        decoded
+            .map(String::from)
+            .ok_or_else(|| self.wrong("has a control character, or text that is not UTF-8"))
+    }
+}

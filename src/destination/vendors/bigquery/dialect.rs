@@ -1,0 +1,229 @@
+//! BigQuery's SQL.
+
+use crate::destination::sql::Script;
+use crate::destination::sql::expressions::Expressions;
+use crate::destination::sql::protocol::Limits;
+use crate::destination::sql::protocol::merging::{Dialect, field_name};
+use crate::destination::sql::syntax::{Role, Syntax, TableSpec, backslashed, list};
+use crate::item::Number;
+use crate::target::{ColumnType, Field, Rules, names};
+
+#[derive(Clone)]
+pub struct BigQuery {
+    pub project: String,
+    pub dataset: String,
+}
+
+pub fn parameter_name(position: usize) -> String {
+    format!("rows{position}")
+}
+
+/// Its JSON holds 64-bit integers and doubles, and a double keeps any 15 digits.
+fn json_keeps(number: &Number) -> bool {
+    number.as_str().parse::<i64>().is_ok() || number.significant_digits() <= 15
+}
+
+impl BigQuery {
+    fn dataset(&self) -> String {
+        format!("{}.{}", self.quote(&self.project), self.quote(&self.dataset))
+    }
+}
+
+impl Syntax for BigQuery {
+    fn expressions(&self) -> &dyn Expressions {
+        self
+    }
+
+    fn rules(&self) -> Rules {
+        Rules {
+            max_name_bytes: 300,
+            // In MERGE's `UPDATE SET`, this would be taken for the target's alias.
+            forbidden_names: &["t"],
+            forbidden_prefixes: &[
+                "_table_",
+                "_file_",
+                "_partition",
+                "_row_timestamp",
+                "__root__",
+                "_colidentifier",
+                "_change_",
+                "_field_",
+            ],
+            json_keeps,
+            sorts_by_key: true,
+            ..Rules::PLAIN
+        }
+    }
+
+    fn quote(&self, name: &str) -> String {
+        backslashed(name, '`')
+    }
+
+    fn namespace(&self) -> (Option<&str>, &str) {
+        (Some(&self.project), &self.dataset)
+    }
+
+    fn table(&self, name: &str) -> String {
+        format!("{}.{}", self.dataset(), self.quote(name))
+    }
+
+    fn literal(&self, text: &str) -> String {
+        backslashed(text, '\'').replace('\n', "\\n").replace('\r', "\\r")
+    }
+
+    fn type_name(&self, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Decimal { precision, scale } if kind != ColumnType::NUMBER => {
+                format!("{}({precision}, {scale})", self.cast_type(kind))
+            }
+            _ => self.cast_type(kind),
+        }
+    }
+
+    fn to_text(&self, value: &str, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token | ColumnType::Digest => value.to_owned(),
+            ColumnType::Binary => format!("TO_HEX({value})"),
+            ColumnType::Json => format!("IF({value} IS NULL, NULL, TO_JSON_STRING({value}))"),
+            ColumnType::Timestamp => format!("CAST(DATETIME({value}, 'UTC') AS STRING)"),
+            _ => format!("CAST({value} AS STRING)"),
+        }
+    }
+
+    fn parse(&self, text: &str, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token | ColumnType::Digest => text.to_owned(),
+            ColumnType::Binary => format!("FROM_HEX({text})"),
+            // What this rounds has been rescued.
+            ColumnType::Json => format!("PARSE_JSON({text}, wide_number_mode => 'round')"),
+            // A CAST would read it in the project's `default_time_zone`.
+            ColumnType::Timestamp => format!("TIMESTAMP({text}, 'UTC')"),
+            _ => format!("CAST({text} AS {})", self.cast_type(kind)),
+        }
+    }
+
+    // The transaction's start. Of two that overlap only one commits, so these are in commit order.
+    fn now(&self) -> &'static str {
+        "CURRENT_TIMESTAMP()"
+    }
+
+    fn starts_with(&self, value: &str, prefix: &str) -> String {
+        format!("STARTS_WITH({value}, {})", self.literal(prefix))
+    }
+
+    fn columns_of_schema(&self) -> String {
+        format!("FROM {}.INFORMATION_SCHEMA.COLUMNS WHERE TRUE", self.dataset())
+    }
+
+    fn grants(&self) -> String {
+        let (project, dataset, account) =
+            (self.quote(&self.project), self.dataset(), "\"serviceAccount:<email>\"");
+        format!(
+            "CREATE SCHEMA IF NOT EXISTS {dataset};\n\
+             GRANT `roles/bigquery.dataEditor` ON SCHEMA {dataset} TO {account};\n\
+             GRANT `roles/bigquery.jobUser` ON PROJECT {project} TO {account};"
+        )
+    }
+
+    // The dataset's default collation could otherwise make `a` and `A` one key.
+    fn column_definition(&self, field: &Field) -> String {
+        let kind = self.type_name(field.kind);
+        let collation = if kind == "STRING" { " COLLATE ''" } else { "" };
+        format!("{} {kind}{collation}", self.quote(&field.name))
+    }
+
+    fn create_table(&self, table: &TableSpec) -> String {
+        // The log of links is read by time. The others are small, or are read whole.
+        let is_sorted = table.role != Role::Log || table.name.starts_with(names::TIES);
+        let clustered: Vec<_> = table
+            .identity
+            .iter()
+            .filter(|field| field.kind != ColumnType::Binary && is_sorted)
+            .collect();
+        let clustering = if clustered.is_empty() {
+            String::new()
+        } else {
+            format!(" CLUSTER BY {}", list(clustered, |field| self.quote(&field.name)))
+        };
+        format!(
+            "CREATE TABLE IF NOT EXISTS {} ({}){clustering}",
+            self.table(&table.name),
+            self.column_definitions(&table.fields)
+        )
+    }
+}
+
+impl Dialect for BigQuery {
+    fn cast_type(&self, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token | ColumnType::Digest => "STRING",
+            ColumnType::Decimal { precision, scale } if scale <= 9 && precision <= scale + 29 => {
+                "NUMERIC"
+            }
+            ColumnType::Decimal { .. } => "BIGNUMERIC",
+            ColumnType::Integer => "INT64",
+            ColumnType::Float => "FLOAT64",
+            ColumnType::Boolean => "BOOL",
+            ColumnType::Binary => "BYTES",
+            ColumnType::Json => "JSON",
+            ColumnType::Date => "DATE",
+            ColumnType::Timestamp => "TIMESTAMP",
+        }
+        .to_owned()
+    }
+
+    fn parameter(&self, position: usize) -> String {
+        format!("@{}", parameter_name(position))
+    }
+
+    fn unnest(&self, json: &str, from: Option<&str>, width: usize) -> String {
+        let fields = list(0..width, |slot| {
+            format!("JSON_VALUE(cells, '$[{slot}]') AS {}", field_name(slot))
+        });
+        let from = from.map(|from| format!("{from} CROSS JOIN ")).unwrap_or_default();
+        format!("SELECT {fields} FROM {from}UNNEST(JSON_QUERY_ARRAY({json})) AS cells")
+    }
+
+    fn abort_unless_any(&self, rows: &str) -> String {
+        format!("SELECT IF(COUNT(*) > 0, 0, ERROR({})) FROM {rows}", self.hidden_marker())
+    }
+
+    // A script returns its last statement's rows, so the count waits in a variable for the commit.
+    fn make_atomic(&self, script: &mut Script) {
+        let Some(count) = script.result.and_then(|position| script.statements.get_mut(position))
+        else {
+            return script.surround(&["BEGIN TRANSACTION"], &["COMMIT TRANSACTION"]);
+        };
+        *count = format!("SET _skippr_result = ({count})");
+        script.surround(
+            &["DECLARE _skippr_result STRING", "BEGIN TRANSACTION"],
+            &["COMMIT TRANSACTION"],
+        );
+        script.push_query("SELECT _skippr_result".to_owned());
+    }
+
+    // The count reads the target and its tombstones once more, which is billed.
+    fn counts_for_free(&self) -> bool {
+        false
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { bills_table_per_merge: true, ..Limits::REMOTE }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::normalise;
+
+    #[test]
+    fn a_double_printed_with_needless_digits_reads_as_it_was_written() {
+        let rules = BigQuery { project: "p".into(), dataset: "d".into() }.rules();
+        let printed = r#"{"at":[67.17411800000001,1.3085912824000001],"id":9007199254740993}"#;
+        assert_eq!(
+            normalise(printed.into(), ColumnType::Json, &rules),
+            r#"{"at":[67.174118,1.3085912824],"id":9007199254740993}"#
+        );
+    }
+}

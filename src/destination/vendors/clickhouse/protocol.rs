@@ -1,0 +1,354 @@
+//! The insert-only protocol. The table keeps the greatest token of each key by itself.
+//!
+//! What a transaction's version check does elsewhere, a column's name does here. A statement that
+//! names a column which is gone fails whole, so:
+//! - the state is swapped by one ALTER that drops a column named after the old version;
+//! - every insert names a guard column, which is replaced when rows built earlier would be wrong.
+
+use super::row_binary::RowBinary;
+use super::syntax::{ClickHouse, MARKER};
+use crate::base::hash;
+use crate::change::OrderToken;
+use crate::destination::sql::protocol::{Counting, Protocol};
+use crate::destination::sql::removal::identity_and_token;
+use crate::destination::sql::script::{field_name, inline_marker, rows_to_json};
+use crate::destination::sql::syntax::{Syntax, list};
+use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::destination::sql::{Catalogue, Payload, Script, state_row, tables};
+use crate::target::{Batch, Field, Row, State, Target, is_set, names, slot};
+
+const GUARD: &str = "_skippr_guard_";
+/// An INSERT's text travels in the URL, escaped, and proxies commonly take 8 KB of that.
+const LONGEST_COLUMN_LIST: usize = 2000;
+/// They are part of the query's text.
+const KEYS_PER_COUNT: usize = 10_000;
+
+impl Protocol for ClickHouse {
+    fn syntax(&self) -> &dyn Syntax {
+        self
+    }
+
+    // The state lies in aliases, which one ALTER changes atomically. The row only makes them readable.
+    fn create_state(&self, target: &Target) -> Vec<Script> {
+        let (table, format) = (self.table(&target.table(names::STATE)), state_row::FORMAT_COLUMN);
+        let (definition, number) = (self.state_definition(target), target.state.format);
+        [
+            format!("CREATE TABLE IF NOT EXISTS {table} {definition}"),
+            format!("INSERT INTO {table} ({format}) SELECT {number} WHERE (SELECT count() FROM {table}) = 0"),
+        ]
+        .map(Script::command)
+        .into()
+    }
+
+    fn swap_state(&self, target: &Target, next: &State) -> Script {
+        // No ALTER can change the row. Only an upgrade does this, while the writers are stopped.
+        if next.format != target.state.format {
+            let table = self.table(&target.table(names::STATE));
+            return Script::command(format!(
+                "CREATE OR REPLACE TABLE {table} {} AS SELECT toInt64({} + {}) AS {} FROM {table} LIMIT 1",
+                self.state_definition(&target.with_state(next.clone())),
+                next.format,
+                self.version_column(&target.state),
+                state_row::FORMAT_COLUMN,
+            ));
+        }
+        let columns = list(state_row::texts(next), |(column, text)| {
+            format!("MODIFY COLUMN {}", self.alias(column, &text))
+        });
+        Script::command(format!(
+            "ALTER TABLE {} DROP COLUMN {}, ADD COLUMN {} UInt8 ALIAS 0, {columns}",
+            self.table(&target.table(names::STATE)),
+            self.version_column(&target.state),
+            self.version_column(next),
+        ))
+    }
+
+    // Tombstones go first: a recreated table gets its markers back from them.
+    fn write(&self, target: &Target, batch: Batch, counting: Counting) -> Vec<Script> {
+        let guard = guard(&target.state);
+        let versions = batch.rows().iter().any(|row| target.is_version(row)).then(|| {
+            let mut data = RowBinary::new(self, target, target.history_fields(), &[&guard]);
+            batch
+                .rows()
+                .iter()
+                .filter(|row| target.is_version(row))
+                .for_each(|row| data.push(row, &[0]));
+            self.insert(&target.table(names::HISTORY), data)
+        });
+        let mut rows = batch.into_rows();
+        rows.retain(|row| target.is_change(row));
+        let counted = if counting == Counting::Exact { &rows[..] } else { &[] };
+        let counts = counted.chunks(KEYS_PER_COUNT).map(|rows| self.count_winners(target, rows));
+        let deletes: Vec<_> = rows.iter().filter(|row| is_set(&row[slot::DELETED])).collect();
+        let tombstones = (!deletes.is_empty()).then(|| {
+            let mut data = RowBinary::new(self, target, target.tombstone_fields(), &[&guard]);
+            deletes.iter().for_each(|row| data.push(row, &[0]));
+            self.insert(&target.table(names::TOMBSTONES), data)
+        });
+        let mut data = RowBinary::new(self, target, target.row_fields(), &[MARKER, &guard]);
+        rows.iter().for_each(|row| data.push(row, &[u8::from(!is_set(&row[slot::KEPT])), 0]));
+        let changes = (!rows.is_empty()).then(|| self.insert(&target.name, data));
+        counts.chain([versions, tombstones, changes].into_iter().flatten()).collect()
+    }
+
+    // The floor hides the rows at once; the rest may be repeated. On a tie the last insert wins.
+    fn sweep(
+        &self,
+        target: &Target,
+        next: &State,
+        floor: OrderToken,
+        also: Option<String>,
+    ) -> Vec<Script> {
+        let swept = format!(
+            "(SELECT * FROM {}) WHERE {}",
+            self.newest_versions(target),
+            self.is_live_below("", target, floor)
+        );
+        let copy = |table: &str, fields: String, flag: &str, value: &str| {
+            format!(
+                "INSERT INTO {} ({fields}, {flag}) SELECT {fields}, {value} FROM {swept}",
+                self.table(table)
+            )
+        };
+        let [deleted, expired] =
+            [slot::DELETED, slot::EXPIRED].map(|slot| self.column("", target.field(slot)));
+        let removal = if target.state.policy.keeps(false) {
+            let content = target
+                .row_fields()
+                .into_iter()
+                .filter(|field| ![slot::DELETED, slot::LOADED_AT].contains(&field.slot));
+            copy(&target.name, self.names(content), &deleted, "true")
+        } else {
+            copy(&target.name, self.names(marker_fields(target)), MARKER, "1")
+        };
+        let new_guards = tables::shaped(&next.policy).map(|prefix| {
+            self.replace_guard(&target.table(prefix), &[guard(&target.state)], &guard(next))
+        });
+        let statements = [
+            copy(
+                &target.table(names::TOMBSTONES),
+                self.names(marker_fields(target)),
+                &expired,
+                "false",
+            ),
+            removal,
+        ];
+        let statements = new_guards.chain(statements).chain(also).map(Script::command);
+        [self.swap_state(target, next)].into_iter().chain(statements).collect()
+    }
+
+    fn stage(
+        &self,
+        _target: &Target,
+        fields: &[Field],
+        rows: Vec<Row>,
+        script: &mut Script,
+    ) -> String {
+        self.stage_fields(&fields.iter().collect::<Vec<_>>(), &rows, script)
+    }
+
+    // A join would not use the table's index.
+    fn choose(&self, fields: &[&Field], staged: &str) -> String {
+        format!(
+            "WHERE ({}) IN (SELECT {} FROM ({staged}))",
+            list(fields, |field| self.column("t", field)),
+            list(fields, |field| field_name(field.slot))
+        )
+    }
+
+    // A mutation goes part by part. Whatever says that an item is gone goes last, or the item
+    // would be back for a while. Markers hold no values, and stay.
+    fn delete(&self, target: &Target, prefix: &str, selected: &str) -> Vec<String> {
+        let mut is_selected =
+            format!("({}) IN ({selected})", self.names(identity_and_token(target)));
+        if prefix.is_empty() {
+            is_selected += &format!(" AND {MARKER} = 0");
+        }
+        let has_flag = prefix == names::HISTORY || target.state.policy.keeps_rows();
+        let is_put =
+            format!("NOT {} AND {is_selected}", self.column("", target.field(slot::DELETED)));
+        let conditions = has_flag.then_some(is_put).into_iter().chain([is_selected]);
+        conditions.map(|condition| self.delete_where(&target.table(prefix), &condition)).collect()
+    }
+
+    // Inside a mutation, windows over several parts can give wrong results. So the list is made first.
+    fn prune_history(&self, target: &Target, selected: &str) -> Vec<String> {
+        let name = target.table(names::PRUNING);
+        let list = self.table(&name);
+        let listing = [
+            self.drop_table(&name),
+            format!("CREATE TABLE {list} ENGINE = MergeTree ORDER BY tuple() EMPTY AS {selected}"),
+            format!("INSERT INTO {list} {selected}"),
+        ];
+        let deletes = self.delete(target, names::HISTORY, &format!("SELECT * FROM {list}"));
+        listing.into_iter().chain(deletes).chain([self.drop_table(&name)]).collect()
+    }
+
+    // First the rows that a marker hides, which would otherwise be back.
+    fn prune_table(&self, target: &Target, horizon: OrderToken) -> Vec<String> {
+        let (key, pair) = (self.names(target.identity()), self.names(identity_and_token(target)));
+        let is_old =
+            format!("{} < {}", self.column("", target.field(slot::TOKEN)), self.token(horizon));
+        let is_marked = format!(
+            "({key}) IN (SELECT {key} FROM {} WHERE {MARKER} = 1 AND {is_old})",
+            self.table(&target.name)
+        );
+        let newest = format!("SELECT {pair} FROM {} AND {is_marked}", self.newest_versions(target));
+        [
+            format!("{MARKER} = 0 AND {is_old} AND {is_marked} AND ({pair}) NOT IN ({newest})"),
+            format!("{MARKER} = 1 AND {is_old}"),
+        ]
+        .map(|condition| self.delete_where(&target.name, &condition))
+        .into()
+    }
+
+    // No statement can be made to depend on another, so the check comes just before.
+    fn fence(&self, target: &Target, script: Script, _is_definition: bool) -> Vec<Script> {
+        let (state, is_held) =
+            (self.table(&target.table(names::STATE)), state_row::is_held(self, target));
+        let check =
+            format!("SELECT throwIf(countIf({is_held}) = 0, '{STALE_MARKER}') FROM {state}");
+        vec![Script::command(check), script]
+    }
+
+    fn save_note(&self, target: &Target, name: &str, note: &str) -> Script {
+        Script::command(format!(
+            "INSERT INTO {} SELECT {}, {}",
+            self.table(&target.table(names::PROGRESS)),
+            self.literal(name),
+            self.literal(note)
+        ))
+    }
+
+    // Each insert makes a part, so few and large ones leave the server the least to merge.
+    fn buffer_bytes(&self) -> Option<usize> {
+        Some(96 << 20)
+    }
+
+    fn prepare_table(&self, target: &Target, catalogue: &Catalogue) -> Vec<String> {
+        let (table, wanted) = (self.table(&target.name), guard(&target.state));
+        let guards = |table: &str| -> Vec<_> {
+            let columns = catalogue.columns(table).iter().map(|column| column.to_lowercase());
+            columns.filter(|column| column.starts_with(GUARD)).collect()
+        };
+        let mut statements = Vec::new();
+        // Nothing can be inserted without a guard, so the markers are back before any stale row.
+        if guards(&target.name).is_empty() && catalogue.has(&target.table(names::TOMBSTONES)) {
+            let (fields, identity) =
+                (self.names(marker_fields(target)), self.names(target.identity()));
+            statements.push(format!(
+                "INSERT INTO {table} ({fields}, {MARKER}) SELECT {fields}, 1 FROM {} WHERE ({identity}) NOT IN (SELECT {identity} FROM {table})",
+                self.tombstones(target)
+            ));
+        }
+        for table in tables::shaped(&target.state.policy).map(|prefix| target.table(prefix)) {
+            if guards(&table) != [wanted.clone()] {
+                statements.push(self.replace_guard(&table, &guards(&table), &wanted));
+            }
+        }
+        statements
+    }
+}
+
+/// A new column does not change the guard: a row without it is whole, and its cell is NULL.
+fn guard(state: &State) -> String {
+    let floor = state.floor.map(|floor| floor.to_text()).unwrap_or_default();
+    let rules = serde_json::json!([
+        state.status.shape,
+        floor,
+        state.source.name,
+        state.policy,
+        state.status.mark(),
+        state.format,
+        state.status.streams,
+        state.status.ties
+    ]);
+    format!("{GUARD}{}", hash::short(&rules.to_string(), 12))
+}
+
+fn marker_fields(target: &Target) -> impl Iterator<Item = &Field> {
+    target.key_fields().iter().chain([slot::TOKEN, slot::CHANGED_AT].map(|slot| target.field(slot)))
+}
+
+impl ClickHouse {
+    fn alias(&self, column: &str, text: &str) -> String {
+        format!("{} String ALIAS {}", self.quote(column), self.literal(text))
+    }
+
+    fn state_definition(&self, target: &Target) -> String {
+        let state = &target.state;
+        let hints = list(state_row::hints(target), |hint| format!("{hint} UInt8 ALIAS 0"));
+        let columns = list(state_row::texts(state), |(column, text)| self.alias(column, &text));
+        let (format, version) = (state_row::FORMAT_COLUMN, self.version_column(state));
+        format!(
+            "({format} Int64, {columns}, {hints}, {version} UInt8 ALIAS 0) ENGINE = ReplacingMergeTree ORDER BY {format}"
+        )
+    }
+
+    fn version_column(&self, state: &State) -> String {
+        self.quote(&format!("version_{}", state.version))
+    }
+
+    fn replace_guard(&self, table: &str, present: &[String], wanted: &str) -> String {
+        let drops = present
+            .iter()
+            .filter(|guard| *guard != wanted)
+            .map(|guard| format!(", DROP COLUMN IF EXISTS {}", self.quote(guard)));
+        format!(
+            "ALTER TABLE {} ADD COLUMN IF NOT EXISTS {wanted} UInt8 EPHEMERAL{}",
+            self.table(table),
+            drops.collect::<String>()
+        )
+    }
+
+    fn insert(&self, table: &str, data: RowBinary) -> Script {
+        let mut columns = list(&data.columns, |column| self.quote(column));
+        if columns.len() > LONGEST_COLUMN_LIST {
+            // The header names the columns too, and one that is missing still fails the insert.
+            let guard = data.columns.last().map(|guard| self.quote(guard)).unwrap_or_default();
+            columns = format!("* EXCEPT (_skippr_loaded_at, {guard}), {guard}");
+        }
+        let mut script = Script::command(format!(
+            "INSERT INTO {} ({columns}) FORMAT RowBinaryWithNamesAndTypes",
+            self.table(table)
+        ));
+        script.attach(Payload::Binary(data.bytes));
+        script
+    }
+
+    fn stage_fields(&self, fields: &[&Field], rows: &[Row], script: &mut Script) -> String {
+        let cells = |row: &Row| {
+            fields.iter().map(|field| row[field.slot].clone().or(Some("".into()))).collect()
+        };
+        let position =
+            script.attach(Payload::Json(rows_to_json(&rows.iter().map(cells).collect::<Vec<_>>())));
+        let columns = list(fields.iter().enumerate(), |(position, field)| {
+            let value = self.parse(&format!("cells[{}]", position + 1), field.kind);
+            format!("{value} AS {}", field_name(field.slot))
+        });
+        let json = format!("base64Decode('{}')", inline_marker(position));
+        format!(
+            "SELECT {columns} FROM (SELECT arrayJoin(JSONExtract({json}, 'Array(Array(String))')) AS cells)"
+        )
+    }
+
+    /// Only a count: a writer that slips in between changes what is reported, not what is stored.
+    fn count_winners(&self, target: &Target, rows: &[Row]) -> Script {
+        let mut script = Script::default();
+        let sent =
+            self.stage_fields(&identity_and_token(target).collect::<Vec<_>>(), rows, &mut script);
+        let keys = list(target.identity(), |field| field_name(field.slot));
+        let sent_token = field_name(slot::TOKEN);
+        let (identity, token) =
+            (self.names(target.identity()), self.column("", target.field(slot::TOKEN)));
+        let stored = format!(
+            "SELECT {identity}, {token}, 0 FROM {} WHERE ({identity}) IN (SELECT {keys} FROM _skippr_sent)",
+            self.table(&target.name)
+        );
+        script.push_query(format!(
+            "WITH _skippr_sent AS ({sent}) SELECT toString(count()) FROM (SELECT 1 FROM (SELECT {keys}, {sent_token} AS token, 1 AS is_sent FROM _skippr_sent UNION ALL {stored}) \
+             GROUP BY {keys} HAVING argMax(is_sent, (token, 1 - is_sent)) = 1)"
+        ));
+        script
+    }
+}

@@ -1,0 +1,103 @@
+//! The settings that each request carries, and what to do when the user's profile refuses one.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::base::error::{Error, Kind};
+use crate::destination::sql::Deadline;
+
+/// A profile may set any of these so that a limit cuts a result, or an INSERT's SELECT, with no error.
+const WHOLE_OR_NOTHING: [(&str, &str); 13] = [
+    ("result_overflow_mode", "throw"),
+    ("read_overflow_mode", "throw"),
+    ("read_overflow_mode_leaf", "throw"),
+    ("timeout_overflow_mode", "throw"),
+    ("set_overflow_mode", "throw"),
+    ("sort_overflow_mode", "throw"),
+    ("group_by_overflow_mode", "throw"),
+    ("distinct_overflow_mode", "throw"),
+    ("join_overflow_mode", "throw"),
+    ("transfer_overflow_mode", "throw"),
+    ("limit", "0"),
+    ("offset", "0"),
+    ("use_query_cache", "0"),
+];
+
+/// Without one of these, work may be slower or fail aloud, but no row can go wrong.
+const DISPENSABLE: [&str; 3] = ["max_execution_time", "async_insert", "max_query_size"];
+
+#[derive(Clone, Copy)]
+pub enum RequestKind {
+    Rows,
+    /// With the length of its text.
+    Statement(usize),
+}
+
+/// Remembers the settings that were refused.
+#[derive(Default)]
+pub struct Settings(Mutex<Vec<&'static str>>);
+
+impl Settings {
+    pub fn of(&self, request: RequestKind, deadline: Deadline) -> Vec<(&'static str, String)> {
+        let fixed: &[_] = match request {
+            RequestKind::Rows => &[
+                ("async_insert", "1"),
+                ("wait_for_async_insert", "1"),
+                ("input_format_skip_unknown_fields", "0"),
+                ("input_format_with_names_use_header", "1"),
+            ],
+            RequestKind::Statement(_) => &[
+                // On ClickHouse Cloud, the next request may go to another replica.
+                ("select_sequential_consistency", "1"),
+                ("alter_sync", "2"),
+                ("data_type_default_nullable", "0"),
+                // Before 25.11, a late error would otherwise arrive as one more row.
+                ("http_write_exception_in_output_format", "0"),
+            ],
+        };
+        let seconds = deadline.remaining().map_or(0, |left| left.as_secs().max(1));
+        let mut settings = vec![
+            ("max_execution_time", seconds.to_string()),
+            // Otherwise a replay that mends the table may be dropped as a repeat.
+            ("insert_deduplication_token", crate::base::hash::random_id()),
+        ];
+        let owned = |(name, value): &(&'static str, &str)| (*name, (*value).to_owned());
+        settings.extend(fixed.iter().map(owned));
+        if let RequestKind::Statement(bytes) = request {
+            settings.push(("max_query_size", (bytes + (1 << 18)).to_string()));
+            settings.extend(WHOLE_OR_NOTHING.iter().map(owned));
+        }
+        settings.retain(|(name, _)| !self.refused().contains(name));
+        settings
+    }
+
+    /// Puts the cause in the place of an error that refuses one of the settings that were `sent`.
+    /// `Ok` means that the request can be sent again without it.
+    pub fn review(&self, error: Error, sent: &[(&'static str, String)]) -> Result<(), Error> {
+        let text = error.vendor_text().unwrap_or_default();
+        let is_named = |name: &&str| {
+            (text.contains("Code: 452.") && text.contains(&format!("Setting {name} ")))
+                || (text.contains("Code: 164.") && text.contains(&format!("'{name}' setting")))
+        };
+        match sent.iter().map(|(name, _)| *name).find(is_named) {
+            Some(name) if DISPENSABLE.contains(&name) => {
+                self.refused().push(name);
+                Ok(())
+            }
+            Some(name) => {
+                let fix = match text.contains("readonly mode") {
+                    true => "give it readonly = 0, or 2 for a user who only reads",
+                    false => "lift that constraint",
+                };
+                let message = format!(
+                    "ClickHouse: this user's profile forbids setting {name}, on which right results depend; {fix}"
+                );
+                Err(Error::new(Kind::Fatal, message).with_vendor_text(text))
+            }
+            None => Err(error),
+        }
+    }
+
+    fn refused(&self) -> MutexGuard<'_, Vec<&'static str>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,243 @@
+//! ClickHouse's HTTP interface.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use clickhouse::{Client, Compression, error::Error as ClientError};
+use secrecy::ExposeSecret;
+
+use super::settings::{RequestKind, Settings};
+use crate::aws::Secret;
+use crate::base::error::{Error, Kind, Result, root_cause};
+use crate::destination::sql::vendor_error::{
+    BAD_SECRET, BAD_VALUE, BUSY, Known, MISSING_OBJECT, NO_GRANT, VendorError, known, unreachable,
+};
+use crate::destination::sql::{Deadline, Pages, Payload, Script, Transport};
+
+const VENDOR: &str = "ClickHouse";
+
+const KNOWN: &[Known] = &[
+    known(&["192", "193", "194", "516"], &[], Kind::Authentication, BAD_SECRET),
+    known(&["195", "291", "452", "472", "497"], &[], Kind::Fatal, NO_GRANT),
+    known(
+        &["158", "161", "191", "307", "396"],
+        &[],
+        Kind::Fatal,
+        "a limit in this user's profile, on the rows, bytes or columns of a read or a result (max_result_rows, for one), stops the read; lift it for this user",
+    ),
+    known(
+        &["159"],
+        &[],
+        Kind::Transient,
+        "the statement ran out of time; if this recurs, raise the function's timeout, or max_execution_time in this user's profile",
+    ),
+    known(
+        &["164", "392"],
+        &[],
+        Kind::Fatal,
+        "this user's profile forbids writing; give it readonly = 0 and allow_ddl = 1",
+    ),
+    known(&["201"], &[], Kind::Transient, "this user's quota is used up; if this recurs, raise it"),
+    known(
+        &["241"],
+        &[],
+        Kind::Transient,
+        "it is short of memory; if this recurs, raise max_memory_usage in this user's profile, or lower the batch size",
+    ),
+    known(
+        &["81"],
+        &[],
+        Kind::Fatal,
+        "the database in the URL does not exist; check its spelling, or create it",
+    ),
+    known(&["243"], &[], Kind::Fatal, "its disk is full; free some space"),
+    known(
+        &["229"],
+        &[],
+        Kind::Fatal,
+        "the target's layout is over 256 KB; lower `max_columns`, or use `packed`",
+    ),
+    // A replica that has not yet heard of a column says the same.
+    known(&["8", "10", "15", "16", "47", "57", "60"], &[], Kind::StaleLayout, MISSING_OBJECT),
+    known(&["117"], &[], Kind::StaleLayout, "a column is missing, or its type was changed by hand"),
+    known(&["6", "27", "53", "69", "70", "131", "349", "469"], &[], Kind::Rejected, BAD_VALUE),
+    known(
+        &[
+            "3", "32", "33", "173", "202", "203", "209", "210", "225", "236", "242", "244", "252",
+            "279", "285", "286", "289", "319", "341", "394", "425", "439", "473", "499", "517",
+            "999",
+        ],
+        &[],
+        Kind::Transient,
+        BUSY,
+    ),
+];
+
+pub struct Http {
+    url: String,
+    user: String,
+    database: String,
+    secret: Arc<Secret>,
+    settings: Settings,
+    /// Made on first use, since loading the root certificates would slow start-up.
+    client: OnceLock<Option<Client>>,
+}
+
+impl Http {
+    pub fn new(url: String, user: String, database: String, secret: Arc<Secret>) -> Self {
+        Self { url, user, database, secret, settings: Settings::default(), client: OnceLock::new() }
+    }
+
+    async fn client(&self) -> Result<Client> {
+        // The crate panics on a machine that has no root certificates.
+        let client =
+            self.client.get_or_init(|| std::panic::catch_unwind(Client::default).ok()).clone();
+        let client = client.ok_or_else(|| {
+            Error::fatal(
+                "this machine has no root certificates; install them, or set SSL_CERT_FILE",
+            )
+        })?;
+        Ok(client
+            .with_url(&self.url)
+            .with_database(&self.database)
+            .with_user(&self.user)
+            .with_password(self.secret.get().await?.expose_secret())
+            .with_compression(Compression::Lz4))
+    }
+
+    /// A request whose settings are refused has not run, so it can be sent again without them.
+    async fn request<F: Future<Output = Result<()>>>(
+        &self,
+        request: RequestKind,
+        deadline: Deadline,
+        send: impl Fn(Client) -> F,
+    ) -> Result<()> {
+        loop {
+            let settings = self.settings.of(request, deadline);
+            let with =
+                |client: Client, (name, value): &(&str, String)| client.with_setting(*name, value);
+            match deadline.limit(send(settings.iter().fold(self.client().await?, with))).await {
+                Ok(()) => return Ok(()),
+                Err(error) => self.settings.review(error, &settings)?,
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Transport for Http {
+    async fn run(&self, script: Script, deadline: Deadline, pages: Pages) -> Result<()> {
+        match self.execute(script, deadline, pages).await {
+            Err(error)
+                if error.kind() == Kind::Transient && self.is_at_tls_port(deadline).await =>
+            {
+                Err(Error::usage(format!(
+                    "{VENDOR}: this port speaks TLS; write clickhouse:// in the place of clickhouse+http://"
+                )))
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl Http {
+    /// A TLS port just hangs up on plain HTTP, as a restarting server would. So it is asked in TLS,
+    /// with no credentials: any answer, even with a certificate that is not trusted, tells.
+    async fn is_at_tls_port(&self, deadline: Deadline) -> bool {
+        let (Some(address), Some(Some(client))) =
+            (self.url.strip_prefix("http://"), self.client.get())
+        else {
+            return false;
+        };
+        let client = client.clone().with_url(format!("https://{address}"));
+        let ask = async {
+            Ok(match client.query_raw("SELECT 1").execute().await {
+                Ok(()) | Err(ClientError::BadResponse(_)) => true,
+                Err(error) => root_cause(&error).contains("certificate"),
+            })
+        };
+        deadline.limit(Deadline::after(Duration::from_secs(2)).limit(ask)).await.unwrap_or(false)
+    }
+
+    async fn execute(&self, mut script: Script, deadline: Deadline, pages: Pages) -> Result<()> {
+        if let (Some(Payload::Binary(bytes)), [insert]) =
+            (script.payloads.first_mut(), &script.statements[..])
+        {
+            let rows = Bytes::from(std::mem::take(bytes));
+            return self
+                .request(RequestKind::Rows, deadline, |client| send(client, insert, rows.clone()))
+                .await;
+        }
+        for (position, sql) in script.inlined().iter().enumerate() {
+            let pages = Some(&pages).filter(|_| script.result == Some(position));
+            self.request(RequestKind::Statement(sql.len()), deadline, |client| {
+                run(client, sql, pages)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+async fn send(client: Client, insert: &str, rows: Bytes) -> Result<()> {
+    let mut insert = client.insert_formatted_with(insert);
+    insert.send(rows).await.map_err(translate)?;
+    insert.end().await.map_err(translate)
+}
+
+async fn run(client: Client, sql: &str, pages: Option<&Pages>) -> Result<()> {
+    let query = client.query_raw(sql);
+    match pages {
+        Some(pages) => fetch(query, pages).await,
+        None => query.with_setting("wait_end_of_query", "1").execute().await.map_err(translate),
+    }
+}
+
+async fn fetch(query: clickhouse::query::Query, pages: &Pages) -> Result<()> {
+    let mut cursor = query.fetch_bytes("JSONCompactEachRow").map_err(translate)?;
+    let cut_short = || {
+        Error::transient("ClickHouse's reply was cut short, or is not the text that was asked for")
+    };
+    let mut pending = Vec::new();
+    while let Some(chunk) = cursor.next().await.map_err(translate)? {
+        pending.extend_from_slice(&chunk);
+        let Some(end) = chunk.iter().rposition(|byte| *byte == b'\n') else { continue };
+        let rest = pending.split_off(pending.len() - chunk.len() + end + 1);
+        let rows =
+            serde_json::Deserializer::from_slice(&pending).into_iter().collect::<Result<_, _>>();
+        pages.send(rows.map_err(|_| cut_short())?).await?;
+        pending = rest;
+    }
+    if pending.is_empty() { Ok(()) } else { Err(cut_short()) }
+}
+
+fn translate(error: ClientError) -> Error {
+    let text = match &error {
+        ClientError::BadResponse(text) => text,
+        ClientError::Network(_) | ClientError::TimedOut => return unreachable(VENDOR, &error),
+        ClientError::InvalidParams(_) => {
+            return Error::usage(
+                "ClickHouse: the user or the password cannot be sent in an HTTP header",
+            );
+        }
+        _ => {
+            return Error::transient("ClickHouse's reply cannot be read")
+                .with_vendor_text(error.to_string());
+        }
+    };
+    let code = text
+        .split_once("Code: ")
+        .and_then(|(_, rest)| rest.split(|letter: char| !letter.is_ascii_digit()).next());
+    match code {
+        Some(code) => VendorError { vendor: VENDOR, code, text, http_status: None, query_id: "" }
+            .translate(KNOWN),
+        // Without a code it comes from a proxy or a load balancer.
+        None if text.starts_with("401") => {
+            Error::new(Kind::Authentication, format!("{VENDOR}: {BAD_SECRET}"))
+        }
+        None => Error::transient(format!("{VENDOR}: {BUSY}, or this is not its HTTP port"))
+            .with_vendor_text(text),
+    }
+}

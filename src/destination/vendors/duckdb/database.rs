@@ -1,0 +1,190 @@
+//! Opens a DuckDB file or a MotherDuck database.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use duckdb::{Config, Connection};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::dialect::{literal, quote};
+use super::errors::{translate, translate_text};
+use super::staging::Lent;
+use crate::base::error::{Error, Result};
+use crate::destination::vendors::Access;
+
+/// What a file is attached as. Under its own name, `main.duckdb` would clash with its schema.
+pub const ALIAS: &str = "_skippr";
+
+/// DuckDB holds about four blocks for each column while it writes a table to its file. At its
+/// default of 256 KB, 250 columns would take all that it may use in a function of 512 MB.
+const BLOCK_BYTES: u32 = 16 << 10;
+
+#[derive(Clone)]
+pub enum Storage {
+    File(PathBuf, Access),
+    MotherDuck(String),
+}
+
+/// An open database. A file stays locked until this and all its connections are dropped.
+pub struct Database {
+    root: Connection,
+    catalog: String,
+    spare: Vec<Connection>,
+}
+
+impl Database {
+    pub fn open(storage: &Storage, schema: &str, token: &SecretString) -> Result<Self> {
+        let (root, catalog, access) = match storage {
+            Storage::File(path, access) => (
+                open_file(path, *access).map_err(|error| error.at(path.display()))?,
+                ALIAS,
+                *access,
+            ),
+            Storage::MotherDuck(name) => {
+                (open_motherduck(name, token)?, name.as_str(), Access::Write)
+            }
+        };
+        if access == Access::Write && schema != "main" {
+            let create =
+                format!("CREATE SCHEMA IF NOT EXISTS {}.{}", quote(catalog), quote(schema));
+            root.execute_batch(&create).map_err(translate)?;
+        }
+        Ok(Self { root, catalog: catalog.to_owned(), spare: Vec::new() })
+    }
+
+    pub fn lend(&mut self) -> Result<Connection> {
+        if let Some(connection) = self.spare.pop() {
+            return Ok(connection);
+        }
+        let connection = self.root.try_clone().map_err(translate)?;
+        connection.execute_batch(&format!("USE {}", quote(&self.catalog))).map_err(translate)?;
+        Ok(connection)
+    }
+
+    /// Whether it refuses every statement, as it does after a write to its file has failed.
+    pub fn is_spoilt(&self) -> bool {
+        let use_database = format!("USE {}", quote(&self.catalog));
+        self.root.execute_batch(&use_database).is_err()
+    }
+
+    pub fn take_back(&mut self, connection: Connection) {
+        self.spare.push(connection);
+    }
+}
+
+fn open_file(path: &Path, access: Access) -> Result<Connection> {
+    let source = match access {
+        Access::Write if path.parent().is_some_and(|folder| !folder.is_dir()) => {
+            return Err(Error::usage(
+                "its folder does not exist; create it, or choose another path",
+            ));
+        }
+        Access::Write => {
+            if is_unmade(path) {
+                make_file(path)?;
+            }
+            format!("{} AS {ALIAS} (TYPE duckdb)", path_literal(path)?)
+        }
+        // A reader finds no targets there, and leaves no file behind.
+        Access::Read if is_unmade(path) => format!("':memory:' AS {ALIAS}"),
+        Access::Read => format!("{} AS {ALIAS} (TYPE duckdb, READ_ONLY)", path_literal(path)?),
+    };
+    let open = || {
+        let root = attach(&source)?;
+        Lent::register(&root)?;
+        if let Some(megabytes) = function_megabytes() {
+            let block_size =
+                "SELECT block_size FROM pragma_database_size() WHERE database_name = ?";
+            if root.query_row(block_size, [ALIAS], |row| row.get::<_, u32>(0))? > BLOCK_BYTES {
+                // A file that something else made has large blocks, and needs nearly all there is.
+                let limit = (megabytes / 5 * 4).max(400);
+                root.execute_batch(&format!("SET memory_limit = '{limit}MB'"))?;
+            }
+        }
+        Ok(root)
+    };
+    open().map_err(translate)
+}
+
+fn attach(source: &str) -> duckdb::Result<Connection> {
+    let root = Connection::open_in_memory_with_flags(config()?.enable_autoload_extension(false)?)?;
+    root.execute_batch(&format!("ATTACH {source}"))?;
+    Ok(root)
+}
+
+fn path_literal(path: &Path) -> Result<String> {
+    path.to_str().map(literal).ok_or_else(|| Error::usage("the path is not valid UTF-8"))
+}
+
+fn is_unmade(path: &Path) -> bool {
+    !path.exists() || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
+}
+
+/// DuckDB refuses an empty file, which is what a kill leaves of one that it is making. So the
+/// database is made beside its place and renamed, by whoever holds the empty file's lock.
+fn make_file(path: &Path) -> Result<()> {
+    let failed = |error: std::io::Error| translate_text(format!("IO Error: {error}"));
+    let empty = File::options().append(true).create(true).open(path).map_err(failed)?;
+    empty.lock().map_err(failed)?;
+    if !is_unmade(path) {
+        return Ok(());
+    }
+    let path = path.canonicalize().map_err(failed)?;
+    let draft = path.with_added_extension("skippr-new");
+    // A log that outlived its database must not be replayed into this one.
+    for stale in [&draft, &path.with_added_extension("wal")] {
+        if stale.exists() {
+            fs::remove_file(stale).map_err(failed)?;
+        }
+    }
+    drop(
+        attach(&format!("{} AS {ALIAS} (TYPE duckdb)", path_literal(&draft)?))
+            .map_err(translate)?,
+    );
+    let permissions = empty.metadata().map_err(failed)?.permissions();
+    fs::set_permissions(&draft, permissions)
+        .and_then(|()| fs::rename(&draft, &path))
+        .map_err(failed)
+}
+
+/// Opening `md:` directly would look for the extension before any option applies.
+fn open_motherduck(name: &str, token: &SecretString) -> Result<Connection> {
+    let open = || {
+        let mut config = config()?.custom_user_agent("dynamerge")?;
+        // The extension is downloaded on first use, and in Lambda only /tmp can be written.
+        let has_home = std::env::var_os("HOME").is_some_and(|home| Path::new(&home).is_dir());
+        if !has_home || std::env::var_os("LAMBDA_TASK_ROOT").is_some() {
+            let folder = std::env::temp_dir();
+            config = config
+                .with("home_directory", folder.to_string_lossy())?
+                .with("extension_directory", folder.join("duckdb-extensions").to_string_lossy())?;
+        }
+        let root = Connection::open_in_memory_with_flags(config)?;
+        root.execute_batch("INSTALL motherduck; LOAD motherduck")?;
+        root.execute_batch(&format!("SET motherduck_token = {}", literal(token.expose_secret())))?;
+        root.execute_batch("SET motherduck_attach_mode = 'single'")?;
+        root.execute_batch(&format!("ATTACH {}", literal(&format!("md:{name}"))))?;
+        Ok(root)
+    };
+    open().map_err(|error: duckdb::Error| {
+        translate_text(error.to_string().replace(token.expose_secret(), "[secret]"))
+    })
+}
+
+fn config() -> duckdb::Result<Config> {
+    // Readers share a file, so each process spills to a folder of its own.
+    let spill = std::env::temp_dir().join(format!("dynamerge-{}", crate::base::hash::random_id()));
+    let config = Config::default()
+        .with("temp_directory", spill.to_string_lossy())?
+        .with("default_block_size", BLOCK_BYTES.to_string())?;
+    // DuckDB would size itself by the host's memory, which in Lambda is not the function's.
+    let Some(megabytes) = function_megabytes() else { return Ok(config) };
+    config
+        .max_memory(&format!("{}MB", (megabytes / 2).max(256)))?
+        .with("allocator_flush_threshold", "8MB")?
+        .with("allocator_bulk_deallocation_flush_threshold", "8MB")
+}
+
+pub fn function_megabytes() -> Option<u32> {
+    std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").ok()?.parse().ok()
+}

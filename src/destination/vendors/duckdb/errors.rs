@@ -1,0 +1,137 @@
+//! Sorts DuckDB's and MotherDuck's errors, which have only their text to go by.
+
+use crate::base::error::{Error, Kind};
+use crate::destination::sql::vendor_error::{MISSING_OBJECT, STALE_MARKER, WITHHELD, stale_layout};
+
+/// The first entry with a word in the message decides. Those that may quote a value come first,
+/// so that no value is taken for another error's words.
+const KNOWN: &[(&[&str], Kind, &str)] = &[
+    (
+        &["conversion error", "constraint error", "out of range error", "malformed json"],
+        Kind::Rejected,
+        "DuckDB refused a value; undo any change made by hand to a column's type or constraints",
+    ),
+    (
+        &["out of memory", "failed to pin block", "could not allocate", "failed to allocate"],
+        Kind::Rejected,
+        "DuckDB ran out of memory; give it more, or lower the batch size",
+    ),
+    (
+        &["dependency error"],
+        Kind::Fatal,
+        "an index or a foreign key that dynamerge did not make depends on the table; drop it, and make it again afterwards",
+    ),
+    (
+        &["could not set lock"],
+        Kind::Transient,
+        "the DuckDB file is locked by another process; close it there",
+    ),
+    (
+        &["no space left", "disk quota", "file too large"],
+        Kind::Fatal,
+        "the disk is full; free some space and run again",
+    ),
+    (
+        &["permission denied", "read-only", "operation not permitted"],
+        Kind::Fatal,
+        "the database is read-only; give this user write access to it and to its folder",
+    ),
+    (
+        &["not a valid duckdb", "is a directory"],
+        Kind::Fatal,
+        "this is not a DuckDB file; choose another path",
+    ),
+    (
+        &["could not read enough bytes"],
+        Kind::Fatal,
+        "the DuckDB file is cut short; restore it, or delete it and run a backfill",
+    ),
+    (
+        &["not authenticated", "unauthenticated", "invalid motherduck token", "jwt is expired"],
+        Kind::Authentication,
+        "MotherDuck refused the token in DYNAMERGE_SECRET",
+    ),
+    (
+        &["no database/share named"],
+        Kind::Fatal,
+        "MotherDuck has no such database; run CREATE DATABASE there",
+    ),
+    (&["has been invalidated"], Kind::Transient, "DuckDB has to be opened again after a failure"),
+    (&["remote catalog has changed"], Kind::Transient, "MotherDuck's catalogue changed meanwhile"),
+    // These name tables and columns, which may be called `conflicts` or `interruptions`.
+    (&["catalog error", "binder error"], Kind::StaleLayout, MISSING_OBJECT),
+    (
+        &["conflict", "has been altered", "transactioncontext error"],
+        Kind::Transient,
+        "another writer committed first",
+    ),
+    (&["interrupt"], Kind::Transient, "the transaction was interrupted at the deadline"),
+    (
+        &["unavailable", "deadline_exceeded", "connection", "http error", "download"],
+        Kind::Transient,
+        "MotherDuck or its extension cannot be reached; check the network",
+    ),
+];
+
+/// Classes whose messages speak of files, settings and SQL text, and so never of an item.
+const QUOTABLE: [&str; 8] = [
+    "IO",
+    "Parser",
+    "Permission",
+    "Not implemented",
+    "Serialization",
+    "Invalid Configuration",
+    "Missing Extension",
+    "Extension Autoloading",
+];
+
+pub fn translate(error: duckdb::Error) -> Error {
+    translate_text(error.to_string())
+}
+
+pub fn translate_text(text: String) -> Error {
+    // Later lines repeat the statement.
+    let first_line = text.lines().next().unwrap_or_default();
+    let lower = without_paths(first_line).to_lowercase();
+    if lower.ends_with(STALE_MARKER) {
+        return stale_layout();
+    }
+    let known = KNOWN.iter().find(|(words, ..)| words.iter().any(|word| lower.contains(word)));
+    let error = known.map(|(_, kind, message)| Error::new(*kind, *message)).unwrap_or_else(|| {
+        Error::fatal(match first_line.split_once(" Error: ") {
+            Some((class, _)) if QUOTABLE.contains(&class) => format!("DuckDB failed: {first_line}"),
+            parts => format!(
+                "DuckDB failed ({} error); {WITHHELD}",
+                parts.map(|(class, _)| class).filter(|class| class.len() < 30).unwrap_or("unknown")
+            ),
+        })
+    });
+    error.with_vendor_text(text)
+}
+
+/// A file's name may hold any of the words above.
+fn without_paths(message: &str) -> String {
+    message.split('"').filter(|part| !part.starts_with('/')).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_refusal_of_a_token_has_the_secret_read_again() {
+        for refusal in
+            ["Jwt is expired", "Invalid MotherDuck token", "Your request is not authenticated"]
+        {
+            let error = translate_text(format!("Invalid Input Error: Request failed: {refusal}"));
+            assert_eq!(error.kind(), Kind::Authentication, "{refusal}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_error_is_quoted_only_if_it_cannot_hold_an_item() {
+        assert!(translate_text("IO Error: odd fsync".into()).to_string().contains("odd fsync"));
+        let withheld = translate_text("Invalid Input Error: odd hunter2".into()).to_string();
+        assert!(withheld.contains("--vendor-errors") && !withheld.contains("hunter2"));
+    }
+}

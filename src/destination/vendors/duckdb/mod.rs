@@ -1,0 +1,115 @@
+//! DuckDB files and MotherDuck: one engine, in this process.
+
+mod database;
+mod dialect;
+mod errors;
+mod expressions;
+mod staging;
+mod statements;
+mod transport;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Access, Address, Scheme};
+use crate::aws::Secret;
+use crate::base::error::{Error, Result};
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::protocol::merging::Merging;
+use database::Storage;
+use dialect::DuckDb;
+use transport::Engine;
+
+/// DuckDB keeps these schemas in every database.
+const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "pg_catalog"];
+/// Beside a file, these name other databases.
+const OTHER_DATABASES: [&str; 4] = ["temp", "system", "memory", database::ALIAS];
+
+pub(super) const SCHEMES: &[Scheme] = &[
+    Scheme {
+        form: "duckdb:PATH",
+        vendor: "duckdb",
+        options: &["schema"],
+        files: &[],
+        connect: local,
+    },
+    Scheme {
+        form: "md:DATABASE",
+        vendor: "duckdb",
+        options: &["schema"],
+        files: &[],
+        connect: |address, secret, _| motherduck(address, secret),
+    },
+];
+
+fn local(address: &Address, secret: Arc<Secret>, access: Access) -> Result<Warehouse> {
+    refuse_schemas(address, &[&SYSTEM_SCHEMAS[..], &OTHER_DATABASES].concat())?;
+    Ok(open(address, file(address, access)?, None, secret))
+}
+
+fn motherduck(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+    refuse_schemas(address, &SYSTEM_SCHEMAS)?;
+    let name = address.decode(&address.path)?;
+    if name.is_empty() || name.contains(['/', '?', '&', '@']) {
+        return Err(address.wrong("needs a database name, and nothing else"));
+    }
+    Ok(open(address, Storage::MotherDuck(name.clone()), Some(name), secret))
+}
+
+/// Runs MotherDuck's statements on a local file, which is as near to the service as tests get.
+#[cfg(test)]
+pub fn local_as_motherduck(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+    Ok(open(address, file(address, Access::Write)?, Some(database::ALIAS.to_owned()), secret))
+}
+
+fn file(address: &Address, access: Access) -> Result<Storage> {
+    let path = file_path(&address.path);
+    if (path.contains("schema=") || path.starts_with(['"', '\''])) && !Path::new(path).exists() {
+        return Err(address.wrong("has quotes, or an option without its `?`, in its path"));
+    }
+    // An absolute path cannot be taken for `:memory:` or for another kind of database.
+    match std::path::absolute(path) {
+        Ok(absolute)
+            if !path.trim_start_matches('/').starts_with(":memory:") && !path.contains('\0') =>
+        {
+            Ok(Storage::File(absolute, access))
+        }
+        _ => Err(address.wrong("needs the path of a file")),
+    }
+}
+
+/// Other tools write a relative path as `duckdb://PATH`, which also names a path from the root.
+fn file_path(address: &str) -> &str {
+    let Some(relative) = address.strip_prefix("//").filter(|rest| !rest.starts_with('/')) else {
+        return address;
+    };
+    let has_folder = |path: &str| Path::new(path).parent().is_some_and(Path::is_dir);
+    let is_only_at_root = relative.contains('/') && has_folder(address) && !has_folder(relative);
+    if !Path::new(address).is_file() && !is_only_at_root {
+        return relative;
+    }
+    tracing::warn!(
+        "taking duckdb:{address} for /{relative}; write duckdb:/{relative} or duckdb:./{relative}"
+    );
+    address
+}
+
+fn refuse_schemas(address: &Address, reserved: &[&str]) -> Result<()> {
+    match address.option("schema") {
+        Some(schema) if reserved.contains(&schema.to_lowercase().as_str()) => {
+            Err(Error::usage(format!("DuckDB reserves the name {schema}; choose another `schema`")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn open(
+    address: &Address,
+    storage: Storage,
+    hosted: Option<String>,
+    secret: Arc<Secret>,
+) -> Warehouse {
+    let schema = address.option("schema").unwrap_or("main").to_owned();
+    let engine = Engine::new(storage, schema.clone(), secret.clone());
+    Warehouse::new(Merging(DuckDb { schema, hosted }), engine, secret)
+}

@@ -1,0 +1,126 @@
+//! The guarded write, as a DuckDB file runs it quickly and as MotherDuck is sure to run it.
+
+use crate::change::OrderToken;
+use crate::destination::sql::Script;
+use crate::destination::sql::protocol::merging::{
+    Changes, Replacement, Steps, field_name, with_times,
+};
+use crate::destination::sql::syntax::{all, list};
+use crate::target::{Field, slot};
+
+const MOVED: &str = "temp.main._skippr_moved";
+
+fn staged_key(steps: &Steps) -> String {
+    list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)))
+}
+
+/// Both sides have the staged names, unlike those of `Steps::same_key`.
+fn is_key_of(steps: &Steps, alias: &str) -> String {
+    all(steps.target.identity(), |field| format!("{alias}.{0} = s.{0}", field_name(field.slot)))
+}
+
+/// Lists the changes that are no news, which are few, then deletes the winners' rows and inserts: DuckDB
+/// updates in place slowly.
+///
+/// A row or tombstone older than every change cannot stop any of them, so the guards read only
+/// the recent ones. Those lie together at the table's end, and DuckDB skips the rest unread.
+///
+/// Each join takes memory for every column. So whole rows are inserted as they came, and the few that
+/// `in_order` has moved get their tokens afterwards.
+pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
+    const KNOWN: &str = "temp.main._skippr_known";
+    let (table, all_changes) = (steps.dialect.table(&steps.target.name), &changes.all);
+    let key = staged_key(steps);
+    let [token, deleted] = [slot::TOKEN, slot::DELETED].map(field_name);
+    let as_they_came = changes.unordered.as_ref().unwrap_or(all_changes);
+    let left_out = changes.unordered.as_ref().map(|changes| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of(steps, "c")));
+    let known_to = |table: &str, alias: &str, loses: &str| {
+        let theirs = steps.token(alias);
+        format!(
+            "SELECT {key}, {loses} AS loses FROM _skippr_changes AS s JOIN {table} AS {alias} ON {} AND {theirs} >= s.{token} \
+             WHERE {theirs} >= (SELECT MIN({token}) FROM _skippr_changes)",
+            steps.same_key(alias)
+        )
+    };
+    script.push(format!(
+        "CREATE OR REPLACE TEMP TABLE _skippr_known AS WITH _skippr_changes AS (SELECT {key}, {token}, {deleted} FROM ({all_changes}) AS s)\n\
+         SELECT {key}, bool_or(loses) AS loses FROM ({}\nUNION ALL {}{}) AS s GROUP BY {key}",
+        known_to(&table, "t", "TRUE"),
+        known_to(&steps.dialect.tombstones(steps.target), "g", &format!("NOT {}", steps.beats_tombstone())),
+        left_out.unwrap_or_default(),
+    ));
+    script.push_query(format!(
+        "SELECT CAST(COUNT(*) - (SELECT COUNT(*) FROM {KNOWN}) AS VARCHAR) FROM ({as_they_came})"
+    ));
+    if let Some(deletes) = &changes.deletes {
+        script.statements.extend(steps.write_tombstones(&format!(
+            "SELECT * FROM ({deletes}) AS s WHERE {}",
+            steps.is_set(slot::DELETED)
+        )));
+    }
+    let without_losers = |changes: &str| {
+        format!(
+            "(SELECT * FROM {changes} AS s ANTI JOIN {KNOWN} AS k ON k.loses AND {}) AS s",
+            is_key_of(steps, "k")
+        )
+    };
+    let winners = without_losers(&format!("({as_they_came})"));
+    let (columns, values) = steps.columns_and_values(&steps.target.row_fields());
+    let (same_key, is_kept) = (steps.same_key("t"), steps.is_set(slot::KEPT));
+    // No winner's row has the winner's own token, so the rows that a snapshot has loaded need no second look.
+    let is_other = changes.stamp.map(|stamp| {
+        format!(" AND {} IS DISTINCT FROM {}", steps.token("t"), steps.dialect.token(stamp))
+    });
+    let is_other = is_other.unwrap_or_default();
+    script.push(format!(
+        "MERGE INTO {table} AS t USING {winners} ON {same_key}{is_other} WHEN MATCHED THEN DELETE"
+    ));
+    script.push(format!(
+        "INSERT INTO {table} ({columns}) SELECT {values} FROM {winners} WHERE {is_kept}"
+    ));
+    if changes.unordered.is_some() {
+        let [token, changed_at] = [slot::TOKEN, slot::CHANGED_AT]
+            .map(|slot| steps.dialect.column("", steps.target.field(slot)));
+        script.push(format!("UPDATE {table} AS t SET {token} = s.token, {changed_at} = s.changed_at FROM {} WHERE {same_key}", without_losers(MOVED)));
+    }
+}
+
+/// Both ways of writing delete a row before they insert the next. So the changes that a stored token
+/// moves or leaves out, which are few, are listed first.
+pub fn in_order(
+    steps: &Steps,
+    changes: &str,
+    fields: &[Field],
+    earliest: OrderToken,
+    script: &mut Script,
+) -> String {
+    let key = staged_key(steps);
+    let [own_token, own_time] = [slot::TOKEN, slot::CHANGED_AT].map(field_name);
+    let (from, [token, time], follows) = steps.placing(changes, earliest);
+    script.push(format!(
+        "CREATE OR REPLACE TEMP TABLE _skippr_moved AS SELECT {key}, bool_and({follows}) AS follows, \
+         MAX({token}) AS token, MAX({time}) AS changed_at FROM {from} \
+         WHERE NOT ({follows}) OR {token} <> s.{own_token} GROUP BY {key}"
+    ));
+    let same_key = is_key_of(steps, "m");
+    let columns = with_times(
+        fields,
+        &format!("COALESCE(m.token, s.{own_token})"),
+        &format!("COALESCE(m.changed_at, s.{own_time})"),
+    );
+    format!(
+        "SELECT {columns} FROM ({changes}) AS s LEFT JOIN {MOVED} AS m ON {same_key} \
+         WHERE m.follows IS NOT FALSE"
+    )
+}
+
+pub fn delete_then_insert(replacement: &Replacement) -> Vec<String> {
+    let Replacement { table, changes, same_key, newer, columns, values, is_kept } = replacement;
+    let is_vacant = format!("NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})");
+    vec![
+        format!("DELETE FROM {table} AS t USING ({changes}) AS s WHERE {same_key} AND {newer}"),
+        format!(
+            "INSERT INTO {table} ({columns}) SELECT {values} FROM ({changes}) AS s WHERE {is_vacant}{is_kept}"
+        ),
+    ]
+}

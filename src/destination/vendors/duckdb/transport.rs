@@ -1,0 +1,239 @@
+//! Runs scripts on DuckDB, off the async threads.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use duckdb::Connection;
+use duckdb::arrow::array::{Array, AsArray, StructArray};
+use secrecy::SecretString;
+use tokio::task::spawn_blocking;
+
+use super::database::{Database, Storage};
+use super::errors::translate;
+use super::staging::{self, Lent};
+use crate::aws::Secret;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::threads::blocking;
+use crate::destination::sql::script::stage_name;
+use crate::destination::sql::{Deadline, Pages, Payload, Script, Transport};
+use crate::target::Row;
+
+/// How long a file stays locked without use. Only one process can have it open for writing.
+const IDLE: Duration = Duration::from_secs(1);
+
+pub struct Engine {
+    pool: Arc<Pool>,
+    secret: Arc<Secret>,
+}
+
+struct Pool {
+    storage: Storage,
+    schema: String,
+    usage: Mutex<Usage>,
+    /// Of two ALTERs of one table at once, DuckDB 1.5 may report both as done and keep one.
+    altering: Mutex<()>,
+}
+
+struct Usage {
+    database: Option<Database>,
+    lent: usize,
+    last_use: Instant,
+}
+
+impl Engine {
+    pub fn new(storage: Storage, schema: String, secret: Arc<Secret>) -> Self {
+        let is_file = matches!(storage, Storage::File(..));
+        let usage = Mutex::new(Usage { database: None, lent: 0, last_use: Instant::now() });
+        let pool = Arc::new(Pool { storage, schema, usage, altering: Mutex::new(()) });
+        if is_file {
+            let pool = Arc::downgrade(&pool);
+            // Without this thread the file is only held for longer.
+            let _ = std::thread::Builder::new().spawn(move || close_when_idle(&pool));
+        }
+        Self { pool, secret }
+    }
+}
+
+fn close_when_idle(pool: &Weak<Pool>) {
+    while let Some(()) = pool.upgrade().map(|pool| pool.close_if_unused_for(IDLE)) {
+        std::thread::sleep(IDLE / 10);
+    }
+}
+
+#[async_trait]
+impl Transport for Engine {
+    async fn run(&self, script: Script, deadline: Deadline, pages: Pages) -> Result<()> {
+        let token = match self.pool.storage {
+            Storage::MotherDuck(_) => self.secret.get().await?,
+            Storage::File(..) => SecretString::default(),
+        };
+        let pool = self.pool.clone();
+        let loan = deadline.limit(blocking(move || pool.lend(&token))).await?;
+        let mut interrupt = Interrupt(loan.connection.as_ref().map(Connection::interrupt_handle));
+        let mut running = std::pin::pin!(blocking(move || loan.run(script, deadline, &pages)));
+        let outcome = deadline.limit(async { Ok(running.as_mut().await) }).await;
+        if outcome.is_ok() {
+            interrupt.0 = None;
+        }
+        outcome?
+    }
+
+    async fn disconnect(&self) {
+        let pool = self.pool.clone();
+        let _ = spawn_blocking(move || pool.close_if_unused_for(Duration::ZERO)).await;
+    }
+
+    fn is_local_file(&self) -> bool {
+        matches!(self.pool.storage, Storage::File(..))
+    }
+
+    // Without a token, MotherDuck would open a browser.
+    fn secret_purpose(&self) -> Option<&'static str> {
+        matches!(self.pool.storage, Storage::MotherDuck(_)).then_some("a MotherDuck access token")
+    }
+}
+
+/// Stops the running statement if the wait for it is given up.
+struct Interrupt(Option<Arc<duckdb::InterruptHandle>>);
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|handle| handle.interrupt());
+    }
+}
+
+impl Pool {
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lend(self: Arc<Self>, token: &SecretString) -> Result<Loan> {
+        let mut usage = self.usage();
+        let database = match &mut usage.database {
+            Some(database) => database,
+            closed => closed.insert(Database::open(&self.storage, &self.schema, token)?),
+        };
+        let connection = Some(database.lend()?);
+        usage.lent += 1;
+        drop(usage);
+        Ok(Loan { pool: self, connection })
+    }
+
+    // A file must never be open twice in one process, where its lock would not protect it.
+    fn close_if_unused_for(&self, idle: Duration) {
+        let mut usage = self.usage();
+        if usage.lent == 0 && usage.last_use.elapsed() >= idle {
+            usage.database = None;
+        }
+    }
+}
+
+struct Loan {
+    pool: Arc<Pool>,
+    connection: Option<Connection>,
+}
+
+impl Loan {
+    fn run(mut self, mut script: Script, deadline: Deadline, pages: &Pages) -> Result<()> {
+        // A fence puts its check before the statement.
+        let is_ddl = script.result.is_none() && script.statements.len() <= 2;
+        let _lent = matches!(self.pool.storage, Storage::File(..)).then(|| lend_rows(&mut script));
+        let turn = is_ddl.then(|| self.pool.altering.lock());
+        let outcome = self
+            .connection
+            .iter()
+            .try_for_each(|connection| execute(connection, &script, deadline, pages));
+        drop(turn);
+        if let Err(error) = &outcome {
+            // Closing the connection rolls back. Some errors spoil DuckDB until it is opened again.
+            self.connection = None;
+            let is_spoilt = self.pool.usage().database.as_ref().is_some_and(Database::is_spoilt);
+            if is_spoilt || error.kind() == Kind::Fatal {
+                let pool = self.pool.clone();
+                drop(self);
+                pool.close_if_unused_for(Duration::ZERO);
+            }
+        }
+        outcome
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let mut usage = self.pool.usage();
+        if let (Some(connection), Some(database)) = (self.connection.take(), &mut usage.database) {
+            database.take_back(connection);
+        }
+        usage.lent -= 1;
+        usage.last_use = Instant::now();
+    }
+}
+
+/// Takes the tables out of the script, whose statements then name the same rows as they are lent.
+fn lend_rows(script: &mut Script) -> Vec<Lent> {
+    let mut all = Vec::new();
+    for (position, payload) in std::mem::take(&mut script.payloads).into_iter().enumerate() {
+        let Payload::Table { slots, rows } = payload else {
+            script.payloads.push(payload);
+            continue;
+        };
+        let (lent, table) =
+            (Lent::new(slots, rows), format!("FROM temp.main.{})", stage_name(position)));
+        let relation = format!("FROM {})", lent.relation());
+        script.statements.iter_mut().for_each(|sql| *sql = sql.replace(&table, &relation));
+        all.push(lent);
+    }
+    all
+}
+
+fn execute(
+    connection: &Connection,
+    script: &Script,
+    deadline: Deadline,
+    pages: &Pages,
+) -> Result<()> {
+    let mut json = None;
+    for (position, payload) in script.payloads.iter().enumerate() {
+        match payload {
+            Payload::Table { slots, rows } => {
+                staging::append(connection, &stage_name(position), slots, rows)
+                    .map_err(translate)?
+            }
+            other => json = other.json(),
+        }
+    }
+    for (position, sql) in script.statements.iter().enumerate() {
+        // An interrupt that falls between two statements is lost.
+        if deadline.has_passed() {
+            return Err(Deadline::passed());
+        }
+        if json.is_none() && script.result != Some(position) {
+            connection.execute_batch(sql).map_err(translate)?;
+            continue;
+        }
+        let mut statement = connection.prepare(sql).map_err(translate)?;
+        let parameters = duckdb::params_from_iter(json.filter(|_| statement.parameter_count() > 0));
+        if script.result != Some(position) {
+            statement.execute(parameters).map_err(translate)?;
+            continue;
+        }
+        // The iterator that this returns panics on an error, and `step` does not.
+        drop(statement.stream_arrow(parameters).map_err(translate)?);
+        while let Some(chunk) = statement.step().map_err(translate)? {
+            pages.blocking_send(rows_of(&chunk)?)?;
+        }
+    }
+    Ok(())
+}
+
+fn rows_of(chunk: &StructArray) -> Result<Vec<Row>> {
+    let mut rows = vec![Vec::with_capacity(chunk.num_columns()); chunk.len()];
+    for column in chunk.columns() {
+        let texts = column
+            .as_string_opt::<i32>()
+            .ok_or_else(|| Error::fatal("DuckDB returned a column that is not text"))?;
+        rows.iter_mut().zip(texts).for_each(|(row, text)| row.push(text.map(Into::into)));
+    }
+    Ok(rows)
+}

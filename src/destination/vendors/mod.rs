@@ -1,0 +1,37 @@
+//! The warehouses, a folder each. A new one is added to this file, and to no other in `src/`.
+
+mod address;
+#[cfg(feature = "bigquery")]
+mod bigquery;
+#[cfg(feature = "clickhouse")]
+mod clickhouse;
+#[cfg(feature = "duckdb")]
+pub mod duckdb;
+#[cfg(any(feature = "snowflake", feature = "bigquery", feature = "synapse"))]
+mod http;
+#[cfg(any(feature = "synapse", feature = "postgres"))]
+mod idle;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "snowflake")]
+mod snowflake;
+#[cfg(feature = "synapse")]
+mod synapse;
+
+use address::Scheme;
+pub use address::{Access, Address};
+
+const VENDORS: &[&[Scheme]] = &[
+    #[cfg(feature = "duckdb")]
+    duckdb::SCHEMES,
+    #[cfg(feature = "clickhouse")]
+    clickhouse::SCHEMES,
+    #[cfg(feature = "snowflake")]
+    snowflake::SCHEMES,
+    #[cfg(feature = "bigquery")]
+    bigquery::SCHEMES,
+    #[cfg(feature = "synapse")]
+    synapse::SCHEMES,
+    #[cfg(feature = "postgres")]
+    postgres::SCHEMES,
+];

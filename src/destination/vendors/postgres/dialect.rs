@@ -1,0 +1,318 @@
+//! PostgreSQL's SQL.
+
+use super::dependents;
+use crate::destination::sql::Script;
+use crate::destination::sql::expressions::Expressions;
+use crate::destination::sql::protocol::Limits;
+use crate::destination::sql::protocol::merging::{Dialect, field_name, stage_as_json};
+use crate::destination::sql::syntax::{
+    DependentsSql, Role, Setting, Syntax, TableSpec, ViewSpec, doubling, list,
+};
+use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::target::{ColumnType, Field, Row, Rules, Target, names, slot};
+
+/// It cuts a longer name without an error.
+pub const NAME_BYTES: usize = 63;
+
+/// At this level, the statements after the lock see what the writer before has committed.
+pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// Fewer rows do not pay for a temporary table, which leaves dead rows in the catalogue.
+const COPY_ROWS: usize = 200;
+
+/// Supabase serves whatever these roles may read to anyone who has the project's public key.
+const API_ROLES: &str = "('anon', 'authenticated')";
+
+pub struct Postgres {
+    pub database: String,
+    pub schema: String,
+    pub user: String,
+}
+
+/// The setting that the transport fills from a payload.
+pub fn setting_name(position: usize) -> String {
+    format!("dynamerge.rows_{position}")
+}
+
+/// A PL/pgSQL block, between marks that its text does not hold.
+pub fn block(code: &str) -> String {
+    let mut mark = "$do$".to_owned();
+    while code.contains(&mark) {
+        mark.insert(1, '_');
+    }
+    format!("DO {mark} {code} {mark}")
+}
+
+impl Postgres {
+    /// PL/pgSQL that runs `create` unless the name is taken. What it makes goes to the target's
+    /// owner, since only an owner can alter it later.
+    pub fn unless_made(&self, name: &str, target: &Target, create: &str) -> String {
+        let (oid, state) = (self.oid(name), self.oid(&target.table(names::STATE)));
+        format!(
+            "IF {oid} IS NULL THEN {create};\nEXECUTE format('ALTER TABLE %s OWNER TO %s', {oid}, \
+             COALESCE((SELECT CAST(CAST(relowner AS regrole) AS text) FROM pg_class WHERE oid = {state}), 'CURRENT_USER')); {} RETURN; END IF;",
+            self.keep_from_api(name)
+        )
+    }
+
+    /// PL/pgSQL that takes from Supabase's API what default privileges have just given it.
+    fn keep_from_api(&self, name: &str) -> String {
+        let roles =
+            format!("FROM pg_roles WHERE rolname IN {API_ROLES} AND rolname <> current_user");
+        format!(
+            "IF EXISTS (SELECT {roles}) THEN EXECUTE format('REVOKE ALL ON %s FROM PUBLIC, %s', {}, \
+             (SELECT string_agg(rolname, ', ') {roles})); END IF;",
+            self.oid(name)
+        )
+    }
+
+    /// An expression for the table's oid, or NULL.
+    pub fn oid(&self, name: &str) -> String {
+        format!("to_regclass({})", self.literal(&self.table(name)))
+    }
+}
+
+impl Syntax for Postgres {
+    fn expressions(&self) -> &dyn Expressions {
+        self
+    }
+
+    // A row has 8,160 bytes, and a value that is too short to be stored outside it takes up to 27.
+    fn rules(&self) -> Rules {
+        Rules {
+            max_name_bytes: NAME_BYTES,
+            forbidden_names: &["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"],
+            max_columns: 290,
+            matches_on_digest: true,
+            holds_nul: false,
+            holds_any_number: true,
+            ..Rules::PLAIN
+        }
+    }
+
+    fn quote(&self, name: &str) -> String {
+        doubling("\"", name, '"')
+    }
+
+    fn namespace(&self) -> (Option<&str>, &str) {
+        (None, &self.schema)
+    }
+
+    fn table(&self, name: &str) -> String {
+        format!("{}.{}", self.quote(&self.schema), self.quote(name))
+    }
+
+    // In a plain literal, a setting decides what a backslash means.
+    fn literal(&self, text: &str) -> String {
+        doubling(if text.contains('\\') { "E'" } else { "'" }, &text.replace('\\', "\\\\"), '\'')
+    }
+
+    fn type_name(&self, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token => "text",
+            ColumnType::NUMBER => "numeric",
+            ColumnType::Decimal { precision, scale } => {
+                return format!("numeric({precision},{scale})");
+            }
+            ColumnType::Integer => "bigint",
+            ColumnType::Float => "double precision",
+            ColumnType::Boolean => "boolean",
+            ColumnType::Binary | ColumnType::Digest => "bytea",
+            ColumnType::Json => "jsonb",
+            ColumnType::Date => "date",
+            ColumnType::Timestamp => "timestamptz",
+        }
+        .to_owned()
+    }
+
+    fn to_text(&self, value: &str, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token => value.to_owned(),
+            ColumnType::Binary | ColumnType::Digest => format!("encode({value}, 'hex')"),
+            ColumnType::Date => format!("to_char(CAST({value} AS timestamp), 'YYYY-MM-DD')"),
+            ColumnType::Timestamp => {
+                format!("to_char({value} AT TIME ZONE 'UTC', 'YYYY-MM-DD HH24:MI:SS.US')")
+            }
+            _ => format!("CAST({value} AS text)"),
+        }
+    }
+
+    fn parse(&self, text: &str, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text => text.to_owned(),
+            ColumnType::Token => format!("{text} COLLATE \"C\""),
+            ColumnType::Binary | ColumnType::Digest => format!("decode({text}, 'hex')"),
+            ColumnType::Timestamp => format!("CAST({text} AS timestamp) AT TIME ZONE 'UTC'"),
+            _ => format!("CAST({text} AS {})", self.type_name(kind)),
+        }
+    }
+
+    // `now()` is from before the wait for the lock, and so not in commit order.
+    fn now(&self) -> &'static str {
+        "(SELECT clock_timestamp())"
+    }
+
+    fn starts_with(&self, value: &str, prefix: &str) -> String {
+        format!("starts_with({value}, {})", self.literal(prefix))
+    }
+
+    // INFORMATION_SCHEMA leaves out types and other users' tables, whose names are taken all the same.
+    // "Orders" is not `orders` here, and no name of ours has a capital.
+    fn columns_of_schema(&self) -> String {
+        format!(
+            "FROM (SELECT c.relname AS table_name, a.attname AS column_name FROM pg_catalog.pg_class AS c \
+             JOIN pg_catalog.pg_attribute AS a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped \
+             WHERE c.relnamespace = to_regnamespace({0}) UNION ALL SELECT typname, typname FROM pg_catalog.pg_type \
+             WHERE typnamespace = to_regnamespace({0}) AND typrelid = 0 AND typelem = 0) AS listed WHERE table_name !~ '[A-Z]'",
+            self.literal(&self.quote(&self.schema))
+        )
+    }
+
+    fn grants(&self) -> String {
+        let [database, schema, user] =
+            [&self.database, &self.schema, &self.user].map(|name| self.quote(name));
+        format!(
+            "GRANT CONNECT, TEMPORARY ON DATABASE {database} TO {user};\n\
+             CREATE SCHEMA IF NOT EXISTS {schema};\n\
+             GRANT USAGE, CREATE ON SCHEMA {schema} TO {user};"
+        )
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[
+            Setting {
+                query: "SELECT CAST(CAST(current_setting('server_version_num') AS integer) >= 150000 AS text)",
+                expected: "true",
+                risk: "this server is older than PostgreSQL 15, and has no MERGE",
+                fix: "upgrade it",
+                is_required: true,
+            },
+            Setting {
+                query: "SELECT current_setting('server_encoding')",
+                expected: "UTF8",
+                risk: "this database's encoding is not UTF8, so it cannot hold all of DynamoDB's text",
+                fix: "CREATE DATABASE name ENCODING 'UTF8' TEMPLATE template0;  -- and write to that",
+                is_required: true,
+            },
+        ]
+    }
+
+    // With row security the grant is taken to be meant. Our views pass no table's rules by.
+    fn select_revokes(&self, names: &[String]) -> Option<String> {
+        Some(format!(
+            "SELECT format('REVOKE ALL ON %s.%I FROM PUBLIC, %s;', CAST(c.relnamespace AS regnamespace), c.relname, \
+             string_agg(r.rolname, ', ' ORDER BY r.rolname)) FROM pg_class AS c, pg_roles AS r \
+             WHERE c.oid IN ({}) AND r.rolname IN {API_ROLES} AND NOT c.relrowsecurity \
+             AND NOT COALESCE('security_invoker=true' = ANY (c.reloptions), FALSE) \
+             AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE') AND has_any_column_privilege(r.oid, c.oid, 'SELECT') \
+             GROUP BY c.relnamespace, c.relname ORDER BY c.relname",
+            list(names, |name| self.oid(name))
+        ))
+    }
+
+    fn column_definition(&self, field: &Field) -> String {
+        let collation = if field.kind == ColumnType::Token { " COLLATE \"C\"" } else { "" };
+        format!("{} {}{collation}", self.quote(&field.name), self.type_name(field.kind))
+    }
+
+    fn create_table(&self, table: &TableSpec) -> String {
+        let (name, columns) = (self.table(&table.name), self.column_definitions(&table.fields));
+        let key = list(&table.identity, |field| self.quote(&field.name));
+        let mut create = format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({key}))");
+        if table.role == Role::History {
+            // With no index, an append costs the same however long the history is.
+            create = format!(
+                "CREATE TABLE {name} ({columns}); ALTER TABLE {name} REPLICA IDENTITY FULL"
+            );
+        }
+        if let Some(last) = table
+            .fields
+            .last()
+            .filter(|last| table.role == Role::Log && last.kind == ColumnType::Text)
+        {
+            // Compressing an append would take longer than all the rest of it.
+            create += &format!(
+                "; ALTER TABLE {name} ALTER {} SET STORAGE EXTERNAL",
+                self.quote(&last.name)
+            );
+        }
+        block(&format!("BEGIN {} END", self.unless_made(&table.name, table.target, &create)))
+    }
+
+    fn replace_view(&self, view: &ViewSpec) -> String {
+        dependents::replace_view(self, view)
+    }
+
+    fn drop_table(&self, name: &str) -> String {
+        dependents::drop_table(self, name)
+    }
+
+    fn dependents(&self) -> Option<&dyn DependentsSql> {
+        Some(self)
+    }
+}
+
+impl Dialect for Postgres {
+    fn parameter(&self, position: usize) -> String {
+        format!("current_setting('{}')", setting_name(position))
+    }
+
+    fn unnest(&self, json: &str, from: Option<&str>, width: usize) -> String {
+        let fields = list(0..width, |slot| format!("cells ->> {slot} AS {}", field_name(slot)));
+        let from = from.map(|from| format!("{from}, ")).unwrap_or_default();
+        format!("SELECT {fields} FROM {from}jsonb_array_elements(CAST({json} AS jsonb)) AS cells")
+    }
+
+    fn stage(&self, script: &mut Script, rows: Vec<Row>, fields: &[Field]) -> String {
+        // Only a batch has this flag. Keys to read stay JSON, since a standby can make no table.
+        if rows.len() < COPY_ROWS || fields.iter().all(|field| field.slot != slot::KEPT) {
+            return stage_as_json(self, script, &rows, fields);
+        }
+        format!("SELECT * FROM pg_temp.{}", script.attach_table(rows, fields))
+    }
+
+    fn abort_unless_any(&self, rows: &str) -> String {
+        block(&format!(
+            "BEGIN IF NOT EXISTS (SELECT FROM {rows}) THEN RAISE '{STALE_MARKER}'; END IF; END"
+        ))
+    }
+
+    fn defines_in_transactions(&self) -> bool {
+        true
+    }
+
+    fn make_atomic(&self, script: &mut Script) {
+        script.surround(&[BEGIN], &["COMMIT"]);
+    }
+
+    // CREATE SCHEMA IF NOT EXISTS needs its grant even where the schema exists. A table with no key
+    // needs a replica identity, or it cannot be updated while it is in a publication.
+    fn create_table_as(&self, name: &str, select: &str) -> String {
+        let (schema, table) = (self.quote(&self.schema), self.table(name));
+        block(&format!(
+            "BEGIN IF to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF;\n\
+             IF {} IS NULL THEN CREATE TABLE {table} AS {select}; ALTER TABLE {table} REPLICA IDENTITY FULL; {} END IF; END",
+            self.literal(&schema),
+            self.oid(name),
+            self.keep_from_api(name),
+        ))
+    }
+
+    // A merge holds the lock, and takes about a second for each 10 MB.
+    fn limits(&self) -> Limits {
+        Limits { write_bytes: usize::MAX, merge_bytes: 32 << 20, ..Limits::REMOTE }
+    }
+
+    // Likewise, this holds the lock for under a second.
+    fn buffer_bytes(&self) -> Option<usize> {
+        Some(48 << 20)
+    }
+
+    fn keep_for_reuse(&self, select: String, script: &mut Script) -> String {
+        if script.payloads.iter().any(|payload| payload.json().is_none()) {
+            return select;
+        }
+        script.push(format!("CREATE TEMP TABLE _skippr_changes ON COMMIT DROP AS {select}"));
+        "SELECT * FROM pg_temp._skippr_changes".to_owned()
+    }
+}

@@ -1,0 +1,195 @@
+//! Sorts PostgreSQL's errors, and those of the poolers in front of it.
+
+use tokio_postgres::error::DbError;
+
+use crate::base::error::{Error, Kind, root_cause};
+use crate::destination::sql::vendor_error::{
+    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, VendorError, known, unreachable,
+};
+
+const VENDOR: &str = "PostgreSQL";
+const NOT_ADMITTED: &str = "28000";
+
+const KNOWN: &[Known] = &[
+    known(&["40*"], &[], Kind::Transient, LOST_RACE),
+    known(
+        &["55P03"],
+        &[],
+        Kind::Transient,
+        "another session holds a lock on the table; pg_locks shows which",
+    ),
+    known(&["57014"], &[], Kind::Transient, "the statement was cancelled, or ran out of time"),
+    known(
+        &["25006"],
+        &[],
+        Kind::Transient,
+        "the server is read-only, as after a failover; if that lasts, name the primary in the URL",
+    ),
+    known(
+        &["53300"],
+        &["no more connections", "max client", "too many"],
+        Kind::Transient,
+        "it has too many connections; put a pooler in front of it, or raise its limit",
+    ),
+    known(&["53100"], &[], Kind::Transient, "its disk is full"),
+    known(
+        &["28P01"],
+        &["authentication failed", "user not found"],
+        Kind::Authentication,
+        BAD_SECRET,
+    ),
+    known(
+        &[NOT_ADMITTED],
+        &["ssl required"],
+        Kind::Authentication,
+        "it does not admit this user, from this address, with this `sslmode`; check the URL, and pg_hba.conf",
+    ),
+    known(
+        &["3D000"],
+        &["no such database"],
+        Kind::Fatal,
+        "the database does not exist; check the URL, or create it",
+    ),
+    known(
+        &["42501"],
+        &[],
+        Kind::Fatal,
+        "this user lacks a grant, does not own the table, or is under its row-level security; \
+         `dynamerge doctor TABLE` prints the SQL for the grants",
+    ),
+    known(&["42P01", "42703", "3F000"], &[], Kind::StaleLayout, MISSING_OBJECT),
+    known(
+        &["42P06", "42P07", "42P16", "42701", "42710"],
+        &["concurrently"],
+        Kind::StaleLayout,
+        LOST_RACE,
+    ),
+    known(
+        &["2BP01"],
+        &[],
+        Kind::Fatal,
+        "something of yours, such as a view, depends on a table or view that has to be replaced; drop it, and make it again afterwards",
+    ),
+    known(
+        &["42804", "42883"],
+        &[],
+        Kind::Fatal,
+        "a column has another type than dynamerge gave it; change it back",
+    ),
+    known(
+        &["0A000"],
+        &[],
+        Kind::Fatal,
+        "it cannot do this to the table; if you gave that a rule, drop it, since MERGE takes none",
+    ),
+    known(&["22*", "23*", "54000", "P0*"], &[], Kind::Rejected, BAD_VALUE),
+    // A pooler has one code for all its errors, so it counts only where no phrase has decided.
+    known(
+        &["08000", "08001", "08003", "08004", "08006", "08007", "25P03", "53*", "57*", "58*"],
+        &["08p01", "compute node", "control plane"],
+        Kind::Transient,
+        BUSY,
+    ),
+];
+
+pub fn translate(error: tokio_postgres::Error) -> Error {
+    if let Some(refusal) = error.as_db_error() {
+        return refused(refusal);
+    }
+    let (what, cause) = (error.to_string(), root_cause(&error));
+    if cause.contains("password missing") {
+        Error::new(
+            Kind::Authentication,
+            format!("{VENDOR}: it asks for a password; set DYNAMERGE_SECRET"),
+        )
+    } else if cause.contains("channel binding") {
+        Error::fatal(format!("{VENDOR}: {cause}; connect with TLS, or leave `channel_binding` out"))
+    } else if cause.contains("does not support TLS") {
+        Error::fatal(format!(
+            "{VENDOR}: this server offers no TLS; check the port, or add sslmode=disable"
+        ))
+    } else if is_certificate(&error) {
+        Error::fatal(format!(
+            "{VENDOR}: TLS failed ({cause}); check the host's name, and name the file of its authority with `sslrootcert`"
+        ))
+    } else if what.contains("connecting") || what.contains("communicating") || what.contains("TLS")
+    {
+        unreachable(VENDOR, &error)
+    } else {
+        Error::transient(format!("{VENDOR}: the connection broke, or this is not its port"))
+            .with_vendor_text(cause)
+    }
+}
+
+/// Whether libpq, under `allow` or `prefer`, would try the other way.
+pub fn may_be_the_sslmode(error: &tokio_postgres::Error) -> bool {
+    let is_not_admitted = |refusal: &DbError| {
+        refusal.code().code() == NOT_ADMITTED || refusal.message().contains("SSL required")
+    };
+    error.as_db_error().is_some_and(is_not_admitted) || error.to_string().contains("TLS")
+}
+
+fn is_certificate(error: &tokio_postgres::Error) -> bool {
+    let cause =
+        std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    let cause = cause.and_then(|cause| cause.get_ref()?.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
+}
+
+fn refused(refusal: &DbError) -> Error {
+    // Of two that create one table at once, the second breaks a key of the catalogue.
+    let is_rival = refusal.schema() == Some("pg_catalog") && refusal.code().code() == "23505";
+    let (code, message) =
+        (if is_rival { "42P07" } else { refusal.code().code() }, refusal.message());
+    let is_raised = refusal.routine() == Some("exec_stmt_raise");
+    let mut error = sorted(code, message);
+    if is_raised && error.kind() == Kind::Fatal {
+        error = Error::rejected(format!("{VENDOR}: a trigger refused a row (code {})", code));
+    }
+    // These hold only names.
+    if !is_raised
+        && ["permission denied for", "must be owner of"]
+            .iter()
+            .any(|start| message.starts_with(start))
+    {
+        error = error.and(&format!("it says: {}", message.escape_debug()));
+    } else if let Some(constraint) = refusal.constraint().filter(|_| !is_rival && !is_raised) {
+        error = error.and(&format!("the constraint is {constraint:?}"));
+    }
+    error.with_vendor_text(refusal.to_string())
+}
+
+fn sorted(code: &str, message: &str) -> Error {
+    let text = format!("{code} {message}");
+    VendorError { vendor: VENDOR, code, text: &text, http_status: None, query_id: "" }
+        .translate(KNOWN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_error_has_its_kind() {
+        for (code, text, kind) in [
+            ("40P01", "deadlock detected", Kind::Transient),
+            ("40001", "could not serialize access due to concurrent update", Kind::Transient),
+            ("57P01", "terminating connection due to administrator command", Kind::Transient),
+            ("57P03", "the database system is starting up", Kind::Transient),
+            ("08P01", "no more connections allowed (max_client_conn)", Kind::Transient),
+            ("08P01", "query_wait_timeout", Kind::Transient),
+            ("08P01", "SASL authentication failed", Kind::Authentication),
+            ("08P01", "no such database: shop", Kind::Fatal),
+            ("XX000", "Tenant or user not found", Kind::Authentication),
+            ("XX000", "Max client connections reached", Kind::Transient),
+            ("XX000", "tuple concurrently updated", Kind::StaleLayout),
+            ("XX001", "invalid page in block 7", Kind::Fatal),
+            ("22P02", "invalid input syntax for type numeric: \"too many\"", Kind::Rejected),
+            ("P0001", "dynamerge_stale_layout", Kind::StaleLayout),
+        ] {
+            let error = sorted(code, text);
+            assert_eq!(error.kind(), kind, "{text}");
+            assert!(!error.to_string().contains(text), "{error}");
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! Snowflake's SQL.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::destination::sql::Script;
+use crate::destination::sql::expressions::Expressions;
+use crate::destination::sql::protocol::Limits;
+use crate::destination::sql::protocol::merging::{Dialect, field_name};
+use crate::destination::sql::script::inline_marker;
+use crate::destination::sql::syntax::{Role, Setting, Syntax, TableSpec, ViewSpec, doubling, list};
+use crate::target::{ColumnType, Field, Rules, names};
+
+pub struct Snowflake {
+    pub database: String,
+    pub schema: String,
+    pub warehouse: Option<String>,
+    pub role: Option<String>,
+}
+
+pub fn decoded(base64: &str) -> String {
+    format!("BASE64_DECODE_STRING('{base64}')")
+}
+
+fn exactly(name: &str) -> String {
+    doubling("\"", name, '"')
+}
+
+impl Syntax for Snowflake {
+    fn expressions(&self) -> &dyn Expressions {
+        self
+    }
+
+    fn rules(&self) -> Rules {
+        Rules {
+            forbidden_names: &[
+                "constraint",
+                "current_date",
+                "current_role",
+                "current_time",
+                "current_timestamp",
+                "current_user",
+                "localtime",
+                "localtimestamp",
+            ],
+            // Beyond NUMBER's range, a VARIANT holds a double.
+            json_keeps: |number| {
+                number.integer_digits() + number.fraction_digits() <= 38
+                    && number.fraction_digits() <= 37
+            },
+            ..Rules::PLAIN
+        }
+    }
+
+    fn quote(&self, name: &str) -> String {
+        exactly(&self.stored_name(name))
+    }
+
+    fn stored_name(&self, name: &str) -> String {
+        name.to_uppercase()
+    }
+
+    fn namespace(&self) -> (Option<&str>, &str) {
+        (Some(&self.database), &self.schema)
+    }
+
+    fn table(&self, name: &str) -> String {
+        format!("{}.{}.{}", exactly(&self.database), exactly(&self.schema), self.quote(name))
+    }
+
+    // Encoded, so that nothing in it can end the literal or pass for a bind or a payload's marker.
+    fn literal(&self, text: &str) -> String {
+        if text.chars().all(|letter| letter.is_alphanumeric() || "_-#".contains(letter)) {
+            format!("'{text}'")
+        } else {
+            decoded(&BASE64_STANDARD.encode(text))
+        }
+    }
+
+    fn type_name(&self, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token | ColumnType::Digest => "VARCHAR",
+            ColumnType::Decimal { precision, scale } => {
+                return format!("NUMBER({precision},{scale})");
+            }
+            ColumnType::Integer => "BIGINT",
+            ColumnType::Float => "DOUBLE",
+            ColumnType::Boolean => "BOOLEAN",
+            ColumnType::Binary => "BINARY",
+            ColumnType::Json => "VARIANT",
+            ColumnType::Date => "DATE",
+            ColumnType::Timestamp => "TIMESTAMP_NTZ(6)",
+        }
+        .to_owned()
+    }
+
+    fn to_text(&self, value: &str, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token | ColumnType::Digest => value.to_owned(),
+            // Without a format, TO_VARCHAR and the API both cut a double's digits.
+            ColumnType::Float => format!("TO_VARCHAR({value}, 'TME')"),
+            ColumnType::Binary => format!("HEX_ENCODE({value})"),
+            ColumnType::Json => format!("TO_JSON({value})"),
+            ColumnType::Date => format!("TO_VARCHAR({value}, 'YYYY-MM-DD')"),
+            ColumnType::Timestamp => format!("TO_VARCHAR({value}, 'YYYY-MM-DD HH24:MI:SS.FF6')"),
+            ColumnType::Integer | ColumnType::Decimal { .. } | ColumnType::Boolean => {
+                format!("TO_VARCHAR({value})")
+            }
+        }
+    }
+
+    // Formats are spelt out, since an account can change the defaults.
+    fn parse(&self, text: &str, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text | ColumnType::Token | ColumnType::Digest => text.to_owned(),
+            ColumnType::Binary => format!("HEX_DECODE_BINARY({text})"),
+            ColumnType::Json => format!("PARSE_JSON({text})"),
+            ColumnType::Date => format!("TO_DATE({text}, 'YYYY-MM-DD')"),
+            ColumnType::Timestamp => {
+                format!("TO_TIMESTAMP_NTZ({text}, 'YYYY-MM-DD HH24:MI:SS.FF6')")
+            }
+            _ => format!("CAST({text} AS {})", self.type_name(kind)),
+        }
+    }
+
+    fn now(&self) -> &'static str {
+        "SYSDATE()"
+    }
+
+    fn starts_with(&self, value: &str, prefix: &str) -> String {
+        format!("STARTSWITH({value}, {})", self.literal(prefix))
+    }
+
+    fn columns_of_schema(&self) -> String {
+        format!(
+            "FROM {}.INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {}",
+            exactly(&self.database),
+            self.literal(&self.schema)
+        )
+    }
+
+    fn grants(&self) -> String {
+        let name = |name: &Option<String>, otherwise: &str| {
+            name.as_deref().map_or(otherwise.to_owned(), exactly)
+        };
+        let (warehouse, role) =
+            (name(&self.warehouse, "<warehouse>"), name(&self.role, "<the user's default role>"));
+        let (database, schema) = (exactly(&self.database), exactly(&self.schema));
+        format!(
+            "CREATE SCHEMA IF NOT EXISTS {database}.{schema};\n\
+             GRANT USAGE ON WAREHOUSE {warehouse} TO ROLE {role};\n\
+             GRANT USAGE ON DATABASE {database} TO ROLE {role};\n\
+             GRANT USAGE, CREATE TABLE, CREATE VIEW ON SCHEMA {database}.{schema} TO ROLE {role};"
+        )
+    }
+
+    fn settings(&self) -> &'static [Setting] {
+        &[Setting {
+            query: "SHOW PARAMETERS LIKE 'READ_CONSISTENCY_MODE' IN ACCOUNT",
+            expected: "GLOBAL",
+            risk: "READ_CONSISTENCY_MODE is not seen to be GLOBAL, so a writer that waited for the lock may miss the commit before its own",
+            fix: "ALTER ACCOUNT SET READ_CONSISTENCY_MODE = 'GLOBAL';  -- as ACCOUNTADMIN",
+            is_required: false,
+        }]
+    }
+
+    // DEFAULT_DDL_COLLATION could otherwise make `a` and `A` one key, or reorder tokens.
+    fn column_definition(&self, field: &Field) -> String {
+        let kind = self.type_name(field.kind);
+        let collation = if kind == "VARCHAR" { " COLLATE ''" } else { "" };
+        format!("{} {kind}{collation}", self.quote(&field.name))
+    }
+
+    // IF NOT EXISTS guards only the column after it.
+    fn add_columns(&self, table: &str, fields: &[&Field]) -> Vec<String> {
+        let columns =
+            list(fields, |field| format!("IF NOT EXISTS {}", self.column_definition(field)));
+        vec![format!("ALTER TABLE {} ADD COLUMN {columns}", self.table(table))]
+    }
+
+    // Fail-safe would bill for what passes through these, and keep it for a week. A shadow's rows
+    // and tombstones become the target's, and a table cannot change its kind.
+    fn create_table(&self, table: &TableSpec) -> String {
+        let is_passing = table.role == Role::Log || table.name.contains(names::PROBE);
+        let (kind, columns) =
+            (if is_passing { "TRANSIENT " } else { "" }, self.column_definitions(&table.fields));
+        format!("CREATE {kind}TABLE IF NOT EXISTS {} ({columns})", self.table(&table.name))
+    }
+
+    // COPY GRANTS keeps a view's own grants, in the place of the schema's future grants.
+    fn replace_view(&self, view: &ViewSpec) -> String {
+        let grants = if view.exists { " COPY GRANTS" } else { "" };
+        format!("CREATE OR REPLACE VIEW {}{grants} AS {}", self.table(view.name), view.select)
+    }
+
+    fn rename_table(&self, from: &str, to: &str) -> String {
+        format!("ALTER TABLE {} RENAME TO {}", self.table(from), self.table(to))
+    }
+}
+
+impl Dialect for Snowflake {
+    // A table made by SELECT must not take its widths from its first row.
+    fn cast_type(&self, kind: ColumnType) -> String {
+        match kind {
+            ColumnType::Text => "VARCHAR(16777216)".to_owned(),
+            _ => self.type_name(kind),
+        }
+    }
+
+    fn parameter(&self, position: usize) -> String {
+        decoded(&inline_marker(position))
+    }
+
+    fn unnest(&self, json: &str, from: Option<&str>, width: usize) -> String {
+        let fields =
+            list(0..width, |slot| format!("c.value[{slot}]::VARCHAR AS {}", field_name(slot)));
+        let from = from.map(|from| format!(" FROM {from}")).unwrap_or_default();
+        format!(
+            "SELECT {fields} FROM (SELECT PARSE_JSON({json}) AS j{from}) AS p, LATERAL FLATTEN(INPUT => p.j) AS c"
+        )
+    }
+
+    // Plain SQL has no RAISE, but a failed conversion quotes its text.
+    fn abort_unless_any(&self, rows: &str) -> String {
+        format!("SELECT TO_NUMBER(IFF(COUNT(*) > 0, '0', {})) FROM {rows}", self.hidden_marker())
+    }
+
+    fn make_atomic(&self, script: &mut Script) {
+        script.surround(
+            &[
+                "ALTER SESSION SET TRANSACTION_ABORT_ON_ERROR = TRUE, LOCK_TIMEOUT = 30",
+                "BEGIN TRANSACTION",
+            ],
+            &["COMMIT"],
+        );
+    }
+
+    // With base64 and the statements themselves, a write stays within the advised 1 MB of SQL.
+    fn limits(&self) -> Limits {
+        Limits { write_bytes: 640_000, ..Limits::REMOTE }
+    }
+
+    fn may_keep_lock_after_failure(&self) -> bool {
+        true
+    }
+
+    fn inlines_rows(&self) -> bool {
+        true
+    }
+
+    // A script's reply holds only the handles of its statements.
+    fn counts_for_free(&self) -> bool {
+        false
+    }
+}

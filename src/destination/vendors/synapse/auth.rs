@@ -1,0 +1,80 @@
+//! Logins: a SQL password, or a Microsoft Entra application or token.
+
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tiberius::AuthMethod;
+
+use crate::aws::Secret;
+use crate::base::error::{Error, Kind, Result};
+use crate::destination::sql::Deadline;
+use crate::destination::sql::vendor_error::{BAD_SECRET, BUSY, VendorError, known};
+use crate::destination::vendors::http::{Http, base_url, segment};
+
+const ENTRA: &str = "Microsoft Entra";
+
+pub struct Login {
+    user: String,
+    secret: Arc<Secret>,
+    http: Http,
+}
+
+impl Login {
+    pub fn new(user: String, secret: Arc<Secret>) -> Self {
+        Self { user, secret, http: Http::new(ENTRA) }
+    }
+
+    /// A token is needed only to connect, so each connection gets a fresh one.
+    pub async fn method(&self, deadline: Deadline) -> Result<AuthMethod> {
+        let secret = self.secret.get().await?;
+        let Ok(Value::Object(fields)) = serde_json::from_str(secret.expose_secret()) else {
+            return Ok(AuthMethod::sql_server(&self.user, secret.expose_secret()));
+        };
+        let field = |name: &str| fields.get(name).and_then(Value::as_str);
+        if let Some(token) = field("access_token") {
+            return Ok(AuthMethod::aad_token(token));
+        }
+        let authority = base_url(field("authority").unwrap_or("https://login.microsoftonline.com"));
+        let (Some(authority), Some(tenant), Some(client_secret)) =
+            (authority, field("tenant_id"), field("client_secret"))
+        else {
+            return Err(Error::new(
+                Kind::Authentication,
+                "DYNAMERGE_SECRET, as JSON, needs `access_token`, or `tenant_id` and `client_secret` (and any `authority` must be https)",
+            ));
+        };
+        let form = [
+            ("grant_type", "client_credentials"),
+            ("client_id", field("client_id").unwrap_or(&self.user)),
+            ("client_secret", client_secret),
+            ("scope", field("scope").unwrap_or("https://database.windows.net/.default")),
+        ];
+        let request = self
+            .http
+            .client()?
+            .post(format!("{authority}/{}/oauth2/v2.0/token", segment(tenant)))
+            .form(&form);
+        let reply = self.http.send(request, deadline).await?;
+        let text = |name: &str| reply.body[name].as_str().unwrap_or_default();
+        if reply.status == 200 && !text("access_token").is_empty() {
+            return Ok(AuthMethod::aad_token(text("access_token")));
+        }
+        // Whatever else Entra objects to is in the secret.
+        let kind = match (text("error"), reply.status) {
+            ("temporarily_unavailable", _) | (_, 429 | 500..) => Kind::Transient,
+            _ => Kind::Authentication,
+        };
+        // The empty phrase is in every text.
+        let refusals =
+            known(&[], &[""], kind, if kind == Kind::Transient { BUSY } else { BAD_SECRET });
+        let error = VendorError {
+            vendor: ENTRA,
+            code: text("error"),
+            text: text("error_description"),
+            http_status: Some(reply.status),
+            query_id: "",
+        };
+        Err(error.translate(&[refusals]))
+    }
+}

@@ -1,0 +1,137 @@
+//! Sorts Synapse's errors.
+
+use tiberius::error::Error as TdsError;
+
+use crate::base::error::{Error, Kind};
+use crate::destination::sql::vendor_error::{
+    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, known,
+    unreachable,
+};
+
+pub const VENDOR: &str = "Synapse";
+
+/// A pool wraps many errors in codes of its own, such as 110802, with the cause in the words.
+const KNOWN: &[Known] = &[
+    known(
+        &["241", "245", "511", "515", "611", "2628", "8114", "8115", "8152", "13609", "107093"],
+        &[
+            "conversion failed",
+            "error converting",
+            "arithmetic overflow",
+            "would be truncated",
+            "row of size",
+        ],
+        Kind::Rejected,
+        BAD_VALUE,
+    ),
+    known(&["18456", "40532"], &["login failed"], Kind::Authentication, BAD_SECRET),
+    known(
+        &["40892", "42108", "42109"],
+        &["is paused"],
+        Kind::Transient,
+        "the pool is paused or resuming; resume it",
+    ),
+    known(
+        &["1205", "1222"],
+        &["deadlock"],
+        Kind::Transient,
+        "another writer holds the target's lock",
+    ),
+    known(
+        &[
+            "601", "7886", "10928", "10929", "40143", "40197", "40501", "40540", "40613", "40642",
+            "40648", "40675", "49918", "49919", "49920",
+        ],
+        &["transport-level error"],
+        Kind::Transient,
+        BUSY,
+    ),
+    known(
+        &["40615", "40914", "47073"],
+        &[],
+        Kind::Fatal,
+        "its firewall refuses this address; add a rule for it",
+    ),
+    known(
+        &["916", "4060"],
+        &[],
+        Kind::Fatal,
+        "the database does not exist, or this login has no user in it",
+    ),
+    known(
+        &["229", "230", "262", "297", "2760", "6004", "15247"],
+        &["permission"],
+        Kind::Fatal,
+        NO_GRANT,
+    ),
+    known(
+        &["2705", "2714"],
+        &["already an object named", "must be unique"],
+        Kind::StaleLayout,
+        LOST_RACE,
+    ),
+    known(
+        &["207", "208", "1088", "3701", "4902"],
+        &["invalid object name", "invalid column name"],
+        Kind::StaleLayout,
+        MISSING_OBJECT,
+    ),
+    // Last and by phrase, so that a cause which they quote decides.
+    known(&[], &["distributed query failed", "internal dms error"], Kind::Transient, BUSY),
+];
+
+pub fn translate(error: TdsError) -> Error {
+    match &error {
+        TdsError::Server(server) => refusal(server.code(), server.message()),
+        TdsError::Io { .. } => unreachable(VENDOR, &error),
+        TdsError::Tls(cause) => Error::fatal(format!(
+            "Synapse: TLS failed ({cause}); check the host name, or name a private CA with ?ca="
+        )),
+        _ => Error::transient("Synapse: the connection broke, or this is not a TDS port")
+            .with_vendor_text(error.to_string()),
+    }
+}
+
+/// An error from a compute node has a general number, and its own in front of its text.
+fn refusal(number: u32, text: &str) -> Error {
+    let inner = text.split_once(';').and_then(|(start, _)| start.parse().ok());
+    let code = inner.unwrap_or(number).to_string();
+    VendorError { vendor: VENDOR, code: &code, text, http_status: None, query_id: "" }
+        .translate(KNOWN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_error_has_its_kind() {
+        let cases = [
+            (8114, "Error converting data type nvarchar to numeric.", Kind::Rejected),
+            (245, "Conversion failed when converting the value 'deadlock'", Kind::Rejected),
+            (100_000, "107093;Row size exceeds the defined Maximum DMS row size", Kind::Rejected),
+            (110_806, "110806;A distributed query failed: Arithmetic overflow", Kind::Rejected),
+            (110_806, "110806;A distributed query failed: One or more errors", Kind::Transient),
+            (100_000, "110802;An internal DMS error occurred", Kind::Transient),
+            (18456, "Login failed for user 'dynamerge'.", Kind::Authentication),
+            (42108, "Can not connect to the SQL pool since it is paused.", Kind::Transient),
+            (42109, "The SQL pool is warming up.", Kind::Transient),
+            (40613, "Database 'permission' is not currently available.", Kind::Transient),
+            (1205, "Transaction was chosen as the deadlock victim.", Kind::Transient),
+            (50001, "dynamerge_stale_layout", Kind::StaleLayout),
+            (207, "Invalid column name 'deadlock'.", Kind::StaleLayout),
+            (208, "Invalid object name 'dbo.items'.", Kind::StaleLayout),
+            (2714, "There is already an object named 'items'.", Kind::StaleLayout),
+            (4902, "Cannot find the object, or you do not have permissions.", Kind::StaleLayout),
+            (6004, "User does not have permission to perform this action.", Kind::Fatal),
+            (40615, "Client with IP address is not allowed to access the server.", Kind::Fatal),
+            (4060, "Cannot open database requested by the login. The login failed.", Kind::Fatal),
+            (103_010, "Parse error at line: 1, column: 8", Kind::Fatal),
+        ];
+        for (number, text, kind) in cases {
+            let error = refusal(number, text);
+            assert_eq!(error.kind(), kind, "{text}");
+            assert!(!error.to_string().contains(text), "{error}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! How the followers in one process share the machine and the warehouse.
+
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep};
+
+/// Also long enough for another process to take its turn at a DuckDB file.
+const PAUSE: Duration = Duration::from_secs(1);
+/// Many followers start their rounds together, or the file would never be free.
+const BEAT_MILLISECONDS: u128 = 2000;
+
+const BACKFILLS_AT_ONCE: usize = 4;
+/// Each may hold a connection, and a batch in memory.
+const READERS_AT_ONCE: usize = 8;
+
+pub struct Scheduler {
+    backfills: Semaphore,
+    readers: Semaphore,
+    first_beat: Option<Instant>,
+}
+
+impl Scheduler {
+    pub fn of_one() -> Self {
+        Self {
+            backfills: Semaphore::new(BACKFILLS_AT_ONCE),
+            readers: Semaphore::new(READERS_AT_ONCE),
+            first_beat: None,
+        }
+    }
+
+    pub(super) fn of_many() -> Self {
+        Self { first_beat: Some(Instant::now()), ..Self::of_one() }
+    }
+
+    pub(super) async fn turn_to_backfill(&self) -> Option<SemaphorePermit<'_>> {
+        self.backfills.acquire().await.ok()
+    }
+
+    pub(super) async fn turn_to_read(&self) -> Option<SemaphorePermit<'_>> {
+        self.readers.acquire().await.ok()
+    }
+
+    pub(super) async fn pause(&self) {
+        let until_beat =
+            |first: Instant| BEAT_MILLISECONDS - first.elapsed().as_millis() % BEAT_MILLISECONDS;
+        sleep(
+            self.first_beat.map_or(PAUSE, |first| Duration::from_millis(until_beat(first) as u64)),
+        )
+        .await;
+    }
+}

@@ -1,0 +1,60 @@
+//! Finds the erased items that are back, since the target has adopted a table that still has them.
+
+use crate::base::error::{Error, Result};
+use crate::base::suggest::quote;
+use crate::destination::RowSet;
+use crate::item::Key;
+use crate::pipeline::Pipeline;
+use crate::target::{Row, is_set, slot};
+
+/// The keys that were erased before the adoption, and have a live row. It reads the whole target,
+/// until it finds none and no backfill is due.
+pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
+    let warehouse = pipeline.warehouse();
+    let look = async || {
+        let target = pipeline.find(table).await?;
+        let (status, mut keys) = (&target.state.status, Vec::new());
+        let Some(adopted_at) = status.adopted_at.filter(|_| status.has_erased) else {
+            return Ok(keys);
+        };
+        let catalogue = warehouse.schema().catalogue(&target).await?;
+        let erasures = pipeline.erasures(&target, &catalogue).await?;
+        let take = async |page: Vec<Row>| {
+            let live = page
+                .iter()
+                .filter(|row| !is_set(&row[slot::DELETED]))
+                .filter_map(|row| target.key_of(row));
+            keys.extend(
+                live.filter(|key| erasures.erased_at(key).is_some_and(|time| time <= adopted_at)),
+            );
+            Ok(())
+        };
+        warehouse.reads().read_whole(&target, &catalogue, RowSet::All, take).await?;
+        if keys.is_empty() && !status.is_backfill_due() && status.migration.is_none() {
+            warehouse
+                .revise(&target, target.state.revised(|state| state.status.adopted_at = None))
+                .await?;
+        }
+        keys.sort_by_cached_key(Key::to_json);
+        Ok(keys)
+    };
+    pipeline.attempt(look).await
+}
+
+/// What to say of them. It holds no key, so it may be logged.
+pub fn error(keys: &[Key], table: &str) -> Option<Error> {
+    (!keys.is_empty()).then(|| {
+        Error::fatal(format!(
+            "the adopted table has brought back {} of the items that were erased; delete each in DynamoDB, \
+             let the stream deliver that, and run `dynamerge erase {}` again",
+            keys.len(),
+            quote(table)
+        ))
+    })
+}
+
+/// Like `error`, for a caller that cannot list them.
+pub fn unlisted(keys: &[Key], table: &str) -> Option<Error> {
+    error(keys, table)
+        .map(|error| error.and(&format!("`dynamerge verify {}` lists their keys", quote(table))))
+}

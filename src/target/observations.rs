@@ -1,0 +1,339 @@
+//! What turning items into rows shows about the configuration. Remarks hold names, never values.
+
+use std::collections::BTreeSet;
+
+use super::cell::{Cell, cell_to_value, closest};
+use super::names::{are_alike, nearly_fits};
+use super::{ColumnType, Field, Row, Target, View, Warning};
+use crate::base::time::DAY;
+use crate::item::{Item, Key, Value, epoch};
+
+/// How many items get the checks that would slow every batch.
+const SAMPLE_ITEMS: u64 = 1000;
+const MOST_WARNINGS: usize = 100;
+/// Shorter texts turn up in other attributes by chance.
+const SHORTEST_COPY: usize = 5;
+const MOST_TEXTS_PER_ITEM: usize = 32;
+
+#[derive(Clone, Debug, Default)]
+pub struct Observations {
+    pub warnings: BTreeSet<Warning>,
+    /// The private paths that met a value, exactly or nearly.
+    matched: BTreeSet<String>,
+    /// Likewise the included paths, and those of `from`.
+    found: BTreeSet<String>,
+    /// The views that some row belongs to.
+    filled: BTreeSet<String>,
+    /// Each view and field that some member has.
+    fields: BTreeSet<(String, String)>,
+    /// By slot, whether some item has the column's attribute.
+    columns: Vec<bool>,
+    pub items: u64,
+    /// Each private text of the item at hand, in lower case, with its path.
+    texts: Vec<(String, String)>,
+}
+
+impl Observations {
+    /// For a caller that will not read them, and so need not pay for the first items' checks.
+    pub fn unsampled() -> Self {
+        Self { items: SAMPLE_ITEMS, ..Self::default() }
+    }
+
+    pub fn add(&mut self, warning: Warning) {
+        if self.warnings.len() < MOST_WARNINGS {
+            self.warnings.insert(warning);
+        }
+    }
+
+    /// Takes over what `other` found, and returns the remarks that are new.
+    pub fn absorb(&mut self, other: Self) -> Vec<Warning> {
+        self.items = self.items.max(other.items);
+        self.matched.extend(other.matched);
+        self.found.extend(other.found);
+        self.filled.extend(other.filled);
+        self.fields.extend(other.fields);
+        other
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(_, is_met)| **is_met)
+            .for_each(|(slot, _)| self.met(slot));
+        let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
+        let news: Vec<_> = other.warnings.difference(&self.warnings).take(room).cloned().collect();
+        self.warnings.extend(news.clone());
+        news
+    }
+
+    /// What has matched nothing so far, as the subject of a sentence. Declared columns are among it
+    /// only if the items were `representative`, since many are for rare attributes.
+    pub fn unmatched(&self, target: &Target, is_representative: bool) -> Vec<String> {
+        let state = &target.state;
+        let (policy, is_unfound) = (&state.policy, |path: &&String| !self.found.contains(*path));
+        let is_key =
+            |path: &&String| state.layout.keys.iter().any(|key| key.column.attribute == **path);
+        let private = policy.private_paths().filter(|path| !self.matched.contains(*path));
+        let included =
+            policy.include.iter().flatten().filter(is_unfound).filter(|path| !is_key(path));
+        let nested = policy.nested.values().map(|column| &column.from).filter(is_unfound);
+        let is_explained = |name: &String| {
+            self.warnings
+                .iter()
+                .any(|warning| matches!(warning, Warning::EmptyView { view, .. } if view == name))
+        };
+        let views = state.status.views.configured.iter().filter(|(_, view)| !view.is_by_prefix());
+        let views = views
+            .map(|(name, _)| name)
+            .filter(|name| !self.filled.contains(*name) && !is_explained(name));
+        let is_unmet = |attribute: &&String| {
+            let is_met = |field: &Field| self.columns.get(field.slot) == Some(&true);
+            is_representative
+                && policy.withholds(attribute).is_none()
+                && !policy.hashes(attribute)
+                && !target
+                    .shown_as(attribute)
+                    .is_some_and(|field| is_met(field) || policy.nested.contains_key(&field.name))
+        };
+        let mut columns: BTreeSet<_> = policy.columns.keys().collect();
+        let mut fields = Vec::new();
+        for (name, view) in &state.status.views.configured {
+            columns.extend(view.columns.iter().flatten().filter(|_| !policy.packed));
+            let is_unfound =
+                |field: &&String| !self.fields.contains(&(name.clone(), (*field).clone()));
+            let unfound =
+                view.fields.keys().filter(is_unfound).filter(|_| self.filled.contains(name));
+            fields.extend(unfound.map(|field| format!("the field {field:?} of the view {name}")));
+        }
+        (private.map(|path| format!("the private path {path:?}{}", plain_marks(path))))
+            .chain(included.map(|path| format!("the included path {path:?}{}", plain_marks(path))))
+            .chain(
+                columns.into_iter().filter(is_unmet).map(|name| format!("the column for {name:?}")),
+            )
+            .chain(fields)
+            .chain(nested.map(|path| format!("the `from` path {path:?}")))
+            .chain(views.map(|name| format!("the view {name}")))
+            .collect()
+    }
+
+    pub(super) fn is_sampling(&self) -> bool {
+        self.items < SAMPLE_ITEMS
+    }
+
+    pub(super) fn met(&mut self, slot: usize) {
+        self.columns.resize(self.columns.len().max(slot + 1), false);
+        self.columns[slot] = true;
+    }
+
+    pub(super) fn found(&mut self, path: &str) {
+        if !self.found.contains(path) {
+            self.found.insert(path.to_owned());
+        }
+    }
+
+    pub(super) fn review_views(&mut self, target: &Target, row: &Row) {
+        for (name, view) in &target.state.status.views.configured {
+            let has_field = |field: &String| self.fields.contains(&(name.clone(), field.clone()));
+            let is_sampled = self.items <= SAMPLE_ITEMS && !view.fields.is_empty();
+            let is_settled =
+                || self.filled.contains(name) && !is_sampled && view.fields.keys().all(has_field);
+            if view.is_by_prefix() || is_settled() {
+                continue;
+            }
+            if view.admits(target, row) {
+                self.filled.insert(name.clone());
+                self.review_fields(target, name, view, row);
+            } else if self.items <= SAMPLE_ITEMS {
+                for obstacle in view.conditions(target).into_iter().filter_map(Result::err) {
+                    self.add(Warning::EmptyView { view: name.clone(), cause: obstacle.cause });
+                }
+            }
+        }
+    }
+
+    fn review_fields(&mut self, target: &Target, name: &str, view: &View, row: &Row) {
+        let Some(list) = view.each.as_ref().and_then(|each| target.shown_as(each)) else { return };
+        for member in cell_to_value(&row[list.slot], list.kind).members() {
+            let Value::M(member) = member else { continue };
+            for (field, kind) in &view.fields {
+                let Some((spelt, value)) = member
+                    .get(field)
+                    .map(|value| (field.as_str(), value))
+                    .or_else(|| member.iter().find(|(other, _)| are_alike(field, other)))
+                else {
+                    continue;
+                };
+                self.fields.insert((name.to_owned(), field.clone()));
+                let (cell, is_exact) = closest(value, &Field::new(0, field, *kind), &target.rules);
+                let is_read = is_exact
+                    || (matches!(kind, ColumnType::Json | ColumnType::Float) && cell.is_some());
+                if !is_read || spelt != field {
+                    let spelt = (spelt != field).then(|| spelt.to_owned());
+                    self.add(Warning::NullField {
+                        view: name.to_owned(),
+                        field: field.clone(),
+                        spelt,
+                    });
+                }
+            }
+        }
+    }
+
+    /// A unit that is too small gives a time that fits, and is wrong.
+    pub(super) fn review_unit(&mut self, attribute: &str, value: &Value, field: &Field) {
+        if field.encoding.unit.is_none() || self.items > SAMPLE_ITEMS {
+            return;
+        }
+        let decoded = field.encoding.decode(value, field.kind).map(|(decoded, _)| decoded);
+        if let Value::N(number) = decoded.as_ref().unwrap_or(value)
+            && epoch::from_epoch(number, field.encoding.unit)
+                .is_some_and(|at| (0..365 * DAY).contains(&at.micros))
+            && epoch::from_epoch(number, None).is_some_and(|at| epoch::is_unmistakable(at.micros))
+        {
+            self.add(Warning::OtherUnit { attribute: attribute.into() });
+        }
+    }
+
+    pub(super) fn matched(&mut self, path: &str, value: &Value) {
+        if !self.matched.contains(path) {
+            self.matched.insert(path.to_owned());
+        }
+        if self.is_sampling() {
+            for_each_text(value, false, &mut |text| {
+                if text.chars().nth(SHORTEST_COPY - 1).is_some()
+                    && self.texts.len() < MOST_TEXTS_PER_ITEM
+                {
+                    self.texts.push((text.to_lowercase(), path.to_owned()));
+                }
+            });
+        }
+    }
+
+    /// `shown` is the item once it is concealed.
+    pub fn review(&mut self, target: &Target, key: &Key, shown: &Item) {
+        let (policy, key) = (&target.state.policy, key.attributes());
+        let texts = std::mem::take(&mut self.texts);
+        // A key is stored whatever becomes of its attribute.
+        self.warnings.retain(
+            |warning| !matches!(warning, Warning::NearMiss { spelt, .. } if key.get(spelt).is_some()),
+        );
+        self.items += 1;
+        if self.items > SAMPLE_ITEMS {
+            return;
+        }
+        for (name, _) in key.iter() {
+            for path in policy
+                .private_paths()
+                .filter(|path| nearly_fits(path.trim_start_matches("**."), name))
+            {
+                self.add(Warning::PrivateKey { path: path.clone(), key: name.into() });
+            }
+        }
+        for (attribute, value) in key.iter().chain(shown.iter()).filter(|_| !texts.is_empty()) {
+            let decoded = policy
+                .document_at(attribute)
+                .and_then(|(kind, encoding)| encoding.decode(value, kind));
+            for_each_text(
+                decoded.as_ref().map_or(value, |(decoded, _)| decoded),
+                true,
+                &mut |text| {
+                    let text = text.to_lowercase();
+                    for (_, path) in texts.iter().filter(|(private, _)| text.contains(private)) {
+                        self.add(Warning::Copied {
+                            path: path.clone(),
+                            attribute: attribute.into(),
+                        });
+                    }
+                },
+            );
+        }
+        let listed =
+            target.state.status.views.configured.values().flat_map(|view| {
+                view.columns.iter().flatten().map(String::as_str).chain(view.needs())
+            });
+        for listed in listed.filter(|listed| target.shown_as(listed).is_none()) {
+            for (attribute, _) in
+                shown.iter().filter(|(name, _)| *name != listed && are_alike(listed, name))
+            {
+                self.add(Warning::MisspeltInView {
+                    listed: listed.into(),
+                    attribute: attribute.into(),
+                });
+            }
+        }
+        let undeclared: Vec<_> =
+            shown.iter().filter(|(name, _)| !policy.columns.contains_key(*name)).collect();
+        for declared in policy.columns.keys().filter(|declared| shown.get(declared).is_none()) {
+            if has_nested(shown, declared) {
+                self.add(Warning::NestedColumn { declared: declared.clone() });
+            }
+            for (attribute, _) in undeclared.iter().filter(|(name, _)| are_alike(declared, name)) {
+                let (declared, attribute) = (declared.clone(), (*attribute).into());
+                self.add(Warning::MisspeltColumn { declared, attribute });
+            }
+        }
+    }
+
+    /// For a value that its declared column does not hold exactly.
+    pub(super) fn review_rescued(
+        &mut self,
+        attribute: &str,
+        value: &Value,
+        field: &Field,
+        cell: &Cell,
+    ) {
+        let is_sure = |number| {
+            epoch::from_epoch(number, None).is_some_and(|at| epoch::is_unmistakable(at.micros))
+        };
+        let is_guessed = field.kind.is_time() && field.encoding.unit.is_none();
+        match value {
+            Value::N(number) if is_guessed && !is_sure(number) => {
+                self.add(Warning::GuessedUnit { attribute: attribute.into() })
+            }
+            _ if cell.is_none() && field.encoding.compression.is_some() => {
+                self.add(Warning::Unexpanded { attribute: attribute.into() })
+            }
+            _ if cell.is_none() => self.add(Warning::Misfit { attribute: attribute.into() }),
+            _ => {}
+        }
+    }
+}
+
+fn has_nested(item: &Item, path: &str) -> bool {
+    fn is_inside(value: &Value, path: &str) -> bool {
+        match value {
+            Value::M(item) => item.get(path).is_some() || has_nested(item, path),
+            Value::L(members) => members.iter().any(|member| is_inside(member, path)),
+            _ => false,
+        }
+    }
+    path.match_indices('.').any(|(dot, _)| {
+        item.get(&path[..dot]).is_some_and(|inner| is_inside(inner, &path[dot + 1..]))
+    })
+}
+
+/// For what other notations give a meaning.
+fn plain_marks(path: &str) -> &'static str {
+    let has_index = path.split('.').any(|name| name.parse::<u32>().is_ok());
+    match has_index || path.contains(['?', '/', ',', '{']) {
+        true => ", in which a number is no index and only `.` and `*` have a meaning,",
+        false => "",
+    }
+}
+
+fn for_each_text(value: &Value, with_names: bool, take: &mut impl FnMut(&str)) {
+    match value {
+        Value::S(text) => take(text),
+        Value::N(number) => take(number.as_str()),
+        Value::M(item) => item.iter().for_each(|(name, value)| {
+            if with_names {
+                take(name);
+            }
+            for_each_text(value, with_names, take)
+        }),
+        Value::L(members) => {
+            members.iter().for_each(|member| for_each_text(member, with_names, take))
+        }
+        Value::Ss(texts) => texts.iter().for_each(|text| take(text)),
+        Value::Ns(numbers) => numbers.iter().for_each(|number| take(number.as_str())),
+        Value::Null | Value::Bool(_) | Value::B(_) | Value::Bs(_) => {}
+    }
+}

@@ -1,0 +1,147 @@
+//! Each thing that the configuration may have got wrong, and its fix. It holds names, never values.
+
+use std::fmt;
+
+use super::compression::MOST_BYTES;
+use crate::item::path::has_wildcard;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Warning {
+    NearMiss { path: String, spelt: String },
+    Unreadable { path: String, parent: String },
+    PrivateKey { path: String, key: String },
+    Copied { path: String, attribute: String },
+    NestedColumn { declared: String },
+    MisspeltColumn { declared: String, attribute: String },
+    MisspeltInView { listed: String, attribute: String },
+    GuessedUnit { attribute: String },
+    OtherUnit { attribute: String },
+    NullField { view: String, field: String, spelt: Option<String> },
+    Misfit { attribute: String },
+    Unexpanded { attribute: String },
+    NotIncluded { path: String, name: String },
+    Undecodable { path: String, parent: String },
+    NotAMap { path: String, parent: String },
+    EmptyView { view: String, cause: String },
+}
+
+impl Warning {
+    pub fn fix(&self) -> String {
+        match self {
+            Self::NearMiss { path, spelt } => format!("write {spelt:?} beside {path:?}"),
+            Self::OtherUnit { attribute } => format!("check the unit in the `encoding` of {attribute:?}"),
+            Self::NullField { field, spelt: Some(spelt), .. } => format!("write {spelt:?} in the place of {field:?}"),
+            Self::NullField { .. } => "check its type in `fields`".to_owned(),
+            Self::Unreadable { parent, .. } => {
+                format!("declare the `encoding` of {parent:?}, or exclude or hash it as a whole")
+            }
+            Self::NotIncluded { name, .. } => format!("to store it, spell it {name:?} there"),
+            Self::Undecodable { parent, .. } => format!("check the `encoding` of {parent:?}"),
+            Self::NotAMap { parent, .. } => format!(
+                "if {parent:?} holds JSON, declare it as json with its `encoding`; for a list, make a view with `each`"
+            ),
+            Self::EmptyView { .. } => {
+                "check the name, and declare the attribute, or a column `from` a nested path, with the type that the view needs"
+                    .to_owned()
+            }
+            Self::PrivateKey { path, .. } if has_wildcard(path) => {
+                "the path still covers all else; limit who may read the key".to_owned()
+            }
+            Self::PrivateKey { path, .. } => format!("take {path:?} out of the configuration"),
+            Self::Copied { attribute, .. } => format!(
+                "exclude or hash {attribute:?} too; a key can be neither, so limit who may read it"
+            ),
+            Self::NestedColumn { declared } => {
+                format!("write NAME = {{ from = {declared:?}, type = … }}")
+            }
+            Self::MisspeltColumn { declared, attribute }
+            | Self::MisspeltInView { listed: declared, attribute } => {
+                format!("write {attribute:?} in the place of {declared:?}")
+            }
+            Self::Misfit { .. } | Self::Unexpanded { .. } => {
+                "check its type and `encoding`, which `migrate` can change".to_owned()
+            }
+            Self::GuessedUnit { attribute } => format!(
+                "give {attribute:?} an `encoding`: days, seconds, milliseconds, microseconds or nanoseconds"
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NearMiss { path, spelt } => write!(
+                formatter,
+                "attribute {spelt:?} is not stored, since it nearly matches the private path {path:?}"
+            ),
+            Self::Unreadable { path, parent } => write!(
+                formatter,
+                "a value of {parent:?} is not stored, since it cannot be searched for the private path {path:?}"
+            ),
+            Self::PrivateKey { path, key } => write!(
+                formatter,
+                "key attribute {key:?} is stored as it is, though it looks covered by the private path {path:?}"
+            ),
+            Self::Copied { path, attribute } => write!(
+                formatter,
+                "attribute {attribute:?} holds the text of the private {path:?} too, and is stored"
+            ),
+            Self::NestedColumn { declared } => write!(
+                formatter,
+                "the column for {declared:?} stays NULL: `columns` takes attributes, and this is a nested path"
+            ),
+            Self::MisspeltColumn { declared, attribute } => write!(
+                formatter,
+                "the column for {declared:?} stays NULL: the attribute is called {attribute:?}"
+            ),
+            Self::MisspeltInView { listed, attribute } => {
+                write!(
+                    formatter,
+                    "a view lacks its column {listed:?}: the attribute is called {attribute:?}"
+                )
+            }
+            Self::Misfit { attribute } => write!(
+                formatter,
+                "a value of {attribute:?} is not of its declared type, so its column is NULL and it is in _skippr_rescued"
+            ),
+            Self::Unexpanded { attribute } => write!(
+                formatter,
+                "a value of {attribute:?} does not decode, or expands past the limit of {} MB, so its column is NULL and it is in _skippr_rescued",
+                MOST_BYTES >> 20
+            ),
+            Self::NotIncluded { path, name } => {
+                write!(
+                    formatter,
+                    "attribute {name:?} is not stored, since the included path {path:?} spells it otherwise"
+                )
+            }
+            Self::Undecodable { path, parent } => write!(
+                formatter,
+                "a value of {parent:?} is not stored, since it cannot be decoded to keep only {path:?}"
+            ),
+            Self::NotAMap { path, parent } => {
+                write!(formatter, "the column from {path:?} is NULL where {parent:?} is not a map")
+            }
+            Self::OtherUnit { attribute } => write!(
+                formatter,
+                "a time in {attribute:?} is stored as in 1970, though in a larger unit it would be recent"
+            ),
+            Self::NullField { view, field, spelt: Some(spelt) } => write!(
+                formatter,
+                "the field {field:?} of the view {view} is NULL where a member calls it {spelt:?}"
+            ),
+            Self::NullField { view, field, .. } => write!(
+                formatter,
+                "the type of the field {field:?} of the view {view} does not hold some value exactly, so it has the closest one or NULL, and the member is in _skippr_rescued"
+            ),
+            Self::EmptyView { view, cause } => {
+                write!(formatter, "the view {view} has no rows so far: {cause}")
+            }
+            Self::GuessedUnit { attribute } => write!(
+                formatter,
+                "a number in {attribute:?} has a size that does not tell its unit, so its time is a guess, and the number is in _skippr_rescued"
+            ),
+        }
+    }
+}
