@@ -1,31 +1,33 @@
 //! The objects of an S3 bucket.
 
-use aws_sdk_s3::Client;
 use bytes::Bytes;
-use tokio::sync::OnceCell;
 
-use super::{config, failed};
+use super::Aws;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Micros, SECOND};
 
-pub struct Bucket(pub String);
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    pub aws: Aws,
+    pub name: String,
+}
+
+impl PartialEq for Bucket {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Aws {
+    pub fn bucket(&self, name: &str) -> Bucket {
+        Bucket { aws: self.clone(), name: name.to_owned() }
+    }
+}
 
 pub struct Object {
     pub key: String,
     pub bytes: u64,
     pub written_at: Micros,
-}
-
-pub async fn s3() -> &'static Client {
-    static CLIENT: OnceCell<Client> = OnceCell::const_new();
-    let make = || async {
-        let config = config().await;
-        // A custom endpoint rarely has a host name for each bucket.
-        let settings = aws_sdk_s3::config::Builder::from(config)
-            .force_path_style(config.endpoint_url().is_some());
-        Client::from_conf(settings.build())
-    };
-    CLIENT.get_or_init(make).await
 }
 
 /// A place for objects. Every call is safe to repeat.
@@ -43,9 +45,9 @@ pub trait Store {
 
 impl Store for Bucket {
     async fn list(&self, prefix: &str) -> Result<Vec<Object>> {
-        let request = s3().await.list_objects_v2().bucket(&self.0).prefix(prefix);
+        let request = self.aws.s3().await.list_objects_v2().bucket(&self.name).prefix(prefix);
         let (mut pages, mut objects) = (request.into_paginator().send(), Vec::new());
-        while let Some(page) = pages.try_next().await.map_err(failed("s3:ListBucket"))? {
+        while let Some(page) = pages.try_next().await.map_err(self.aws.failed("s3:ListBucket"))? {
             objects.extend(page.contents.into_iter().flatten().filter_map(|object| {
                 Some(Object {
                     key: object.key.filter(|key| !key.ends_with('/'))?,
@@ -60,11 +62,12 @@ impl Store for Bucket {
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        let object = match s3().await.get_object().bucket(&self.0).key(key).send().await {
+        let object = match self.aws.s3().await.get_object().bucket(&self.name).key(key).send().await
+        {
             Err(error) if error.as_service_error().is_some_and(|error| error.is_no_such_key()) => {
                 return Ok(None);
             }
-            reply => reply.map_err(failed("s3:GetObject"))?,
+            reply => reply.map_err(self.aws.failed("s3:GetObject"))?,
         };
         let body = object
             .body
@@ -75,13 +78,19 @@ impl Store for Bucket {
     }
 
     async fn put(&self, key: &str, text: String) -> Result<()> {
-        let request =
-            s3().await.put_object().bucket(&self.0).key(key).body(text.into_bytes().into());
-        request.send().await.map(drop).map_err(failed("s3:PutObject"))
+        let request = self
+            .aws
+            .s3()
+            .await
+            .put_object()
+            .bucket(&self.name)
+            .key(key)
+            .body(text.into_bytes().into());
+        request.send().await.map(drop).map_err(self.aws.failed("s3:PutObject"))
     }
 
     async fn delete(&self, key: &str) -> Result<()> {
-        let request = s3().await.delete_object().bucket(&self.0).key(key);
-        request.send().await.map(drop).map_err(failed("s3:DeleteObject"))
+        let request = self.aws.s3().await.delete_object().bucket(&self.name).key(key);
+        request.send().await.map(drop).map_err(self.aws.failed("s3:DeleteObject"))
     }
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{ExportFormat, ExportStatus};
 
-use super::{Table, config, failed};
+use super::{Aws, Table};
 use crate::base::error::{Error, Result};
 use crate::base::suggest;
 
 /// Returns the export's ARN. For eight hours, the same `token` gives the same export.
 pub async fn start(table: &Table, bucket: &str, token: &str) -> Result<String> {
-    let request = Client::new(config().await).export_table_to_point_in_time().table_arn(&table.arn);
+    let aws = &table.aws;
+    let request = aws.dynamodb().await.export_table_to_point_in_time().table_arn(&table.arn);
     let request =
         request.s3_bucket(bucket).export_format(ExportFormat::DynamodbJson).client_token(token);
     let reply = match request.send().await {
@@ -23,20 +24,21 @@ pub async fn start(table: &Table, bucket: &str, token: &str) -> Result<String> {
             return Err(Error::fatal(format!(
                 "an export needs point-in-time recovery, which is billed; turn it on with `{} dynamodb update-continuous-backups \
                  --table-name {} --point-in-time-recovery-specification PointInTimeRecoveryEnabled=true`",
-                suggest::aws(),
+                aws.cli(),
                 suggest::quote(&table.source.name)
             )));
         }
-        reply => reply.map_err(failed("dynamodb:ExportTableToPointInTime"))?,
+        reply => reply.map_err(aws.failed("dynamodb:ExportTableToPointInTime"))?,
     };
     let arn = reply.export_description.and_then(|export| export.export_arn);
     arn.ok_or_else(|| Error::transient("DynamoDB did not name the export that it began"))
 }
 
 /// Its folder in S3, once it is complete.
-pub async fn folder(arn: &str) -> Result<Option<String>> {
-    let reply = Client::new(config().await).describe_export().export_arn(arn).send().await;
-    let Some(export) = reply.map_err(failed("dynamodb:DescribeExport"))?.export_description else {
+pub async fn folder(aws: &Aws, arn: &str) -> Result<Option<String>> {
+    let reply = aws.dynamodb().await.describe_export().export_arn(arn).send().await;
+    let Some(export) = reply.map_err(aws.failed("dynamodb:DescribeExport"))?.export_description
+    else {
         return Ok(None);
     };
     let place =
@@ -54,11 +56,9 @@ pub async fn folder(arn: &str) -> Result<Option<String>> {
 }
 
 /// Whether an export has a filter, and whether it has a projection, if DynamoDB will say.
-pub async fn filters(arn: &str) -> Option<(bool, bool)> {
-    let settings = aws_sdk_dynamodb::config::Builder::from(config().await);
-    let region = arn.split(':').nth(3).filter(|region| !region.is_empty())?;
-    let client =
-        Client::from_conf(settings.region(aws_config::Region::new(region.to_owned())).build());
+pub async fn filters(aws: &Aws, arn: &str) -> Option<(bool, bool)> {
+    arn.split(':').nth(3).filter(|region| !region.is_empty())?;
+    let client = Client::new(&aws.config_for(arn).await);
     let reply = tokio::time::timeout(
         Duration::from_secs(5),
         client.describe_export().export_arn(arn).send(),

@@ -1,9 +1,8 @@
 //! The Kinesis stream that a table sends its changes to.
 
-use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{ApproximateCreationDateTimePrecision, DestinationStatus};
 
-use super::{Table, config, failed};
+use super::Table;
 use crate::base::error::Result;
 use crate::base::suggest;
 
@@ -18,9 +17,10 @@ pub struct Kinesis {
 impl Kinesis {
     /// `None` if the table sends to none.
     pub async fn of(table: &Table) -> Result<Option<Self>> {
-        let request = Client::new(config().await).describe_kinesis_streaming_destination();
+        let request = table.aws.dynamodb().await.describe_kinesis_streaming_destination();
         let reply = request.table_name(&table.source.name).send().await;
-        let reply = reply.map_err(failed("dynamodb:DescribeKinesisStreamingDestination"))?;
+        let reply =
+            reply.map_err(table.aws.failed("dynamodb:DescribeKinesisStreamingDestination"))?;
         Ok(reply.kinesis_data_stream_destinations.into_iter().flatten().find_map(|destination| {
             let is_on = matches!(
                 destination.destination_status?,
@@ -53,7 +53,7 @@ impl Kinesis {
 fn command(verb: &str, table: &Table, stream: &str) -> String {
     format!(
         "{} dynamodb {verb}-kinesis-streaming-destination --table-name {} --stream-arn {stream} --{verb}-kinesis-streaming-configuration {PRECISION}",
-        suggest::aws(),
+        table.aws.cli(),
         suggest::quote(&table.source.name)
     )
 }

@@ -3,11 +3,12 @@
 use aws_sdk_sfn::Client;
 use aws_sdk_sfn::types::ExecutionStatus;
 
-use super::{config, failed};
+use super::{Aws, Table};
 use crate::base::error::Result;
 use crate::base::time::{Micros, SECOND};
 
 pub struct Machine {
+    aws: Aws,
     client: Client,
     arn: String,
 }
@@ -24,11 +25,11 @@ pub struct Execution {
 }
 
 impl Machine {
-    /// The one with this name, in the account and region of `other_arn`.
-    pub async fn beside(other_arn: &str, name: &str) -> Self {
-        let field = |place| other_arn.split(':').nth(place).unwrap_or_default();
+    /// The one with this name, in the account and region of `table`.
+    pub async fn beside(table: &Table, name: &str) -> Self {
+        let field = |place| table.arn.split(':').nth(place).unwrap_or_default();
         let arn = format!("arn:{}:states:{}:{}:stateMachine:{name}", field(1), field(3), field(4));
-        Self { client: Client::new(config().await), arn }
+        Self { aws: table.aws.clone(), client: Client::new(table.aws.config().await), arn }
     }
 
     /// `None` if there is no such machine.
@@ -41,7 +42,9 @@ impl Machine {
             {
                 Ok(None)
             }
-            reply => Ok(Some(reply.map_err(failed("states:DescribeStateMachine"))?.definition)),
+            reply => {
+                Ok(Some(reply.map_err(self.aws.failed("states:DescribeStateMachine"))?.definition))
+            }
         }
     }
 
@@ -63,7 +66,7 @@ impl Machine {
             {
                 Ok(())
             }
-            reply => reply.map(drop).map_err(failed("states:StartExecution")),
+            reply => reply.map(drop).map_err(self.aws.failed("states:StartExecution")),
         }
     }
 
@@ -78,7 +81,7 @@ impl Machine {
             {
                 return Ok(None);
             }
-            reply => reply.map_err(failed("states:DescribeExecution"))?,
+            reply => reply.map_err(self.aws.failed("states:DescribeExecution"))?,
         };
         let stopped = reply.stop_date.unwrap_or(reply.start_date).secs().saturating_mul(SECOND);
         let error = reply.error.map(|error| format!(" ({error})")).unwrap_or_default();
@@ -94,11 +97,11 @@ impl Machine {
     /// How many items its Map has done, and has in all. `None` before the Map begins.
     pub async fn map_progress(&self, execution: &Execution) -> Result<Option<(u64, u64)>> {
         let runs = self.client.list_map_runs().execution_arn(&execution.arn).send().await;
-        let Some(run) = runs.map_err(failed("states:ListMapRuns"))?.map_runs.pop() else {
+        let Some(run) = runs.map_err(self.aws.failed("states:ListMapRuns"))?.map_runs.pop() else {
             return Ok(None);
         };
         let run = self.client.describe_map_run().map_run_arn(run.map_run_arn).send().await;
-        let counts = run.map_err(failed("states:DescribeMapRun"))?.item_counts;
+        let counts = run.map_err(self.aws.failed("states:DescribeMapRun"))?.item_counts;
         Ok(counts.map(|counts| (counts.succeeded.unsigned_abs(), counts.total.unsigned_abs())))
     }
 }

@@ -3,11 +3,12 @@
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 
-use crate::aws;
+use super::Aws;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 
 pub struct Secret {
+    pub aws: Aws,
     variable: &'static str,
     arn: Option<String>,
     value: Mutex<Option<SecretString>>,
@@ -15,7 +16,7 @@ pub struct Secret {
 
 impl Secret {
     /// Reads `NAME`, or `NAME_ARN`. Secrets Manager is not asked until the secret is needed.
-    pub fn from_environment(name: &'static str) -> Result<Self> {
+    pub fn from_environment(aws: &Aws, name: &'static str) -> Result<Self> {
         match (variable(name)?, variable(&format!("{name}_ARN"))?) {
             (Some(_), Some(_)) => {
                 Err(Error::usage(format!("{name} and {name}_ARN are both set; keep one")))
@@ -25,12 +26,19 @@ impl Secret {
                     "{name}_ARN is not the ARN of a secret (arn:aws:secretsmanager:…)"
                 )))
             }
-            (value, arn) => Ok(Self { arn, ..Self::given(name, value.as_deref()) }),
+            (value, arn) => {
+                Ok(Self { arn, aws: aws.clone(), ..Self::given(name, value.as_deref()) })
+            }
         }
     }
 
     pub fn given(variable: &'static str, value: Option<&str>) -> Self {
-        Self { variable, arn: None, value: Mutex::new(value.map(SecretString::from)) }
+        Self {
+            aws: Aws::default(),
+            variable,
+            arn: None,
+            value: Mutex::new(value.map(SecretString::from)),
+        }
     }
 
     /// Fails unless there is a secret to be had. `purpose` completes "set X to …".
@@ -49,13 +57,20 @@ impl Secret {
         let mut value = self.value.lock().await;
         if let (None, Some(arn)) = (&*value, &self.arn) {
             *value = Some(
-                aws::read_secret(arn)
-                    .await
-                    .map_err(|error| error.at(format!("{}_ARN", self.variable)))?,
+                self.read(arn).await.map_err(|error| error.at(format!("{}_ARN", self.variable)))?,
             );
         }
         let text = value.as_ref().map_or("", |secret| secret.expose_secret());
         Ok(text.trim_end_matches(['\r', '\n']).into())
+    }
+
+    async fn read(&self, arn: &str) -> Result<SecretString> {
+        let client = aws_sdk_secretsmanager::Client::new(&self.aws.config_for(arn).await);
+        let reply = client.get_secret_value().secret_id(arn).send().await;
+        let reply = reply.map_err(self.aws.failed("secretsmanager:GetSecretValue"))?;
+        let binary = || String::from_utf8(reply.secret_binary.clone()?.into_inner()).ok();
+        let text = reply.secret_string.clone().or_else(binary).map(SecretString::from);
+        text.ok_or_else(|| Error::usage("the secret holds no text; store it as a plain string"))
     }
 
     /// Makes the next `get` ask Secrets Manager again, in case the secret was rotated.

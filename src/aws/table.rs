@@ -1,8 +1,8 @@
 //! What DynamoDB says about a table, and what time it is there.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
 use aws_sdk_dynamodb::error::BoxError;
@@ -10,7 +10,8 @@ use aws_sdk_dynamodb::types::{
     ScalarAttributeType, TableDescription, TableStatus, TimeToLiveStatus,
 };
 
-use super::{config, failed, partition_key_first};
+use super::Aws;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::base::suggest;
 use crate::base::time::{self, Micros};
@@ -22,6 +23,7 @@ const NEW_TABLE_READ_UNITS: u64 = 12_000;
 
 #[derive(Clone, Debug)]
 pub struct Table {
+    pub aws: Aws,
     pub source: Source,
     pub arn: String,
     /// Tells a table from a later one of the same name.
@@ -53,23 +55,29 @@ pub struct Stream {
 }
 
 impl Table {
-    pub async fn describe(name: &str) -> Result<Self> {
+    pub async fn describe(aws: &Aws, name: &str) -> Result<Self> {
         let (clock, asked_at) = (Clock::default(), time::now());
-        let request = Client::new(config().await).describe_table().table_name(name);
+        let request = aws.dynamodb().await.describe_table().table_name(name);
         let reply = request.customize().interceptor(clock.clone()).send().await;
         let reply = reply
-            .map_err(failed("dynamodb:DescribeTable"))
+            .map_err(aws.failed("dynamodb:DescribeTable"))
             .map_err(|error| error.at(format_args!("table {name:?}")))?;
         let now = *clock.0.get().ok_or_else(|| {
             Error::fatal("DynamoDB's reply has no Date header; a proxy may be removing it")
         })?;
         reply
             .table
-            .and_then(|table| Self::read(name, table, now, asked_at))
+            .and_then(|table| Self::read(aws, name, table, now, asked_at))
             .ok_or_else(|| Error::fatal("DynamoDB did not describe the table's keys"))
     }
 
-    fn read(name: &str, table: TableDescription, now: Micros, asked_at: Micros) -> Option<Self> {
+    fn read(
+        aws: &Aws,
+        name: &str,
+        table: TableDescription,
+        now: Micros,
+        asked_at: Micros,
+    ) -> Option<Self> {
         let typed = |name: String| {
             let definition = table
                 .attribute_definitions()
@@ -95,17 +103,17 @@ impl Table {
         // 0 and -1 stand for none.
         let read_capacity = capacities.into_iter().flatten().filter(|units| *units > 0).min();
         let has_replicas = !table.replicas().is_empty();
+        let mut keys = table.key_schema.clone()?;
+        keys.sort_by_key(|key| key.key_type != aws_sdk_dynamodb::types::KeyType::Hash);
         Some(Self {
+            aws: aws.clone(),
             source: table
                 .table_arn()
                 .and_then(Source::from_arn)
                 .map_or_else(|| Source::named(name), |(source, _)| source),
             arn: table.table_arn.clone().unwrap_or_default(),
             id: table.table_id.clone(),
-            keys: partition_key_first(table.key_schema.clone()?)
-                .into_iter()
-                .map(typed)
-                .collect::<Option<_>>()?,
+            keys: keys.into_iter().map(|key| typed(key.attribute_name)).collect::<Option<_>>()?,
             stream: table
                 .latest_stream_arn
                 .clone()
@@ -136,7 +144,7 @@ impl Table {
 
     /// The AWS CLI's commands that give it a stream with both images, in the place of any other.
     pub fn stream_commands(&self) -> String {
-        let (aws, name) = (suggest::aws(), suggest::quote(&self.source.name));
+        let (aws, name) = (self.aws.cli(), suggest::quote(&self.source.name));
         let update =
             format!("{aws} dynamodb update-table --table-name {name} --stream-specification");
         let disable = self.stream.as_ref().map(|_| {
@@ -190,20 +198,26 @@ impl Intercept for Clock {
     }
 }
 
-/// All of this account's in this region.
-pub async fn table_names() -> Result<Vec<String>> {
-    let names = Client::new(config().await).list_tables().into_paginator().items().send();
-    names.try_collect().await.map_err(failed("dynamodb:ListTables"))
-}
+impl Aws {
+    /// Describes a table, and gives up after `seconds`. It is for callers that can do without.
+    pub async fn describe_within(&self, name: &str, seconds: u64) -> Result<Table> {
+        Deadline::after(Duration::from_secs(seconds)).limit(Table::describe(self, name)).await
+    }
 
-/// The attribute that TTL goes by, if that is on.
-pub async fn ttl_attribute(table: &str) -> Result<Option<String>> {
-    let reply = Client::new(config().await).describe_time_to_live().table_name(table).send().await;
-    let ttl = reply.map_err(failed("dynamodb:DescribeTimeToLive"))?.time_to_live_description;
-    let is_on = |status: &TimeToLiveStatus| {
-        matches!(status, TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling)
-    };
-    Ok(ttl
-        .filter(|ttl| ttl.time_to_live_status().is_some_and(is_on))
-        .and_then(|ttl| ttl.attribute_name))
+    /// Lists the tables of this account and region.
+    pub async fn table_names(&self) -> Result<Vec<String>> {
+        let names = self.dynamodb().await.list_tables().into_paginator().items().send();
+        names.try_collect().await.map_err(self.failed("dynamodb:ListTables"))
+    }
+
+    /// Returns the table's TTL attribute, if TTL is on.
+    pub async fn ttl_attribute(&self, table: &str) -> Result<Option<String>> {
+        let reply = self.dynamodb().await.describe_time_to_live().table_name(table).send().await;
+        let ttl =
+            reply.map_err(self.failed("dynamodb:DescribeTimeToLive"))?.time_to_live_description;
+        let on = [Some(TimeToLiveStatus::Enabled), Some(TimeToLiveStatus::Enabling)];
+        Ok(ttl
+            .filter(|ttl| on.contains(&ttl.time_to_live_status))
+            .and_then(|ttl| ttl.attribute_name))
+    }
 }

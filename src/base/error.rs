@@ -33,7 +33,7 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        let message = crate::base::suggest::complete(&abridged(&message.into(), LONGEST_MESSAGE));
+        let message = abridged(&message.into(), LONGEST_MESSAGE);
         Self { kind, message, is_usage: false, vendor_text: None }
     }
 
@@ -75,7 +75,7 @@ impl Error {
 
     /// Adds to the end of its message.
     pub fn and(mut self, sentence: &str) -> Self {
-        self.message = format!("{}; {}", self.message, crate::base::suggest::complete(sentence));
+        self.message = format!("{}; {sentence}", self.message);
         self
     }
 

@@ -1,39 +1,52 @@
 //! Logs go to stderr, and only this crate's: drivers log vendors' errors, which may quote items.
 
 use std::fmt::Debug;
+use std::io::{self, Write, stderr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tracing::{Event, Level, field::Field};
-use tracing_subscriber::layer::Context;
-use tracing_subscriber::{Layer, Registry, filter::Targets, fmt, layer::SubscriberExt};
+use serde_json::Value;
+use tracing::field::Field;
+use tracing::{Event, Level};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry, fmt};
 
-pub fn as_json() {
-    install(
-        fmt::layer()
-            .json()
-            .flatten_event(true)
-            .with_span_list(false)
-            .with_target(false)
-            .with_writer(std::io::stderr)
-            .and_then(KeepWarnings),
-    );
+use super::suggest::Suggestions;
+
+pub fn as_json(suggestions: &Suggestions) {
+    let suggestions = suggestions.clone();
+    let print = move |line: &str| {
+        let Some(mut event) = line.contains('`').then(|| line.parse::<Value>().ok()).flatten()
+        else {
+            return stderr().write_all(line.as_bytes());
+        };
+        event["message"] = suggestions.complete(event["message"].as_str().unwrap_or("")).into();
+        stderr().write_all(format!("{event}\n").as_bytes())
+    };
+    let json = fmt::layer().json().flatten_event(true).with_span_list(false).with_target(false);
+    install(json.with_writer(Mutex::new(Lines(print))).and_then(KeepWarnings));
 }
 
 #[cfg(feature = "cli")]
-pub fn as_text() {
-    struct AboveBars;
+pub fn as_text(suggestions: &Suggestions) {
+    let suggestions = suggestions.clone();
+    let print = move |line: &str| {
+        super::progress::paused(|| stderr().write_all(suggestions.complete(line).as_bytes()))
+    };
+    install(fmt::layer().without_time().with_target(false).with_writer(Mutex::new(Lines(print))));
+}
 
-    impl std::io::Write for AboveBars {
-        fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-            super::progress::paused(|| std::io::stderr().write_all(line)).map(|()| line.len())
-        }
+/// Hands each event to a function. The subscriber writes an event in one call.
+struct Lines<F>(F);
 
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
+impl<F: Fn(&str) -> io::Result<()>> Write for Lines<F> {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0(&String::from_utf8_lossy(line)).map(|()| line.len())
     }
 
-    install(fmt::layer().without_time().with_target(false).with_writer(|| AboveBars));
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn install(layer: impl Layer<Registry> + Send + Sync) {

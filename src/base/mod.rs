@@ -1,5 +1,6 @@
 //! Errors, time, hashing and logging. It knows nothing else.
 
+pub mod deadline;
 pub mod environment;
 pub mod error;
 pub mod hash;

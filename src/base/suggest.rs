@@ -1,71 +1,57 @@
-//! Completes the commands that messages suggest, so that they can be pasted.
+//! Messages suggest commands such as `dynamerge verify TABLE`. Whatever prints a message completes
+//! them with the table and the flags of this run, so that they can be pasted.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use super::scope;
 const START: &str = "`dynamerge ";
 /// Longer text, or text on several lines, is no help on a command line.
 const LONGEST_VALUE: usize = 500;
 
-/// The flags that a suggested command needs too, and the command's table if it has just one.
-#[derive(Default)]
-pub struct Given<'a> {
-    pub destination: Option<&'a str>,
-    pub config: Option<&'a str>,
-    pub region: Option<&'a str>,
-    pub profile: Option<&'a str>,
-    pub table: Option<&'a str>,
+/// Clones share the flags, which are known only after logging has started.
+#[derive(Clone, Default)]
+pub struct Suggestions(Arc<OnceLock<(String, Option<String>)>>);
+
+impl Suggestions {
+    /// Sets the flags, and the table if there is just one. The flags must hold no secret.
+    pub fn set(&self, flags: String, table: Option<&str>) {
+        self.0.get_or_init(|| (flags, table.map(String::from)));
+    }
+
+    /// Returns `dynamerge`, these words, and the flags.
+    pub fn command(&self, words: &str) -> String {
+        let (flags, table) = self.0.get().cloned().unwrap_or_default();
+        let table = scope::table().or(table).map_or("TABLE".to_owned(), |table| quote(&table));
+        let words = words.split(' ').map(|word| if word == "TABLE" { &table } else { word });
+        format!("dynamerge {}{flags}", words.collect::<Vec<_>>().join(" "))
+    }
+
+    /// Completes each command that stands between backticks.
+    pub fn complete(&self, text: &str) -> String {
+        let mut pieces = text.split(START);
+        let before = pieces.next().unwrap_or_default().to_owned();
+        pieces.fold(before, |text, piece| match piece.split_once('`') {
+            Some((words, after)) => format!("{text}`{}`{after}", self.command(words)),
+            None => format!("{text}{START}{piece}"),
+        })
+    }
+
+    /// Completes a line of a shell script, if it runs dynamerge.
+    pub fn complete_line(&self, line: &str) -> String {
+        let (command, comment) = line.split_at(line.find("  #").unwrap_or(line.len()));
+        let words = command.strip_prefix("dynamerge ");
+        words.map_or(line.to_owned(), |words| self.command(words) + comment)
+    }
 }
 
-struct Context {
-    flags: String,
-    aws_flags: String,
-    table: Option<String>,
+/// Returns ` NAME VALUE`, or nothing without a value. `placeholder` replaces an unwieldy value.
+pub fn flag(name: &str, value: Option<&str>, placeholder: &str) -> String {
+    let Some(value) = value else { return String::new() };
+    let is_short = value.len() <= LONGEST_VALUE && !value.contains(char::is_control);
+    format!(" {name} {}", is_short.then(|| quote(value)).as_deref().unwrap_or(placeholder))
 }
 
-static CONTEXT: OnceLock<Context> = OnceLock::new();
-
-/// Call it once the destination is known to hold no secret.
-pub fn remember(given: Given) {
-    let flag = |name: &str, value: Option<&str>, otherwise: &str| {
-        let Some(value) = value else { return String::new() };
-        let is_short = value.len() <= LONGEST_VALUE && !value.contains(char::is_control);
-        format!(" {name} {}", is_short.then(|| quote(value)).as_deref().unwrap_or(otherwise))
-    };
-    let aws_flags =
-        flag("--region", given.region, "REGION") + &flag("--profile", given.profile, "NAME");
-    let flags = flag("--to", given.destination, "URL")
-        + &flag("--config", given.config, "FILE")
-        + &aws_flags;
-    CONTEXT.get_or_init(|| Context { flags, aws_flags, table: given.table.map(quote) });
-}
-
-/// `dynamerge`, these words, and the flags that lead to the same warehouse and configuration.
-pub fn command(words: &str) -> String {
-    let Some(Context { flags, table, .. }) = CONTEXT.get() else {
-        return format!("dynamerge {words}");
-    };
-    let table = super::scope::table().as_deref().map(quote).or(table.clone());
-    let words = words.strip_suffix(flags).unwrap_or(words);
-    let named = |word| if word == "TABLE" { table.as_deref().unwrap_or(word) } else { word };
-    format!("dynamerge {}{flags}", words.split(' ').map(named).collect::<Vec<_>>().join(" "))
-}
-
-/// The AWS CLI, with the flags that lead to the same account and region.
-pub fn aws() -> String {
-    format!("aws{}", CONTEXT.get().map_or("", |context| &context.aws_flags))
-}
-
-/// Completes each command that stands between backticks.
-pub fn complete(text: &str) -> String {
-    let mut pieces = text.split(START);
-    let before = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(before, |text, piece| match piece.split_once('`') {
-        Some((words, after)) => format!("{text}`{}`{after}", command(words)),
-        None => format!("{text}{START}{piece}"),
-    })
-}
-
-/// One word for a shell.
+/// Quotes the text as one word for a shell.
 pub fn quote(word: &str) -> String {
     shlex::try_quote(&word.replace(char::is_control, "?")).unwrap_or_default().into_owned()
 }

@@ -1,5 +1,7 @@
 //! Spreads work that both computes and waits over the machine's cores.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -67,4 +69,9 @@ pub fn blocking<T: Send + 'static>(
 
 pub fn stopped() -> Error {
     Error::fatal("a thread stopped before its work was done; run this again")
+}
+
+/// Locks a mutex whose data stays valid even if a holder has panicked.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,13 +1,11 @@
 //! One keyed mutation of one table, and the order in which mutations win. No I/O.
 
-mod collapse;
 mod token;
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-
-pub use collapse::{Winner, collapse};
 pub use token::{OrderToken, SEQUENCE_DIGITS, SNAPSHOT_MARGIN, Sequence, TIME_DIGITS};
 
 use crate::base::time::Micros;
@@ -69,10 +67,6 @@ impl Change {
             Action::Put(item) | Action::Delete { old: Some(item), .. } => item.bytes(),
             Action::Delete { old: None, .. } => self.key.attributes().bytes(),
         }
-    }
-
-    pub fn is_delete(&self) -> bool {
-        matches!(self.action, Action::Delete { .. })
     }
 }
 

@@ -17,9 +17,10 @@ const LISTED_FAILURES: usize = 20;
 pub async fn run(pipeline: &Pipeline, options: Apply, output: &Output) -> Result<Verdict> {
     let mut dry_run = options.dry_run.then(|| DryRun::new(pipeline));
     if dry_run.is_none() {
-        pipeline.settings().check_secrets().await?;
+        pipeline.check_secrets().await?;
     }
-    let mut batches = files::read(&options.sources, options.table.as_deref())?;
+    let mut batches =
+        files::read(&pipeline.settings.aws, &options.sources, options.table.as_deref())?;
     let mut tally = Tally::default();
     while tally.stop.is_none() {
         let batch = match batches.next().await {
@@ -30,7 +31,7 @@ pub async fn run(pipeline: &Pipeline, options: Apply, output: &Output) -> Result
             }
         };
         let outcome = match &mut dry_run {
-            None => pipeline.apply(&batch.records).await,
+            None => pipeline.writer.apply(&batch.records).await,
             Some(dry_run) => {
                 let (statements, outcome) = dry_run.explain(&batch.records).await;
                 statements
@@ -47,7 +48,7 @@ pub async fn run(pipeline: &Pipeline, options: Apply, output: &Output) -> Result
             Err(error) => tally.stop = tally.stop.or(Some(error.at("changes wait in the inbox"))),
         }
     }
-    pipeline.report_all_unmatched();
+    pipeline.writer.opener.report_all_unmatched();
     let Counts { read, failed, .. } = tally.counts;
     if options.dry_run {
         output.result(

@@ -5,13 +5,11 @@ use serde_json::json;
 use super::arguments::Backfill;
 use super::many::PerTable;
 use super::{Output, Verdict};
-use crate::aws::Table;
 use crate::base::error::Result;
 use crate::base::time::{self, Micros};
-use crate::jobs::backfill;
 use crate::jobs::backfill::Report;
-use crate::jobs::reappeared;
 use crate::jobs::selection::TableList;
+use crate::jobs::{backfill, reappeared};
 use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, options: &Backfill, output: &Output) -> Result<Verdict> {
@@ -21,8 +19,8 @@ pub async fn run(pipeline: &Pipeline, options: &Backfill, output: &Output) -> Re
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    PerTable { pipeline, output, columns, consent: None }
-        .of(&options.tables, TableList::DynamoDb, work)
+    PerTable { output, columns, consent: None }
+        .of(pipeline, &options.tables, TableList::DynamoDb, work)
         .await
 }
 
@@ -38,7 +36,7 @@ async fn one(
     } else if !arguments.from_export.is_empty() {
         backfill::from_exports(pipeline, table, &arguments.from_export, options).await?
     } else {
-        let table = pipeline.attempt(async || Table::describe(table).await).await?;
+        let table = pipeline.describe(table).await?;
         backfill::from_scan(pipeline, &table, options).await?
     };
     // Files with no item make no target.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::Output;
 use crate::base::error::{Error, Result};
-use crate::destination::Warehouse;
+use crate::pipeline::Pipeline;
 use crate::target::{Target, names, slot};
 
 #[derive(Serialize)]
@@ -36,11 +36,11 @@ struct Relation {
 }
 
 pub fn print<'a>(
-    warehouse: &Warehouse,
+    pipeline: &Pipeline,
     targets: impl Iterator<Item = &'a Target>,
     output: &Output,
 ) -> Result<()> {
-    let schema = warehouse.schema();
+    let schema = pipeline.schema();
     let relation = |name: String, config| Relation {
         identifier: Some(schema.stored_name(&name)).filter(|stored| *stored != name),
         name,

@@ -15,7 +15,7 @@ pub async fn run(pipeline: &Pipeline, tables: &Tables, output: &Output) -> Resul
     let selection = tables.selection();
     let names = selection.tables(pipeline, TableList::DynamoDb).await?;
     let warehouse = Checked::warehouse(pipeline).await;
-    let one = async |pipeline: &Pipeline, name: &str, output: &Output| {
+    let one = async |name: &str, output: &Output| {
         let own = examine(pipeline, &warehouse, name).await?;
         let findings = || warehouse.findings.iter().chain(&own);
         let count = |status| findings().filter(|finding| finding.status == status).count();
@@ -32,14 +32,12 @@ pub async fn run(pipeline: &Pipeline, tables: &Tables, output: &Output) -> Resul
         Ok(Verdict::done_if(count(Severity::Problem) == 0))
     };
     if let Some(name) = selection.only_table() {
-        return one(pipeline, name, output).await;
+        return one(name, output).await;
     }
     if !output.is_json {
         print(pipeline, warehouse.findings.iter(), output).await?;
     }
-    PerTable { pipeline, output, columns: &["problems", "warnings"], consent: None }
-        .run(&names, one)
-        .await
+    PerTable { output, columns: &["problems", "warnings"], consent: None }.run(&names, one).await
 }
 
 async fn print(
@@ -55,13 +53,16 @@ async fn print(
         };
         let message = match said {
             Some(said) => {
-                format!(
-                    "{message} (it said: {})",
-                    pipeline.warehouse().checks().without_secret(said).await
-                )
+                format!("{message} (it said: {})", pipeline.checks().without_secret(said).await)
             }
             None => message.clone(),
         };
+        let message = output.suggestions.complete(&message);
+        let complete = |fix: &String| {
+            Vec::from_iter(fix.lines().map(|line| output.suggestions.complete_line(line)))
+                .join("\n")
+        };
+        let fix = fix.as_ref().map(complete);
         let fix_lines = fix
             .iter()
             .flat_map(|fix| fix.lines())

@@ -7,6 +7,7 @@ use super::interrupt::{interrupted, unless_interrupted_twice};
 use super::output::counted;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Result};
+use crate::base::threads::blocking;
 use crate::item::{Item, Value};
 use crate::jobs::erase::{Eraser, Found, requests};
 use crate::pipeline::Pipeline;
@@ -21,15 +22,16 @@ const OUT_OF_REACH: [&str; 3] = [
 pub async fn run(pipeline: &Pipeline, options: Erase, output: &Output) -> Result<Verdict> {
     let (table, is_dry) = (options.table.as_str(), options.consent.dry_run);
     let named = match options.keys_from.clone() {
-        Some(file) => tokio::task::spawn_blocking(move || keys::read(&file))
-            .await
-            .map_err(|_| Error::fatal("the file of keys could not be read"))??,
+        Some(file) => {
+            let aws = pipeline.settings.aws.clone();
+            blocking(move || keys::read(&aws, &file)).await?
+        }
         None => vec![("--key".to_owned(), attributes(&options.key)?)],
     };
-    let target = pipeline.attempt(async || pipeline.find_own(table).await).await?;
+    let target = pipeline.retry.run(async || pipeline.registry.find_own(table).await).await?;
     let eraser = Eraser { pipeline, table, requests: requests(pipeline, &target, named).await? };
     if !is_dry {
-        pipeline.merge(&target.name).await?;
+        pipeline.merger.merge(&target.name).await?;
     } else if target.state.status.has_inbox {
         tracing::info!("a dry run does not see the changes that wait in the inbox");
     }

@@ -16,22 +16,22 @@ use crate::pipeline::Pipeline;
 const STOPPING: &str = "stopping; the next run goes on from here";
 
 pub async fn run(pipeline: &Pipeline, options: &Follow, output: &Output) -> Result<Verdict> {
-    let each = PerTable { pipeline, output, columns: &["read", "changed", "stale"], consent: None };
+    let each = PerTable { output, columns: &["read", "changed", "stale"], consent: None };
     let selection = options.tables.selection();
     if options.once || selection.only_table().is_some() {
         return each
-            .of(&options.tables, TableList::DynamoDb, async |pipeline, table, output| {
+            .of(pipeline, &options.tables, TableList::DynamoDb, async |pipeline, table, output| {
                 one(pipeline, table, options, output).await
             })
             .await;
     }
     let tables = selection.tables(pipeline, TableList::DynamoDb).await?;
-    pipeline.warehouse().check_secret().await?;
+    pipeline.check_secret().await?;
     let followers = Followers::new(pipeline, selection, options.scan.options());
     if !unless_interrupted(1, followers.run(tables).map(Ok)).await? {
         tracing::info!("{STOPPING}");
     }
-    each.run(&followers.tables(), async |pipeline, table, output| {
+    each.run(&followers.tables(), async |table, output| {
         let (json, text) = super::describe_counts(followers.outcome(table)?);
         merge_what_is_left(pipeline, table).await?;
         output.summary(json, text).map(|()| Verdict::Done)
@@ -59,8 +59,8 @@ async fn one(
 
 async fn merge_what_is_left(pipeline: &Pipeline, table: &str) -> Result<()> {
     let merge = async {
-        let Ok(target) = pipeline.find(table).await else { return Ok(()) };
-        pipeline.merge(&target.name).await.map(drop)
+        let Ok(target) = pipeline.registry.find(table).await else { return Ok(()) };
+        pipeline.merger.merge(&target.name).await.map(drop)
     };
     unless_interrupted(2, merge).await.map(drop)
 }

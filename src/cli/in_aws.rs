@@ -7,18 +7,12 @@ use super::arguments::Backfill;
 use super::many::PerTable;
 use super::output::counted;
 use super::{Output, Verdict};
-use crate::aws::Table;
+use crate::aws::{Aws, Table};
 use crate::base::error::{Error, Result};
+use crate::base::retry::Retry;
 use crate::jobs::backfill::in_aws::{Cost, EarlierRun, Job, Request, Watcher};
-use crate::jobs::selection::TableList;
-use crate::pipeline::Pipeline;
 
-pub async fn run(
-    pipeline: &Pipeline,
-    stack: &str,
-    arguments: &Backfill,
-    output: &Output,
-) -> Result<Verdict> {
+pub async fn run(aws: &Aws, stack: &str, arguments: &Backfill, output: &Output) -> Result<Verdict> {
     arguments.tables.check_one_for("--from-export", !arguments.from_export.is_empty())?;
     if arguments.from_export.len() > 1 {
         return Err(Error::usage(
@@ -30,28 +24,32 @@ pub async fn run(
             "the workers read an export only from s3://…; upload it, or leave out --in-aws",
         ));
     }
-    let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
-        one(pipeline, stack, table, arguments, output).await
-    };
-    PerTable { pipeline, output, columns: &["read", "files", "swept"], consent: None }
-        .of(&arguments.tables, TableList::DynamoDb, work)
+    let work = async |table: &str, output: &Output| one(aws, stack, table, arguments, output).await;
+    let selection = arguments.tables.selection();
+    if let Some(table) = selection.only_table() {
+        return work(table, output).await;
+    }
+    let tables = selection.in_dynamodb(aws).await?;
+    PerTable { output, columns: &["read", "files", "swept"], consent: None }
+        .run(&tables, work)
         .await
 }
 
 async fn one(
-    pipeline: &Pipeline,
+    aws: &Aws,
     stack: &str,
     table: &str,
     arguments: &Backfill,
     output: &Output,
 ) -> Result<Verdict> {
-    let table = pipeline.attempt(async || Table::describe(table).await).await?;
+    let retry = &Retry::default();
+    let table = retry.run(async || Table::describe(aws, table).await).await?;
     let request = Request {
         table: table.source.name.clone(),
         from_export: arguments.from_export.first().cloned(),
         options: arguments.options(),
     };
-    let watcher = Watcher::new(pipeline, stack, &table, request).await?;
+    let watcher = Watcher::new(retry, stack, &table, request).await?;
     let id = match watcher.left().await? {
         EarlierRun::Running(id) => id,
         left => {

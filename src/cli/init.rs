@@ -6,15 +6,14 @@ use serde_json::json;
 
 use super::arguments::Init;
 use super::{Output, Verdict, many};
+use crate::aws::Aws;
 use crate::base::error::Result;
 use crate::jobs::init::{Sample, propose};
-use crate::jobs::selection::TableList;
-use crate::pipeline::Pipeline;
 
-pub async fn run(pipeline: &Pipeline, options: &Init, output: &Output) -> Result<Verdict> {
-    let read = async |table: &str| Sample::read(pipeline, table, options.sample as usize).await;
+pub async fn run(aws: &Aws, options: &Init, output: &Output) -> Result<Verdict> {
+    let read = async |table: &str| Sample::read(aws, table, options.sample as usize).await;
     let (selection, mut seen) = (options.tables.selection(), HashSet::new());
-    let tables = selection.tables(pipeline, TableList::DynamoDb).await?;
+    let tables = selection.in_dynamodb(aws).await?;
     let mut samples = match selection.only_table() {
         Some(table) => vec![read(table).await?],
         None => many::gather(&tables, output, read).await?,

@@ -9,12 +9,11 @@ use super::{Output, Verdict, interrupt};
 use crate::base::error::{Error, Result};
 use crate::base::scope;
 use crate::jobs::selection::TableList;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Caller, Pipeline};
 
 const AT_ONCE: usize = 4;
 
 pub struct PerTable<'a> {
-    pub pipeline: &'a Pipeline,
     pub output: &'a Output,
     /// The fields of each table's summary that people are shown.
     pub columns: &'a [&'a str],
@@ -26,23 +25,25 @@ impl PerTable<'_> {
     /// With one table's name, this is just `work`.
     pub async fn of(
         &self,
+        pipeline: &Pipeline,
         given: &Tables,
         among: TableList,
         work: impl AsyncFn(&Pipeline, &str, &Output) -> Result<Verdict>,
     ) -> Result<Verdict> {
         if let Some(table) = given.selection().only_table() {
-            return Box::pin(work(self.pipeline, table, self.output)).await;
+            return Box::pin(work(pipeline, table, self.output)).await;
         }
-        let tables = given.selection().tables(self.pipeline, among).await?;
+        let tables = given.selection().tables(pipeline, among).await?;
         // Said once, and not once for each table.
-        self.pipeline.warehouse().check_secret().await?;
-        let unless_stopped = async |pipeline: &Pipeline, table: &str, output: &Output| {
+        pipeline.check_secret().await?;
+        let unless_stopped = async |table: &str, output: &Output| {
+            let pipeline = &pipeline.restarted(Caller::Command);
             if interrupt::has_come() {
                 return Err(Error::fatal("not started, since the command was interrupted"));
             }
             // Otherwise whichever came first would get it.
-            if let Err(shared) = pipeline.check_target_is_own(table, &tables) {
-                pipeline.find_own(table).await.map_err(|_| shared)?;
+            if let Err(shared) = pipeline.settings.check_target_is_own(table, &tables) {
+                pipeline.registry.find_own(table).await.map_err(|_| shared)?;
             }
             work(pipeline, table, output).await
         };
@@ -52,12 +53,12 @@ impl PerTable<'_> {
     pub async fn run(
         &self,
         tables: &[String],
-        work: impl AsyncFn(&Pipeline, &str, &Output) -> Result<Verdict>,
+        work: impl AsyncFn(&str, &Output) -> Result<Verdict>,
     ) -> Result<Verdict> {
         let one = async |position: usize| {
-            let (table, pipeline) = (&tables[position], self.pipeline.apart());
+            let table = &tables[position];
             let output = self.output.about(table);
-            let outcome = scope::about(table, Box::pin(work(&pipeline, table, &output))).await;
+            let outcome = scope::about(table, Box::pin(work(table, &output))).await;
             let verdict = unless_failed(table, outcome, self.output).await?;
             Ok((position, verdict, output.into_summary()))
         };
@@ -107,9 +108,13 @@ async fn unless_failed<T>(table: &str, outcome: Result<T>, output: &Output) -> R
         Ok(value) => Ok(Some(value)),
         Err(error) if output.reader_left() => Err(error),
         Err(error) => {
-            scope::about(table, async { tracing::error!("{error}") }).await;
+            let report = async {
+                tracing::error!("{error}");
+                output.suggestions.complete(&error.to_string())
+            };
+            let message = scope::about(table, report).await;
             if output.is_json {
-                output.json(&json!({"table": table, "error": error.to_string()}).to_string())?;
+                output.json(&json!({"table": table, "error": message}).to_string())?;
             }
             Ok(None)
         }

@@ -8,14 +8,14 @@ use crate::pipeline::{Merged, Pipeline};
 
 pub async fn run(pipeline: &Pipeline, table: Option<&str>, output: &Output) -> Result<Verdict> {
     let names = match table {
-        Some(table) => vec![pipeline.attempt(async || pipeline.find(table).await).await?.name],
-        None => pipeline.attempt(async || pipeline.warehouse().schema().targets().await).await?,
+        Some(table) => vec![pipeline.target(table).await?.name],
+        None => pipeline.retry.run(async || pipeline.schema().targets().await).await?,
     };
     let mut is_complete = true;
     if names.is_empty() {
         tracing::info!("this destination has no targets yet");
     }
-    for (name, merged) in pipeline.merge_each(names).await {
+    for (name, merged) in pipeline.merger.merge_each(names).await {
         match merged {
             Ok(Merged { merged, changed, .. }) => {
                 output.result(

@@ -7,9 +7,7 @@ use super::interrupt::{interrupted, unless_interrupted_twice};
 use super::many::PerTable;
 use super::output::printable;
 use super::{Output, Verdict};
-use crate::aws::Table;
 use crate::base::error::Result;
-use crate::base::suggest;
 use crate::jobs::migrate::Migrator;
 use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
@@ -20,8 +18,8 @@ pub async fn run(pipeline: &Pipeline, options: &Migrate, output: &Output) -> Res
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    PerTable { pipeline, output, columns, consent: Some(options.consent) }
-        .of(&options.tables, among, work)
+    PerTable { output, columns, consent: Some(options.consent) }
+        .of(pipeline, &options.tables, among, work)
         .await
 }
 
@@ -31,15 +29,11 @@ async fn one(
     options: &Migrate,
     output: &Output,
 ) -> Result<Verdict> {
-    let adopted = if options.adopt {
-        Some(pipeline.attempt(async || Table::describe(table).await).await?)
-    } else {
-        None
-    };
+    let adopted = if options.adopt { Some(pipeline.describe(table).await?) } else { None };
     let migrator = Migrator { pipeline, table, adopted };
     let (mut target, plan) =
         if options.rename { migrator.plan_with_rename().await? } else { migrator.plan().await? };
-    let is_unfinished = target.state.status.migration.is_some();
+    let is_unfinished = target.state.status.lock.is_some();
     for step in &plan.steps {
         let text = format!(
             "- {}{}",
@@ -58,7 +52,7 @@ async fn one(
         }
     }
     if plan.rewrites() {
-        let grants = match pipeline.warehouse().swaps().keeps_dependents() {
+        let grants = match pipeline.capabilities().keeps_dependents {
             true => "its grants, and the indexes that the plan does not name, are kept",
             false => "grants on the table or its views must be given again",
         };
@@ -88,13 +82,13 @@ async fn one(
             options.consent.require_for(harm).await?;
         }
         unless_interrupted_twice(migrator.run(&plan, interrupted())).await?;
-        target = pipeline.attempt(async || pipeline.find(table).await).await?;
+        target = pipeline.target(table).await?;
     } else if !options.consent.dry_run {
-        pipeline.attempt(async || pipeline.drop_orphans(&target).await).await?;
+        pipeline.retry.run(async || pipeline.locks.drop_orphans(&target).await).await?;
     }
     let is_due = plan.needs_backfill() || target.state.status.is_backfill_due();
     let mut text = match (has_work, options.consent.dry_run) {
-        (false, _) if pipeline.settings().config.is_none() => {
+        (false, _) if pipeline.settings.config.is_none() => {
             format!("{} keeps its stored policy, since no configuration was given", target.name)
         }
         (false, _) => format!("{} already matches the configuration", target.name),
@@ -108,7 +102,7 @@ async fn one(
         text += &format!(
             "\na backfill {} due: {}",
             if options.consent.dry_run && has_work { "would be" } else { "is" },
-            suggest::command("backfill TABLE")
+            output.suggestions.command("backfill TABLE")
         );
     }
     output.summary(json!({"target": target.name, "migrated": has_work && !options.consent.dry_run, "backfill_due": is_due}), text)?;

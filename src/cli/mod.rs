@@ -27,17 +27,17 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
+use arguments::{Arguments, Backfill, Command};
 use clap::{CommandFactory, Parser};
+use output::Output;
 
-use crate::aws::Account;
+use crate::aws::Aws;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
-use crate::base::suggest::{self, Given};
-use crate::pipeline::{Caller, Counts, Pipeline, Settings};
-
+use crate::base::suggest;
+use crate::base::suggest::Suggestions;
 use crate::destination::Access;
-use arguments::{Arguments, Backfill, Command};
-use output::Output;
+use crate::pipeline::{Caller, Counts, Pipeline, Settings};
 
 const LOCAL_FILE: &str = "dynamerge.duckdb";
 
@@ -57,8 +57,8 @@ impl Verdict {
 /// Runs `dynamerge`.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    crate::base::logging::as_text();
-    let output = Output::new(arguments.json);
+    let output = Output::new(arguments.json, Suggestions::default());
+    crate::base::logging::as_text(&output.suggestions);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
     let outcome = runtime
         .map_err(|error| Error::fatal(format!("the async runtime cannot start: {error}")))
@@ -82,7 +82,7 @@ pub fn main() -> ExitCode {
 
 async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
     let Arguments { command, to, config, region, profile, vendor_errors, .. } = arguments;
-    Account { region: region.clone(), profile: profile.clone() }.choose();
+    let aws = &Aws { region, profile, ..Aws::default() };
     if let Command::Completions { shell } = command {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut Arguments::command(), "dynamerge", &mut script);
@@ -92,23 +92,17 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         if to.is_some() || config.is_some() {
             tracing::warn!("--to and --config have no effect on {reason}");
         }
-        let settings = Settings::unconfigured(&format!("duckdb:{LOCAL_FILE}"))?;
-        Ok::<_, Error>(Pipeline::new(settings, Caller::Command))
+        output.suggestions.set(aws.flags(), None);
     };
     match &command {
         // The configuration may be the very file that the output is about to fill.
         Command::Init(options) => {
-            return init::run(&without_warehouse("init, which only prints")?, options, output)
-                .await;
+            without_warehouse("init, which only prints");
+            return init::run(aws, options, output).await;
         }
         Command::Backfill(options @ Backfill { in_aws: Some(stack), .. }) => {
-            suggest::remember(Given {
-                region: region.as_deref(),
-                profile: profile.as_deref(),
-                ..Given::default()
-            });
-            let pipeline = without_warehouse("--in-aws, whose workers have the stack's")?;
-            return Box::pin(in_aws::run(&pipeline, stack, options, output)).await;
+            without_warehouse("--in-aws, whose workers have the stack's");
+            return Box::pin(in_aws::run(aws, stack, options, output)).await;
         }
         _ => {}
     }
@@ -124,22 +118,19 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
             .inspect(|file| tracing::info!("using the configuration in ./{file}"))
     };
     let chosen = config.clone().or(variable("DYNAMERGE_CONFIG")?).or_else(usual_file);
-    let mut settings = Settings::new(&url, chosen.as_deref(), command.access(), Caller::Command)?;
-    // What the variables say holds for the next command too.
-    suggest::remember(Given {
-        destination: to.as_deref(),
-        config: config.as_deref(),
-        region: region.as_deref(),
-        profile: profile.as_deref(),
-        table: command.table(),
-    });
+    let (mut destination, settings) =
+        Settings::load(aws, &url, chosen.as_deref(), command.access(), Caller::Command)?;
+    // The variables need no flags, since they hold for the next command too.
+    let flags = suggest::flag("--to", to.as_deref(), "URL")
+        + &suggest::flag("--config", config.as_deref(), "FILE");
+    output.suggestions.set(flags + &aws.flags(), command.table());
     if let Some(path) = vendor_errors {
         let file = File::options().append(true).create(true).mode(0o600).open(&path);
         let file =
             file.map_err(|error| Error::usage(format!("--vendor-errors {path:?}: {error}")))?;
-        settings.warehouse = settings.warehouse.writing_errors_to(file);
+        destination = destination.writing_errors_to(file);
     }
-    let pipeline = Pipeline::new(settings, Caller::Command);
+    let pipeline = Pipeline::new(destination, settings, Caller::Command);
     let outcome = match command {
         Command::Apply(options) => apply::run(&pipeline, options, output).await,
         Command::Show(options) => show::run(&pipeline, options, output).await,
@@ -161,7 +152,7 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         Command::Doctor(tables) => doctor::run(&pipeline, &tables, output).await,
         Command::Init(_) | Command::Completions { .. } => Ok(Verdict::Done),
     };
-    pipeline.warehouse().disconnect().await;
+    pipeline.disconnect().await;
     outcome
 }
 

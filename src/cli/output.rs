@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::base::error::{Error, Result};
 use crate::base::progress;
+use crate::base::suggest::Suggestions;
 use crate::item::Key;
 
 /// How many keys are printed for people. `--json` prints all.
@@ -16,6 +17,7 @@ pub const LISTED_KEYS: u64 = 100;
 
 pub struct Output {
     pub is_json: bool,
+    pub suggestions: Suggestions,
     reader_left: Rc<Cell<bool>>,
     /// Which of several tables every line is about.
     table: Option<String>,
@@ -23,15 +25,21 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(is_json: bool) -> Self {
-        Self { is_json, reader_left: Rc::default(), table: None, summary: RefCell::default() }
+    pub fn new(is_json: bool, suggestions: Suggestions) -> Self {
+        Self {
+            is_json,
+            suggestions,
+            reader_left: Rc::default(),
+            table: None,
+            summary: RefCell::default(),
+        }
     }
 
     pub fn about(&self, table: &str) -> Self {
         Self {
             reader_left: self.reader_left.clone(),
             table: Some(table.to_owned()),
-            ..Self::new(self.is_json)
+            ..Self::new(self.is_json, self.suggestions.clone())
         }
     }
 

@@ -19,8 +19,8 @@ pub async fn run(pipeline: &Pipeline, options: &Prune, output: &Output) -> Resul
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    PerTable { pipeline, output, columns, consent: Some(options.consent) }
-        .of(&options.tables, TableList::Targets, work)
+    PerTable { output, columns, consent: Some(options.consent) }
+        .of(pipeline, &options.tables, TableList::Targets, work)
         .await
 }
 

@@ -13,20 +13,18 @@ use crate::pipeline::Pipeline;
 pub async fn run(pipeline: &Pipeline, options: &Schema, output: &Output) -> Result<Verdict> {
     let selection = options.tables.selection();
     let tables = selection.tables(pipeline, TableList::Targets).await?;
-    let find = async |table: &str| {
-        Ok((table.to_owned(), pipeline.attempt(async || pipeline.find(table).await).await?))
-    };
+    let find = async |table: &str| Ok((table.to_owned(), pipeline.target(table).await?));
     let found = match selection.only_table() {
         Some(table) => vec![find(table).await?],
         None => many::gather(&tables, output, find).await?,
     };
     let verdict = Verdict::done_if(found.len() == tables.len());
     if options.dbt {
-        return dbt::print(pipeline.warehouse(), found.iter().map(|(_, target)| target), output)
+        return dbt::print(pipeline, found.iter().map(|(_, target)| target), output)
             .map(|()| verdict);
     }
     for (position, (table, target)) in found.iter().enumerate() {
-        let text = config::describe(target, pipeline.uses_inbox(table));
+        let text = config::describe(target, pipeline.settings.uses_inbox(table));
         let mut json: Value = toml::from_str(&text).unwrap_or_default();
         if selection.only_table().is_none() {
             json["table"] = table.as_str().into();

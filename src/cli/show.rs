@@ -3,7 +3,7 @@
 use super::arguments::Show;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Result};
-use crate::destination::RowSet;
+use crate::destination::{RowSet, collect_into};
 use crate::item::{Value, push_json_string};
 use crate::pipeline::Pipeline;
 use crate::target::{Field, Row, Target, cell_to_value, slot};
@@ -12,7 +12,6 @@ const DEFAULT_ROWS: u64 = 40;
 const CELL_WIDTH: usize = 60;
 
 pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<Verdict> {
-    let warehouse = pipeline.warehouse();
     let mut has_printed = false;
     let show = async || {
         if has_printed {
@@ -20,40 +19,39 @@ pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<
                 "the read was interrupted, so the rows above are not all; run it again",
             ));
         }
-        let target = pipeline.find(&options.table).await?;
-        let catalogue = warehouse.schema().catalogue(&target).await?;
+        let target = pipeline.registry.find(&options.table).await?;
+        let catalogue = pipeline.schema().catalogue(&target).await?;
         if output.is_json {
             let fields = target.row_fields();
-            let print = async |page: Vec<Row>| {
+            let mut print = async |page: Vec<Row>| {
                 has_printed = true;
                 page.iter().try_for_each(|row| output.json(&to_json(&fields, row)))
             };
-            return warehouse
+            return pipeline
                 .reads()
-                .read_whole(&target, &catalogue, RowSet::Live { limit: options.limit }, print)
+                .read_whole(&target, &catalogue, RowSet::Live { limit: options.limit }, &mut print)
                 .await
                 .map(drop);
         }
         let limit = options.limit.unwrap_or(DEFAULT_ROWS);
         let mut rows = Vec::new();
-        let gather = async |page| {
-            rows.extend(page);
-            Ok(())
-        };
+
         let first = RowSet::Live { limit: Some(limit + 1) };
-        warehouse.reads().read_whole(&target, &catalogue, first, gather).await?;
+        pipeline
+            .reads()
+            .read_whole(&target, &catalogue, first, &mut collect_into(&mut rows))
+            .await?;
         let has_more = rows.len() as u64 > limit;
         rows.truncate(rows.len() - usize::from(has_more));
         print_table(&target, &rows, output)?;
-        let count =
-            if rows.len() == 1 { "1 row".to_owned() } else { format!("{} rows", rows.len()) };
+        let count = super::output::counted(rows.len() as u64, "row");
         output.text(&if has_more {
             format!("the first {count}; --limit or --json shows more")
         } else {
             count
         })
     };
-    pipeline.attempt(show).await.map(|()| Verdict::Done)
+    pipeline.retry.run(show).await.map(|()| Verdict::Done)
 }
 
 fn to_json(fields: &[&Field], row: &Row) -> String {

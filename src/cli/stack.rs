@@ -6,7 +6,7 @@ use super::arguments::Stack as Options;
 use super::output::{counted, printable};
 use super::{Output, Verdict, many};
 use crate::base::error::{Error, Result};
-use crate::base::suggest::{self, quote};
+use crate::base::suggest::quote;
 use crate::jobs::selection::TableList;
 use crate::jobs::stack::{Folder, Function, Member, Stack};
 use crate::pipeline::Pipeline;
@@ -35,8 +35,8 @@ pub async fn run(
     let tables = options.tables.selection().tables(pipeline, TableList::DynamoDb).await?;
     tables
         .iter()
-        .filter(|table| pipeline.target_name(table).is_ok())
-        .try_for_each(|table| pipeline.check_target_is_own(table, &tables))?;
+        .filter(|table| pipeline.settings.target_name(table).is_ok())
+        .try_for_each(|table| pipeline.settings.check_target_is_own(table, &tables))?;
     let members = many::gather(&tables, output, async |table| {
         Member::describe(pipeline, table, options.source).await
     })
@@ -70,7 +70,7 @@ pub async fn run(
             "nothing was written; name every table and setting of the stack, or pass --yes if this is meant",
         ));
     }
-    folder.write(&stack, options.name.as_deref())?;
+    folder.write(&stack, options.name.as_deref(), pipeline.settings.aws.profile.as_deref())?;
 
     let template = folder.template().display().to_string();
     let deploy = format!(
@@ -80,7 +80,7 @@ pub async fn run(
     );
     let named = options.tables.names.iter().map(|name| quote(name)).collect::<Vec<_>>().join(" ");
     let [backfill, verify] =
-        ["backfill", "verify"].map(|verb| suggest::command(&format!("{verb} {named}")));
+        ["backfill", "verify"].map(|verb| output.suggestions.command(&format!("{verb} {named}")));
     let text = format!(
         "wrote {template} for {}, with the function from {zip}. Next:\n  {deploy}\n  {backfill}\n  {verify}",
         counted(tables.len() as u64, "table")

@@ -10,7 +10,6 @@ use super::output::cell;
 use super::{Output, Verdict};
 use crate::base::error::{Result, abridged};
 use crate::base::time::to_iso;
-use crate::destination::Warehouse;
 use crate::pipeline::Pipeline;
 
 const COLUMNS: [&str; 12] = [
@@ -33,15 +32,14 @@ const OPTIONAL: [&str; 3] = ["versions", "horizon", "rescued_by_attribute"];
 const LISTED_ATTRIBUTES: usize = 3;
 
 pub async fn run(pipeline: &Pipeline, output: &Output) -> Result<Verdict> {
-    let warehouse = pipeline.warehouse();
     let (mut statuses, mut is_complete) = (Vec::new(), true);
-    let names = pipeline.attempt(async || warehouse.schema().targets().await).await?;
+    let names = pipeline.retry.run(async || pipeline.schema().targets().await).await?;
     let listed = match names.len() {
-        0 | 1 => warehouse.clone(),
-        _ => pipeline.attempt(async || warehouse.schema().listed().await).await?,
+        0 | 1 => pipeline.clone(),
+        _ => pipeline.retry.run(async || pipeline.listed().await).await?,
     };
     for name in names {
-        let afresh = pipeline.attempt(async || status(warehouse, &name).await);
+        let afresh = pipeline.retry.run(async || status(pipeline, &name).await);
         match status(&listed, &name).or_else(|_| afresh).await {
             Ok(status) => statuses.extend(status),
             Err(error) => {
@@ -78,22 +76,22 @@ fn text(value: &Value) -> String {
     listed.chain((more > 0).then(|| format!("{more} more"))).collect::<Vec<_>>().join(", ")
 }
 
-async fn status(warehouse: &Warehouse, name: &str) -> Result<Option<Value>> {
-    let Some(target) = warehouse.load(name).await? else { return Ok(None) };
-    let catalogue = warehouse.schema().catalogue(&target).await?;
-    let totals = warehouse.reads().totals(&target, &catalogue).await?;
-    let newest = warehouse.reads().newest(&target, &catalogue, None).await?;
-    let waiting = warehouse.inbox().waiting(&target, &catalogue).await?;
+async fn status(pipeline: &Pipeline, name: &str) -> Result<Option<Value>> {
+    let Some(target) = pipeline.schema().load(name).await? else { return Ok(None) };
+    let catalogue = pipeline.schema().catalogue(&target).await?;
+    let totals = pipeline.reads().totals(&target, &catalogue).await?;
+    let newest = pipeline.reads().newest(&target, &catalogue, None).await?;
+    let waiting = pipeline.reads().waiting(&target, &catalogue).await?;
     let status = &target.state.status;
     let note = status
-        .migration
+        .lock
         .as_ref()
-        .map(|_| "migration unfinished")
-        .or(status.is_backfill_due().then_some("backfill due"));
-    let versions = warehouse.reads().count_versions(&target, &catalogue, None).await?;
+        .map(|lock| format!("{} unfinished", lock.purpose.words().0))
+        .or(status.is_backfill_due().then(|| "backfill due".to_owned()));
+    let versions = pipeline.reads().count_versions(&target, &catalogue, None).await?;
     let rescued = match totals.rescued {
         0 => BTreeMap::new(),
-        _ => warehouse.reads().count_rescued(&target).await?,
+        _ => pipeline.reads().count_rescued(&target).await?,
     };
     let mut json = json!({
         "target": name,
@@ -102,7 +100,7 @@ async fn status(warehouse: &Warehouse, name: &str) -> Result<Option<Value>> {
         "kept": totals.kept,
         "tombstones": totals.tombstones,
         "newest_change": newest.map(|token| to_iso(token.time())),
-        "last_loaded_at": warehouse.reads().last_loaded_at(&target).await?.map(to_iso),
+        "last_loaded_at": pipeline.reads().last_loaded_at(&target).await?.map(to_iso),
         "rescued": totals.rescued,
         "rescued_by_attribute": rescued,
         "waiting": waiting.iter().map(|append| append.changes).sum::<u64>(),

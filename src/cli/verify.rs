@@ -8,13 +8,12 @@ use super::arguments::Verify;
 use super::many::PerTable;
 use super::output::{LISTED_KEYS, printable};
 use super::{Output, Verdict};
-use crate::aws::{Kinesis, Table};
+use crate::aws::Kinesis;
 use crate::base::error::Result;
-use crate::base::{suggest, time};
-use crate::jobs::backfill;
-use crate::jobs::reappeared;
+use crate::base::time;
 use crate::jobs::selection::TableList;
 use crate::jobs::verify::{Difference, Fault, Summary, Verifier};
+use crate::jobs::{backfill, reappeared};
 use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
 
@@ -24,8 +23,8 @@ pub async fn run(pipeline: &Pipeline, options: &Verify, output: &Output) -> Resu
     let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
         one(pipeline, table, options, output).await
     };
-    PerTable { pipeline, output, columns, consent: None }
-        .of(&options.tables, TableList::DynamoDb, work)
+    PerTable { output, columns, consent: None }
+        .of(pipeline, &options.tables, TableList::DynamoDb, work)
         .await
 }
 
@@ -35,8 +34,8 @@ async fn one(
     options: &Verify,
     output: &Output,
 ) -> Result<Verdict> {
-    let table = &pipeline.attempt(async || Table::describe(table).await).await?;
-    let reader = TableReader::new(pipeline, table, options.read_capacity).await;
+    let table = &pipeline.describe(table).await?;
+    let reader = TableReader::new(&pipeline.retry, table, options.read_capacity).await;
     // Without a stream nothing can be on its way.
     let has_stream = table.stream.is_some() || !matches!(Kinesis::of(table).await, Ok(None));
     let settle = Duration::from_secs(if has_stream { options.settle } else { 0 });
@@ -57,7 +56,7 @@ async fn one(
         }
     };
     let export = match &options.from_export {
-        Some(location) => Some(backfill::open_export(location).await?),
+        Some(location) => Some(backfill::open_export(&pipeline.settings.aws, location).await?),
         None => None,
     };
     let exported_at = export.as_ref().and_then(|export| Some(time::to_iso(export.span?.1)));
@@ -81,7 +80,7 @@ async fn one(
         (keyless > 0, format!("\n{keyless} rows have lost their key; delete them by hand")),
         (
             !options.repair && found > 0,
-            suggest::complete("\n`dynamerge verify TABLE --repair` mends them"),
+            output.suggestions.complete("\n`dynamerge verify TABLE --repair` mends them"),
         ),
         (
             options.repair && found > repaired + keyless,

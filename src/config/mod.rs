@@ -8,10 +8,9 @@ pub mod write;
 
 use std::collections::BTreeMap;
 
-use wildmatch::WildMatch;
-
 pub use describe::describe;
 pub use load::{USUAL_FILE, is_inline, text_of, usual_file};
+use wildmatch::WildMatch;
 
 use crate::base::error::{Error, Result};
 use crate::target::{Policy, View, names};
@@ -36,10 +35,6 @@ pub struct Section {
 impl Config {
     pub fn parse(text: &str) -> Result<Self> {
         parse::sections(text.trim_start_matches('\u{feff}')).map(Self)
-    }
-
-    pub fn for_all(section: Section) -> Self {
-        Self([("*".to_owned(), section)].into())
     }
 
     /// Refuses to choose where a section that nearly names the table would have concealed more.

@@ -1,9 +1,11 @@
 //! Reads and checks the TOML. Every error names its line.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fmt, ops::Range};
+use std::fmt;
+use std::ops::Range;
 
-use serde::de::{self, MapAccess, Visitor, value::MapAccessDeserializer};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 

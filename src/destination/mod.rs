@@ -1,15 +1,74 @@
-//! Everything that knows SQL. Each part here imports only from those before it: `sql`, `protocol`,
-//! `client`, `vendors`. Nothing retries: errors carry a kind, and the pipeline acts on it.
+//! Where targets are kept. The traits here are the contract, and have no SQL. `sql/` implements them
+//! once for all warehouses, and `vendors/` has what differs between those.
+//!
+//! In every trait `Ok` means committed, an `Err` may follow a commit, and any call is safe to repeat.
+//! Nothing here retries: an error has a kind, and the caller acts on it.
 
-mod sql;
-mod vendors;
+mod admin;
+mod catalogue;
+mod reads;
+mod schema;
+pub mod sql;
+pub mod vendors;
+mod writes;
 
-pub use sql::client::{Dependent, KEYS_AT_ONCE, Logged, RowSet, Totals, Warehouse, backup_name};
-pub use sql::protocol::{Counting, Limits};
-pub use sql::{Catalogue, Deadline};
-pub use vendors::{Access, Address};
-#[cfg(test)]
-pub use {
-    sql::{Pages, Payload, Script, Syntax, Transport},
-    vendors::duckdb,
+use std::any::Any;
+use std::fs::File;
+use std::sync::Arc;
+
+pub use admin::{Admin, Checks, Dependent, Setting};
+use async_trait::async_trait;
+pub use catalogue::{Catalogue, foreign};
+pub use reads::{
+    Fingerprint, KEYS_AT_ONCE, Reads, RowSet, Sink, Statistics, Totals, Waiting, collect_into,
 };
+pub use schema::{Neighbour, Repairs, Schema, damaged_state, stale_layout};
+pub use vendors::{Access, Address};
+pub use writes::{Counting, Inbox, Limits, Logs, Writes};
+
+use crate::base::deadline::Deadline;
+use crate::base::error::Result;
+use crate::target::{Rules, Target};
+
+#[async_trait(?Send)]
+pub trait Destination: Any + Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+    fn schema(&self) -> Box<dyn Schema + '_>;
+    fn reads(&self) -> Box<dyn Reads + '_>;
+    fn checks(&self) -> Box<dyn Checks + '_>;
+    fn writes(&self) -> Box<dyn Writes + '_>;
+    fn inbox(&self) -> Option<Box<dyn Inbox + '_>>;
+
+    /// With `locked`, every change first checks that this target's lock is still stored.
+    fn admin(&self, locked: Option<&Target>) -> Box<dyn Admin>;
+
+    /// Returns the same destination, giving up on every call at `deadline`.
+    fn until(&self, deadline: Deadline) -> Arc<dyn Destination>;
+
+    /// Returns the same destination, adding the vendor's own words for each error to this file.
+    fn writing_errors_to(&self, file: File) -> Arc<dyn Destination>;
+
+    /// Returns the same destination with its catalogue read once, for work on many targets.
+    async fn listed(&self) -> Result<Arc<dyn Destination>>;
+
+    /// Fails if the destination needs a secret and none is set.
+    async fn check_secret(&self) -> Result<()>;
+
+    /// Drops connections, and with them a local file's lock.
+    async fn disconnect(&self);
+}
+
+/// What a destination can do. Other code asks this, and never which vendor it is.
+pub struct Capabilities {
+    pub rules: Rules,
+    /// Without transactions a write cannot compare sequence numbers, so its caller must, and
+    /// counting the changes that won takes requests of its own.
+    pub has_transactions: bool,
+    pub inbox: Option<Limits>,
+    /// How much memory a bulk load may fill for one write. With `None` it uses the inbox.
+    pub buffer_bytes: Option<usize>,
+    /// Users' indexes, grants and views are carried over to a migration's new table.
+    pub keeps_dependents: bool,
+    /// This process keeps others out while it is connected.
+    pub is_local_file: bool,
+}

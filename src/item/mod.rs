@@ -11,7 +11,6 @@ mod wire;
 use std::cmp::Ordering;
 
 use compact_str::CompactString;
-
 pub use json::{from_plain_json, push_json_string};
 pub use key::{Key, KeyType};
 pub use number::Number;

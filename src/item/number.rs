@@ -1,6 +1,7 @@
 //! DynamoDB's numbers, exactly: 38 digits, from 1E-130 to just under 1E+126.
 
-use std::{cmp::Ordering, iter::repeat_n};
+use std::cmp::Ordering;
+use std::iter::repeat_n;
 
 use super::Text;
 

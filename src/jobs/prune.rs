@@ -3,8 +3,8 @@
 use crate::base::error::{Error, Result};
 use crate::base::time::{DAY, Micros};
 use crate::destination::Catalogue;
-use crate::pipeline::{Hold, Pipeline};
-use crate::target::Target;
+use crate::pipeline::{Guard, Pipeline};
+use crate::target::{Purpose, Target};
 
 /// A stream keeps a day, and a change that is still in it must not fall below the horizon.
 pub const LEAST_AGE: Micros = 2 * DAY;
@@ -25,40 +25,36 @@ pub struct Pruned {
 impl Pruner<'_> {
     pub async fn plan(&self) -> Result<(Target, Pruned)> {
         let plan = async || {
-            let target = self.pipeline.find_own(self.table).await?;
+            let target = self.pipeline.registry.find_own(self.table).await?;
             if self.with_history && !target.state.policy.history {
                 return Err(Error::usage(format!(
                     "{} has no history; leave out --history",
                     target.name
                 )));
             }
-            let catalogue = self.pipeline.warehouse().schema().catalogue(&target).await?;
+            let catalogue = self.pipeline.schema().catalogue(&target).await?;
             self.count(&target, &catalogue).await.map(|pruned| (target, pruned))
         };
-        self.pipeline.attempt(plan).await
+        self.pipeline.retry.run(plan).await
     }
 
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Pruned> {
-        let work = async |hold: &Hold| {
+        let (before, with_history) = (self.before, self.with_history);
+        let work = async |guard: &Guard| {
             let pruned =
-                hold.attempt(async |target, catalogue| self.count(target, catalogue).await).await?;
-            // First, since it takes over from the tombstones.
-            hold.revise(|state| state.status.horizon = state.status.horizon.max(Some(self.before)))
-                .await?;
-            hold.attempt(async |target, catalogue| {
-                hold.warehouse(target)
-                    .removals()
-                    .prune(target, catalogue, self.before, self.with_history)
-                    .await
-            })
-            .await
-            .map(|()| pruned)
+                guard.retry(async |target, catalogue| self.count(target, catalogue).await).await?;
+            // The horizon is stored first, since it takes over the tombstones' job.
+            guard.change_rules(|status| status.horizon = status.horizon.max(Some(before))).await?;
+            let prune = async |target: &Target, catalogue: &Catalogue| {
+                guard.admin(target).prune(target, catalogue, before, with_history).await
+            };
+            guard.retry(prune).await.map(|()| pruned)
         };
-        self.pipeline.while_held(self.table, work, stop).await
+        Guard::hold(self.pipeline, self.table, Purpose::Prune, work, stop).await
     }
 
     async fn count(&self, target: &Target, catalogue: &Catalogue) -> Result<Pruned> {
-        let reads = self.pipeline.warehouse().reads();
+        let reads = self.pipeline.reads();
         let (tombstones, versions) =
             reads.count_before(target, catalogue, self.before, self.with_history).await?;
         Ok(Pruned { tombstones, versions })

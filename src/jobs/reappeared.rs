@@ -10,16 +10,15 @@ use crate::target::{Row, is_set, slot};
 /// The keys that were erased before the adoption, and have a live row. It reads the whole target,
 /// until it finds none and no backfill is due.
 pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
-    let warehouse = pipeline.warehouse();
     let look = async || {
-        let target = pipeline.find(table).await?;
+        let target = pipeline.registry.find(table).await?;
         let (status, mut keys) = (&target.state.status, Vec::new());
         let Some(adopted_at) = status.adopted_at.filter(|_| status.has_erased) else {
             return Ok(keys);
         };
-        let catalogue = warehouse.schema().catalogue(&target).await?;
-        let erasures = pipeline.erasures(&target, &catalogue).await?;
-        let take = async |page: Vec<Row>| {
+        let catalogue = pipeline.schema().catalogue(&target).await?;
+        let erasures = pipeline.registry.erasures(&target, &catalogue).await?;
+        let mut take = async |page: Vec<Row>| {
             let live = page
                 .iter()
                 .filter(|row| !is_set(&row[slot::DELETED]))
@@ -29,16 +28,14 @@ pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
             );
             Ok(())
         };
-        warehouse.reads().read_whole(&target, &catalogue, RowSet::All, take).await?;
-        if keys.is_empty() && !status.is_backfill_due() && status.migration.is_none() {
-            warehouse
-                .revise(&target, target.state.revised(|state| state.status.adopted_at = None))
-                .await?;
+        pipeline.reads().read_whole(&target, &catalogue, RowSet::All, &mut take).await?;
+        if keys.is_empty() && !status.is_backfill_due() && status.lock.is_none() {
+            pipeline.registry.update_status(&target, |status| status.adopted_at = None).await?;
         }
         keys.sort_by_cached_key(Key::to_json);
         Ok(keys)
     };
-    pipeline.attempt(look).await
+    pipeline.retry.run(look).await
 }
 
 /// What to say of them. It holds no key, so it may be logged.

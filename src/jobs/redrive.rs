@@ -1,16 +1,20 @@
 //! Applies the batches that wait in the failure bucket, and deletes those that are committed.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
-use crate::aws::{Bucket, Object, Store};
+use crate::aws::{Aws, Bucket, Object, Store};
 use crate::base::environment::variable;
 use crate::base::error::{Error, Kind, Result};
+use crate::base::retry::Retry;
 use crate::base::time::{self, DAY, Micros};
 use crate::change::{Change, Source};
 use crate::pipeline::Pipeline;
 use crate::source::failure::{FailedBatch, Gap};
 
 const LOGGED_CAUSES: usize = 20;
+/// A batch that keeps failing is soon left for the next redrive, since others are waiting.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct FailureBucket<S = Bucket> {
     pub store: S,
@@ -41,7 +45,7 @@ pub struct Redriven {
 }
 
 impl FailureBucket {
-    pub fn from_environment() -> Result<Option<Self>> {
+    pub fn from_environment(aws: &Aws) -> Result<Option<Self>> {
         let Some(name) = variable("DYNAMERGE_FAILURE_BUCKET")? else { return Ok(None) };
         if name.contains([':', '/', ' ']) {
             return Err(Error::usage(
@@ -57,15 +61,18 @@ impl FailureBucket {
             })
         });
         let retention = days.transpose()?.map(|days| DAY.saturating_mul(days.into()));
-        Ok(Some(Self { store: Bucket(name), retention }))
+        Ok(Some(Self { store: aws.bucket(&name), retention }))
     }
 }
 
 impl<S: Store> FailureBucket<S> {
     /// Works until the pipeline's deadline. An empty bucket costs the warehouse no request.
     pub async fn redrive(&self, pipeline: &Pipeline) -> Result<Redriven> {
-        let (pipeline, deadline) = (pipeline.hasty(), pipeline.deadline());
-        let objects = pipeline.attempt(async || deadline.limit(self.store.list("")).await).await?;
+        let pipeline =
+            pipeline.with_retry(Retry { patience: Some(PATIENCE), ..pipeline.retry.clone() });
+        let deadline = pipeline.retry.deadline;
+        let objects =
+            pipeline.retry.run(async || deadline.limit(self.store.list("")).await).await?;
         let (mut run, mut causes) = (Run::default(), HashSet::new());
         for object in in_turns(&objects, |object| self.is_expiring(object)) {
             let is_due =
@@ -87,7 +94,7 @@ impl<S: Store> FailureBucket<S> {
 
     /// `Ok` once the object is gone.
     async fn settle(&self, pipeline: &Pipeline, object: &Object, run: &mut Run) -> Result<()> {
-        let (key, deadline) = (&object.key, pipeline.deadline());
+        let (key, deadline) = (&object.key, pipeline.retry.deadline);
         FailedBatch::check_size(object.bytes)?;
         // Another redrive may have got there first.
         let Some(bytes) = deadline.limit(self.store.get(key)).await? else { return Ok(()) };
@@ -138,7 +145,7 @@ impl Run {
                 .map_or_else(|| Ok(change.clone()), |error| Err(error.clone()))
         };
         let records: Vec<_> = batch.records.iter().map(unless_held_up).collect();
-        let failures = pipeline.apply(&records).await.failures;
+        let failures = pipeline.writer.apply(&records).await.failures;
         for (position, error) in failures.iter().filter(|(_, error)| error.kind() != Kind::Rejected)
         {
             let Some(Ok(Change { origin, .. })) = batch.records.get(*position) else { continue };
@@ -155,7 +162,8 @@ impl Run {
     async fn close(&mut self, pipeline: &Pipeline, gap: Gap, written_at: Micros) -> Result<()> {
         let mut sources = Vec::from_iter(gap.source);
         if gap.is_of_kinesis {
-            let targets = pipeline.attempt(async || pipeline.all_targets().await).await?;
+            let targets =
+                pipeline.retry.run(async || pipeline.registry.all_targets().await).await?;
             sources.extend(targets.into_iter().map(|target| target.state.source));
         }
         let mut is_closed = !sources.is_empty();
@@ -169,7 +177,7 @@ impl Run {
     async fn make_up_for(&mut self, pipeline: &Pipeline, source: &Source, time: Micros) -> bool {
         let mut is_made_up = false;
         if !self.unreachable.contains(source) {
-            match pipeline.make_up_for(source, time).await {
+            match pipeline.registry.make_up_for(source, time).await {
                 Ok(answer) => is_made_up = answer,
                 Err(error) => {
                     tracing::error!(
@@ -238,7 +246,7 @@ mod tests {
 
     #[test]
     fn an_object_is_expiring_in_the_last_quarter_of_its_time() {
-        let bucket = FailureBucket { store: Bucket(String::new()), retention: Some(30 * DAY) };
+        let bucket = FailureBucket { store: Aws::default().bucket(""), retention: Some(30 * DAY) };
         let aged = |days: i64| Object {
             key: String::new(),
             bytes: 0,

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use wildmatch::WildMatch;
 
-use crate::aws;
+use crate::aws::Aws;
 use crate::base::error::{Error, Result};
+use crate::base::retry::Retry;
 use crate::pipeline::Pipeline;
 
 /// What a pattern is matched against.
@@ -33,18 +34,41 @@ impl<'a> Selection<'a> {
         self.0.iter().any(|name| is_pattern(name))
     }
 
-    /// Each table once: names as they were given, and a pattern's matches in alphabetical order.
+    /// Returns each table once: names as they were given, and a pattern's matches in alphabetical order.
     pub async fn tables(self, pipeline: &Pipeline, among: TableList) -> Result<Vec<String>> {
+        let TableList::Targets = among else {
+            return self.in_dynamodb(&pipeline.settings.aws).await;
+        };
+        let list = async || {
+            Ok(Vec::from_iter(
+                pipeline
+                    .registry
+                    .all_targets()
+                    .await?
+                    .into_iter()
+                    .map(|target| target.state.source.name),
+            ))
+        };
+        self.choose(among, pipeline.retry.run(list)).await
+    }
+
+    pub async fn in_dynamodb(self, aws: &Aws) -> Result<Vec<String>> {
+        self.choose(TableList::DynamoDb, Retry::default().run(async || aws.table_names().await))
+            .await
+    }
+
+    async fn choose(
+        self,
+        among: TableList,
+        list: impl Future<Output = Result<Vec<String>>>,
+    ) -> Result<Vec<String>> {
         if self.0.len() > 1 && self.0.iter().all(|name| Path::new(name).exists()) {
             tracing::warn!(
                 "these tables have the names of files here; if you typed a pattern, put it in quotes"
             );
         }
-        let known = if self.has_pattern() {
-            pipeline.attempt(async || among.names(pipeline).await).await?
-        } else {
-            Vec::new()
-        };
+        let mut known = if self.has_pattern() { list.await? } else { Vec::new() };
+        known.sort();
         match self.0.iter().find(|name| is_pattern(name) && matches(name, &known).is_empty()) {
             Some(pattern) => Err(among.nothing_matches(pattern, &known)),
             None => Ok(self.among(&known)),
@@ -62,20 +86,6 @@ impl<'a> Selection<'a> {
 }
 
 impl TableList {
-    async fn names(self, pipeline: &Pipeline) -> Result<Vec<String>> {
-        let mut names = match self {
-            Self::DynamoDb => aws::table_names().await?,
-            Self::Targets => pipeline
-                .all_targets()
-                .await?
-                .into_iter()
-                .map(|target| target.state.source.name)
-                .collect(),
-        };
-        names.sort();
-        Ok(names)
-    }
-
     fn nothing_matches(self, pattern: &str, known: &[String]) -> Error {
         let (place, check) = match self {
             Self::DynamoDb => ("of this account and region", "check --region and --profile"),

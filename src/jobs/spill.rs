@@ -12,7 +12,7 @@ const BUCKETS: usize = 32;
 /// One key that fills a bucket cannot be split.
 const MOST_LEVELS: u8 = 6;
 /// A bucket larger than this is split again before it is read into memory.
-const BUCKET_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 16 << 20 };
+const BUCKET_BYTES: u64 = 16 << 20;
 
 /// A list of `(key, digest)`. Neither holds a line break, and a digest holds no space.
 #[derive(Default)]
@@ -99,9 +99,13 @@ impl List {
 /// The keys that are not in both lists exactly once, with one digest. Each comes with its digest in
 /// `items`, or with none.
 pub async fn mismatches(items: List, rows: List) -> Result<List> {
+    mismatches_within(items, rows, BUCKET_BYTES).await
+}
+
+async fn mismatches_within(items: List, rows: List, limit: u64) -> Result<List> {
     let mut found = List::default();
-    if items.bytes + rows.bytes <= BUCKET_BYTES {
-        return compare(items, rows, 0, &mut found).map(|()| found);
+    if items.bytes + rows.bytes <= limit {
+        return compare(items, rows, limit, 0, &mut found).map(|()| found);
     }
     let mut splitting = ThreadPool::new();
     let (mut split, mut comparing) = ([Vec::new(), Vec::new()], ThreadPool::new());
@@ -114,7 +118,7 @@ pub async fn mismatches(items: List, rows: List) -> Result<List> {
     for (items, rows) in items.into_iter().zip(rows) {
         let work = async move || {
             let mut found = List::default();
-            compare(items, rows, 1, &mut found).map(|()| found)
+            compare(items, rows, limit, 1, &mut found).map(|()| found)
         };
         found.append(comparing.start(work).await?.unwrap_or_default())?;
     }
@@ -124,13 +128,13 @@ pub async fn mismatches(items: List, rows: List) -> Result<List> {
     Ok(found)
 }
 
-fn compare(items: List, rows: List, level: u8, found: &mut List) -> Result<()> {
-    if items.bytes + rows.bytes > BUCKET_BYTES && level < MOST_LEVELS {
+fn compare(items: List, rows: List, limit: u64, level: u8, found: &mut List) -> Result<()> {
+    if items.bytes + rows.bytes > limit && level < MOST_LEVELS {
         return items
             .split(level)?
             .into_iter()
             .zip(rows.split(level)?)
-            .try_for_each(|(items, rows)| compare(items, rows, level + 1, found));
+            .try_for_each(|(items, rows)| compare(items, rows, limit, level + 1, found));
     }
     let mut sides: HashMap<String, (String, Vec<String>)> = HashMap::new();
     for entry in items.read()? {
@@ -165,7 +169,7 @@ mod tests {
             rows.push(&(key + 1).to_string(), if key == 76 { "other" } else { "same" }).unwrap();
         }
         rows.push("123", "same").unwrap();
-        let mut keys: Vec<_> = mismatches(items, rows)
+        let mut keys: Vec<_> = mismatches_within(items, rows, 1 << 10)
             .await
             .unwrap()
             .read()

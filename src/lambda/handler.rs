@@ -11,9 +11,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::metrics;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
+use crate::base::suggest::Suggestions;
 use crate::base::time;
-use crate::destination::Deadline;
 use crate::jobs::backfill::in_aws::{self, Job};
 use crate::jobs::redrive::FailureBucket;
 use crate::pipeline::{Outcome, Pipeline};
@@ -42,6 +43,7 @@ struct Redrive {
 pub async fn handle(
     pipeline: &Pipeline,
     bucket: Option<&FailureBucket>,
+    suggestions: &Suggestions,
     json: &str,
 ) -> Result<Answer> {
     let mut response = Answer::default();
@@ -53,7 +55,7 @@ pub async fn handle(
         Event::Merge => return merge(pipeline).await.map(|()| response),
         Event::Backfill(call) => {
             return Ok(Answer {
-                job: Some(Box::pin(in_aws::work(pipeline, &call)).await?),
+                job: Some(Box::pin(in_aws::work(pipeline, suggestions, &call)).await?),
                 ..response
             });
         }
@@ -64,7 +66,7 @@ pub async fn handle(
             });
         }
     };
-    let outcome = pipeline.apply(&records).await;
+    let outcome = pipeline.writer.apply(&records).await;
     log(&outcome, json);
     metrics::emit_batch(&outcome);
     if let Some((position, error)) = outcome.failures.into_iter().next() {
@@ -83,12 +85,11 @@ pub async fn handle(
 
 /// One target's failure does not keep the others from merging, but it does fail the invocation.
 async fn merge(pipeline: &Pipeline) -> Result<()> {
-    let mut names =
-        pipeline.attempt(async || pipeline.warehouse().schema().targets().await).await?;
+    let mut names = pipeline.retry.run(async || pipeline.schema().targets().await).await?;
     // A target that uses up the time must not always be the same one's loss.
     fastrand::shuffle(&mut names);
     let (mut outcome, mut oldest) = (Ok(()), None);
-    for (name, merged) in pipeline.merge_each(names).await {
+    for (name, merged) in pipeline.merger.merge_each(names).await {
         match merged {
             Ok(merged) => {
                 tracing::info!(

@@ -11,20 +11,23 @@ use lambda_runtime::tower::util::MapRequestLayer;
 use lambda_runtime::{Diagnostic, LambdaEvent, LambdaInvocation, Runtime, service_fn};
 use tracing::Instrument;
 
+use crate::aws::Aws;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
-use crate::base::suggest::{self, Given};
+use crate::base::suggest;
+use crate::base::suggest::Suggestions;
 use crate::destination::Access;
 use crate::jobs::redrive::FailureBucket;
 use crate::pipeline::{Caller, Pipeline, Settings};
 
 /// Runs `dynamerge-lambda`.
 pub fn main() -> ExitCode {
-    crate::base::logging::as_json();
+    let suggestions = Suggestions::default();
+    crate::base::logging::as_json(&suggestions);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime =
         runtime.map_err(|error| Error::fatal(format!("the async runtime cannot start: {error}")));
-    match runtime.and_then(|runtime| runtime.block_on(serve())) {
+    match runtime.and_then(|runtime| runtime.block_on(serve(&suggestions))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
@@ -34,27 +37,30 @@ pub fn main() -> ExitCode {
 }
 
 /// Settings are checked now. The warehouse is not called, so its being down cannot stop start-up.
-async fn serve() -> Result<()> {
+async fn serve(suggestions: &Suggestions) -> Result<()> {
     let url = variable("DYNAMERGE_DESTINATION")?;
     let url = url.ok_or_else(|| {
         Error::usage("DYNAMERGE_DESTINATION is not set; set it to the warehouse's URL")
     })?;
     let config = variable("DYNAMERGE_CONFIG")?.or_else(crate::config::usual_file);
-    let settings = Settings::new(&url, config.as_deref(), Access::Write, Caller::Function)?;
-    settings.check_secrets().await?;
-    let bucket = FailureBucket::from_environment()?;
+    let aws = Aws::default();
+    let (destination, settings) =
+        Settings::load(&aws, &url, config.as_deref(), Access::Write, Caller::Function)?;
+    let pipeline = Pipeline::new(destination, settings, Caller::Function);
+    pipeline.check_secrets().await?;
+    let bucket = FailureBucket::from_environment(&aws)?;
     check_runtime()?;
-    suggest::remember(Given {
-        destination: Some(&url),
-        config: config.as_deref(),
-        ..Given::default()
-    });
-    if settings.warehouse.is_local_file() {
+    suggestions.set(
+        suggest::flag("--to", Some(&url), "URL")
+            + &suggest::flag("--config", config.as_deref(), "FILE"),
+        None,
+    );
+    if pipeline.capabilities().is_local_file {
         tracing::warn!(
             "a duckdb: file is for local runs; Lambda would lose it, so deploy with md: or another warehouse"
         );
     }
-    let pipeline = Pipeline::new(settings, Caller::Function);
+
     // The runtime would scan and copy the whole event just to hand it over as JSON text. So the
     // bytes are taken out before it looks. It runs one invocation at a time.
     let payload = Cell::new(Bytes::new());
@@ -67,15 +73,16 @@ async fn serve() -> Result<()> {
         let pipeline = pipeline.until(handler::deadline(event.context.deadline));
         let payload = payload.take();
         let json = str::from_utf8(&payload).unwrap_or_default();
-        handler::handle(&pipeline, bucket.as_ref(), json).instrument(span.clone()).await.map_err(
-            |error| {
+        handler::handle(&pipeline, bucket.as_ref(), suggestions, json)
+            .instrument(span.clone())
+            .await
+            .map_err(|error| {
                 span.in_scope(|| tracing::error!("{error}"));
                 Diagnostic {
                     error_type: format!("{:?}", error.kind()),
-                    error_message: error.to_string(),
+                    error_message: suggestions.complete(&error.to_string()),
                 }
-            },
-        )
+            })
     };
     let served = Runtime::new(service_fn(&handle)).layer(set_aside).run().await;
     served.map_err(|error| Error::fatal(format!("Lambda's Runtime API failed: {error}")))

@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Pipeline, SourceTable};
 use crate::base::error::{Error, Result};
-use crate::target::{Target, names};
+use crate::target::Target;
+use crate::target::tables::Log;
 
 /// A save holds the target's lock, so work in between lasts at least this many times as long.
 const WORK_PER_SAVE: u32 = 10;
@@ -37,13 +39,17 @@ impl<'a> Checkpoint<'a> {
         name: &'static str,
     ) -> Result<(Self, Target, Option<T>)> {
         let read = async || {
-            let opened = pipeline.reopen(source_table).await?;
+            let opened = pipeline.writer.opener.reopen(source_table).await?;
             Ok((
                 opened.target.clone(),
-                pipeline.warehouse.notes().note(&opened.target, &opened.catalogue, name).await?,
+                pipeline
+                    .destination
+                    .writes()
+                    .checkpoint(&opened.target, &opened.catalogue, name)
+                    .await?,
             ))
         };
-        let (target, text) = pipeline.attempt(read).await?;
+        let (target, text) = pipeline.retry.run(read).await?;
         let generation = target.state.status.generation.clone();
         let envelope = text.and_then(|text| serde_json::from_str::<Envelope<T>>(&text).ok());
         let progress = envelope
@@ -55,7 +61,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Call it only after the data that `progress` speaks of is committed.
     pub async fn save(&self, progress: &impl Serialize) -> Result<()> {
-        let (pipeline, warehouse) = (self.pipeline, &self.pipeline.warehouse);
+        let (pipeline, opener) = (self.pipeline, &self.pipeline.writer.opener);
         let envelope = Envelope {
             generation: self.generation.clone(),
             saved: crate::base::hash::random_id(),
@@ -63,16 +69,17 @@ impl<'a> Checkpoint<'a> {
         };
         let text = serde_json::to_string(&envelope).unwrap_or_default();
         let save = async || {
-            let opened = pipeline.open(self.source_table, &[]).await?;
-            Pipeline::require_table(
-                &opened,
-                names::PROGRESS,
-                warehouse.notes().create_notes(&opened.target),
-            )
-            .await?;
-            warehouse.notes().save_note(&opened.target, self.name, &text).await.map(|()| opened)
+            let (opened, _) = opener.open(self.source_table, &[], false).await?;
+            opener.ensure_log(&opened, Log::Checkpoints).await?;
+            pipeline
+                .destination
+                .writes()
+                .save_checkpoint(&opened.target, self.name, &text)
+                .await
+                .map(|()| opened)
         };
-        self.check(&pipeline.attempt(save).await?.target)
+        let save = async || opener.evicting(&self.source_table.source, save().await);
+        self.check(&pipeline.retry.run(save).await?.target)
     }
 
     /// For progress that only spares work after a kill, and so may be left unsaved. `commit` is

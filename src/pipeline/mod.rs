@@ -1,181 +1,151 @@
-//! From changes to an outcome per record. The only place that retries, and it names no vendor.
+//! Takes changes to a destination, and says what became of each. It names no vendor.
+//!
+//! A job gets a [`Pipeline`]. It can look at the destination directly, but changes it only through
+//! the parts here: `pipeline.writer.apply(&records).await`.
 
-mod apply;
+use std::sync::Arc;
+
+use crate::aws::Table;
+use crate::base::deadline::Deadline;
+use crate::base::error::Result;
+use crate::base::retry::Retry;
+use crate::config::Config;
+use crate::destination::{Capabilities, Checks, Destination, Reads, Schema};
+use crate::target::Target;
 mod bisection;
-mod buffer;
 mod bulk;
 mod checkpoint;
-mod dry_run;
-mod forgotten;
-mod hold;
-mod leftovers;
-mod locate;
-mod loss;
-mod merge;
-mod migration;
-mod neighbours;
-mod open;
-mod ordering;
-mod policy;
+mod lock;
+mod merger;
 mod probe;
-mod rename;
-mod retry;
+mod registry;
 mod settings;
+mod swap;
 mod sync_schema;
-mod upgrade;
 mod warnings;
+mod writer;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
-
-pub use apply::{Counts, Outcome};
 pub use bulk::Bulk;
 pub use checkpoint::Checkpoint;
-pub use dry_run::DryRun;
-pub use hold::{Hold, mark_lost};
-pub use merge::Merged;
-pub use migration::Ending;
-pub use open::{Opened, SourceTable, check_global};
+pub use lock::{Ending, Guard, Locks, lock_lost};
+pub use merger::{Merged, Merger};
+pub use probe::probe;
+pub use registry::{Registry, SourceTable, check_global, check_source, warn_not_known_global};
 pub use settings::Settings;
-pub use sync_schema::sync_schema;
-
-use crate::change::Source;
-use crate::destination::{Counting, Deadline, Warehouse};
-use crate::target::{Observations, Reach};
+pub use swap::Swap;
+pub use sync_schema::{sync_schema, warn_backfill_due};
+pub use warnings::Warnings;
+pub use writer::{Counts, DryRun, Opened, Opener, Outcome, Writer};
 
 /// Who runs the pipeline.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
-    /// Spends no request on counting, and asks AWS which key is the partition key.
+    /// The function spends no request on counting, and asks AWS which key is the partition key.
     Function,
     Command,
 }
 
-/// A cheap handle on the settings, and on the targets opened so far.
 #[derive(Clone)]
 pub struct Pipeline {
-    shared: Arc<Shared>,
-    warehouse: Warehouse,
-    deadline: Deadline,
-    /// Uses the inbox whatever the configuration says.
-    appends: bool,
-    /// Its items come from the table, so they must not be hashed a second time.
-    rewrites: bool,
-    reach: Reach,
-
-    /// How long work with no deadline is retried without progress.
-    patience: Duration,
-    /// Runs out of patience even before its deadline.
-    is_hasty: bool,
-}
-
-struct Shared {
-    settings: Arc<Settings>,
-    caller: Caller,
-    memory: Mutex<Memory>,
-    retries: AtomicU64,
-    progress: AtomicU64,
-}
-
-#[derive(Default)]
-struct Memory {
-    opened: HashMap<Source, Arc<Opened>>,
-    /// The warnings that are given only once.
-    said: HashSet<String>,
-    /// By source table, so that each is said once.
-    observations: HashMap<String, Observations>,
+    pub settings: Arc<Settings>,
+    pub retry: Retry,
+    pub registry: Registry,
+    pub locks: Locks,
+    pub merger: Merger,
+    pub writer: Writer,
+    pub warnings: Arc<Warnings>,
+    destination: Arc<dyn Destination>,
 }
 
 impl Pipeline {
-    pub fn new(settings: Settings, caller: Caller) -> Self {
-        Self::sharing(Arc::new(settings), caller)
+    pub fn new(destination: Arc<dyn Destination>, settings: Arc<Settings>, caller: Caller) -> Self {
+        let (retry, warnings) = Default::default();
+        Self::assemble(
+            Registry { destination, settings, retry, warnings, caller },
+            Default::default(),
+        )
     }
 
-    /// A new pipeline on the same connections, so that one table's troubles cost another nothing.
-    pub fn apart(&self) -> Self {
-        Self::sharing(self.shared.settings.clone(), self.shared.caller)
+    /// Returns a pipeline on the same connections that has opened nothing and warned of nothing.
+    pub fn restarted(&self, caller: Caller) -> Self {
+        Self::new(self.destination.until(Deadline::NONE), self.settings.clone(), caller)
     }
 
-    /// Like `apart`, for work that has all the time that a command has.
-    pub fn as_command(&self) -> Self {
-        Self::sharing(self.shared.settings.clone(), Caller::Command).until(self.deadline)
+    /// Returns the same pipeline, which retries and gives up as `retry` says.
+    pub fn with_retry(&self, retry: Retry) -> Self {
+        let destination = self.destination.until(retry.deadline);
+        Self::assemble(
+            Registry { destination, retry, ..self.registry.clone() },
+            self.writer.opener.cache.clone(),
+        )
     }
 
-    fn sharing(settings: Arc<Settings>, caller: Caller) -> Self {
-        let warehouse = settings.warehouse.clone();
-        let shared = Arc::new(Shared {
-            settings,
-            caller,
-            memory: Mutex::default(),
-            retries: AtomicU64::new(0),
-            progress: AtomicU64::new(0),
-        });
-        Self {
-            shared,
-            warehouse,
-            deadline: Deadline::NONE,
-            appends: false,
-            rewrites: false,
-            reach: Reach::Both,
-
-            patience: retry::PATIENCE,
-            is_hasty: false,
-        }
-    }
-
-    /// The same pipeline, for work that has other things to do and will come back.
-    pub fn hasty(&self) -> Self {
-        Self { patience: retry::HASTE, is_hasty: true, ..self.clone() }
-    }
-
-    pub fn deadline(&self) -> Deadline {
-        self.deadline
-    }
-
-    #[cfg(test)]
-    pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { patience, ..self.clone() }
-    }
-
-    /// The same pipeline, retrying until `deadline` and stopping there.
     pub fn until(&self, deadline: Deadline) -> Self {
-        Self { warehouse: self.warehouse.until(deadline), deadline, ..self.clone() }
+        self.with_retry(Retry { deadline, ..self.retry.clone() })
     }
 
-    /// The same pipeline, for items that were read back from the table.
-    pub fn rewriting(&self) -> Self {
-        Self { rewrites: true, ..self.clone() }
+    /// Returns the same pipeline with the catalogue read once, for work on many targets.
+    pub async fn listed(&self) -> Result<Self> {
+        let destination = self.destination.listed().await?;
+        Ok(Self::assemble(Registry { destination, ..self.registry.clone() }, Default::default()))
     }
 
-    /// The same pipeline, for a copy, which takes the table and the history one after the other.
-    pub fn reaching(&self, reach: Reach) -> Self {
-        Self { reach, ..self.clone() }
+    fn assemble(registry: Registry, cache: writer::Cache) -> Self {
+        let Registry { destination, settings, retry, warnings, caller } = registry.clone();
+        let locks = Locks::of(&registry);
+        let merger = Merger { locks: locks.clone(), caller };
+        let writer = Writer::new(
+            Opener { registry: registry.clone(), cache, staging: None },
+            merger.clone(),
+        );
+        Self { settings, retry, registry, locks, merger, writer, warnings, destination }
     }
 
-    pub fn warehouse(&self) -> &Warehouse {
-        &self.warehouse
+    pub fn capabilities(&self) -> Capabilities {
+        self.destination.capabilities()
     }
 
-    pub fn settings(&self) -> &Settings {
-        &self.shared.settings
+    pub fn schema(&self) -> Box<dyn Schema + '_> {
+        self.destination.schema()
     }
 
-    fn counting(&self) -> Counting {
-        match self.shared.caller {
-            Caller::Function => Counting::IfFree,
-            Caller::Command => Counting::Exact,
+    pub fn reads(&self) -> Box<dyn Reads + '_> {
+        self.destination.reads()
+    }
+
+    pub fn checks(&self) -> Box<dyn Checks + '_> {
+        self.destination.checks()
+    }
+
+    pub async fn disconnect(&self) {
+        self.destination.disconnect().await;
+    }
+
+    pub async fn check_secret(&self) -> Result<()> {
+        self.destination.check_secret().await
+    }
+
+    /// Fails if the destination's secret or the hash key will be needed, and is not set.
+    pub async fn check_secrets(&self) -> Result<()> {
+        self.check_secret().await?;
+        if self.settings.config.as_ref().is_some_and(Config::hashes) {
+            self.settings.hash_key.check_set("the key for `hash`").await?;
         }
+        Ok(())
     }
 
-    fn warn_once(&self, message: String) {
-        if self.memory().said.insert(message.clone()) {
-            tracing::warn!("{message}");
-        }
+    /// Finds a table's target, with retries.
+    pub async fn target(&self, table: &str) -> Result<Target> {
+        self.retry.run(async || self.registry.find(table).await).await
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.shared.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Asks DynamoDB about a table, with retries.
+    pub async fn describe(&self, table: &str) -> Result<Table> {
+        self.retry.run(async || Table::describe(&self.settings.aws, table).await).await
+    }
+
+    /// Merges the inbox of a table's target.
+    pub async fn merge_table(&self, table: &str) -> Result<Merged> {
+        self.merger.merge(&self.target(table).await?.name).await
     }
 }

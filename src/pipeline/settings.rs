@@ -1,53 +1,162 @@
-//! The settings that both binaries share, checked before any work starts.
+//! What the configuration and the secrets say about a table. None of it calls the destination.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Caller;
-use crate::aws::Secret;
-use crate::base::error::Result;
-use crate::config::Config;
-use crate::destination::{Access, Address, Warehouse};
+use secrecy::ExposeSecret;
 
+use super::Caller;
+use crate::aws::{Aws, Secret};
+use crate::base::error::{Error, Result};
+use crate::config::{Config, Section};
+use crate::destination::{Access, Address, Capabilities, Destination};
+use crate::target::{HashKey, Policy, Rules, names};
 pub struct Settings {
-    pub warehouse: Warehouse,
     pub config: Option<Config>,
     pub hash_key: Secret,
+    pub aws: Aws,
+    /// The destination's rules for names and columns.
+    pub rules: Rules,
+    /// Whether the destination has an inbox.
+    pub has_inbox: bool,
 }
 
 impl Settings {
-    /// `config` is a path, or the TOML itself. Errors name the setting at fault.
-    pub fn new(url: &str, config: Option<&str>, access: Access, caller: Caller) -> Result<Self> {
+    /// Checks the URL and the configuration, which is a path or the TOML itself. An error names the
+    /// setting at fault.
+    pub fn load(
+        aws: &Aws,
+        url: &str,
+        config: Option<&str>,
+        access: Access,
+        caller: Caller,
+    ) -> Result<(Arc<dyn Destination>, Arc<Self>)> {
         let name = |variable, flag| match caller {
             Caller::Function => format!("DYNAMERGE_{variable}"),
             Caller::Command => format!("{flag} (or DYNAMERGE_{variable})"),
         };
-        let secret = Arc::new(Secret::from_environment("DYNAMERGE_SECRET")?);
-        let warehouse =
-            Address::parse(url).and_then(|destination| destination.connect(secret, access));
-        Ok(Self {
-            warehouse: warehouse.map_err(|error| error.at(name("DESTINATION", "--to")))?,
-            config: config
-                .map(Config::load)
-                .transpose()
-                .map_err(|error| error.at(name("CONFIG", "--config")))?,
-            hash_key: Secret::from_environment("DYNAMERGE_HASH_KEY")?,
+        let secret = Arc::new(Secret::from_environment(aws, "DYNAMERGE_SECRET")?);
+        let destination = Address::parse(url).and_then(|address| address.connect(secret, access));
+        let destination = destination.map_err(|error| error.at(name("DESTINATION", "--to")))?;
+        let config = config.map(Config::load).transpose();
+        let config = config.map_err(|error| error.at(name("CONFIG", "--config")))?;
+        let settings =
+            Self::new(&*destination, config, Secret::from_environment(aws, "DYNAMERGE_HASH_KEY")?);
+        Ok((destination, settings))
+    }
+
+    pub fn new(
+        destination: &dyn Destination,
+        config: Option<Config>,
+        hash_key: Secret,
+    ) -> Arc<Self> {
+        let Capabilities { rules, inbox, .. } = destination.capabilities();
+        Arc::new(Self {
+            config,
+            aws: hash_key.aws.clone(),
+            hash_key,
+            rules,
+            has_inbox: inbox.is_some(),
         })
     }
 
-    /// For work that only reads DynamoDB.
-    #[cfg(feature = "cli")]
-    pub fn unconfigured(url: &str) -> Result<Self> {
-        let none = || Secret::given("", None);
-        let warehouse = Address::parse(url)?.connect(Arc::new(none()), Access::Read)?;
-        Ok(Self { warehouse, config: None, hash_key: none() })
+    /// `None` when there is no configuration at all.
+    pub fn section(&self, table: &str) -> Result<Option<&Section>> {
+        self.config.as_ref().map(|config| config.section(table)).transpose()
     }
 
-    /// Fails if a secret that will be needed is not set.
-    pub async fn check_secrets(&self) -> Result<()> {
-        self.warehouse.check_secret().await?;
-        if self.config.as_ref().is_some_and(Config::hashes) {
-            self.hash_key.check_set("the key for `hash`").await?;
+    pub fn uses_inbox(&self, table: &str) -> bool {
+        self.section(table).ok().flatten().is_some_and(|section| section.inbox)
+    }
+
+    pub fn target_name(&self, table: &str) -> Result<String> {
+        let rules = &self.rules;
+        let limit = names::max_table_bytes(rules);
+        let config = self.config.as_ref();
+        match config.map(|config| config.target(table)).transpose()?.flatten() {
+            Some(name) if name.len() > limit => {
+                Err(Error::usage(format!("`target` is over {limit} bytes long; shorten it")))
+            }
+            name => Ok(name.unwrap_or_else(|| names::table(table, rules))),
         }
-        Ok(())
+    }
+
+    /// Fails if one of `others` would have the same target.
+    pub fn check_target_is_own(&self, table: &str, others: &[String]) -> Result<()> {
+        let target = self.target_name(table)?;
+        let shares = |other: &&String| {
+            *other != table && self.target_name(other).is_ok_and(|name| name == target)
+        };
+        others.iter().find(shares).map_or(Ok(()), |other| {
+            Err(Error::usage(format!(
+                "tables {table:?} and {other:?} would both have the target {target}; give one another `target`, or use `{{*}}` in it"
+            )))
+        })
+    }
+
+    /// The policy that the configuration asks for.
+    pub async fn configured_policy(&self, table: &str) -> Result<Option<Policy>> {
+        let Some(section) = self.section(table)? else { return Ok(None) };
+        let hash_key_fingerprint =
+            self.hash_key(&section.policy).await?.map(|key| key.fingerprint());
+        Ok(Some(Policy { hash_key_fingerprint, ..section.policy.clone() }))
+    }
+
+    pub(super) async fn hash_key(&self, policy: &Policy) -> Result<Option<HashKey>> {
+        if policy.hash.is_empty() {
+            return Ok(None);
+        }
+        let secret = &self.hash_key;
+        secret.check_set("the key that this table's `hash` attributes are hashed with").await?;
+        Ok(Some(HashKey::new(secret.get().await?.expose_secret())))
+    }
+
+    /// For a key that no row was written with yet.
+    pub async fn check_hash_key(&self, policy: &Policy) -> Result<()> {
+        if policy.hash.is_empty() || HashKey::is_strong(self.hash_key.get().await?.expose_secret())
+        {
+            return Ok(());
+        }
+        self.hash_key.forget().await;
+        Err(Error::usage(format!(
+            "the hash key is too weak: whoever guesses it can tell the hashed values; give DYNAMERGE_HASH_KEY at least {} characters, five of them different, such as those of `openssl rand -hex 32`",
+            HashKey::SHORTEST
+        )))
+    }
+
+    /// Settings that have no effect here, and sections that nearly name the table.
+    pub fn config_warnings(&self, table: &str) -> Vec<String> {
+        let (Some(config), Ok(Some(section))) = (&self.config, self.section(table)) else {
+            return Vec::new();
+        };
+        let (policy, limit) = (&section.policy, self.rules.max_columns);
+        let without_effect = [
+            (
+                section.inbox && !self.has_inbox,
+                "`inbox` has no effect: this warehouse takes every write without a lock".to_owned(),
+            ),
+            (
+                policy.max_columns > limit && !policy.packed,
+                format!(
+                    "`max_columns` has no effect above {limit}, which is this warehouse's limit"
+                ),
+            ),
+        ];
+        let config_warnings =
+            without_effect.into_iter().filter_map(|(applies, text)| applies.then_some(text));
+        let is_key = |place: &&str| policy.keys.iter().any(|key| key == place);
+        let listed = section
+            .views
+            .values()
+            .flat_map(|view| view.columns.iter().flatten().map(String::as_str).chain(view.needs()));
+        let listed = listed.filter(|name| !policy.nested.contains_key(*name));
+        let places: BTreeSet<_> =
+            policy.declarations().map(|(place, ..)| place).chain(listed).collect();
+        let withheld = places.into_iter().filter(|place| !is_key(place)).filter_map(|place| {
+            let (setting, _) = policy.withholds(place)?;
+            Some(format!("table {table:?}: `{setting}` leaves out {place:?}, so unless that is a key, or one name with a dot in it, no column or view gets a value of it"))
+        });
+        let joined = policy.private_paths().filter(|path| path.contains(", ")).map(|path| format!("table {table:?}: {path:?} is taken as one path; if it is several, put each in its own quotes"));
+        config_warnings.chain(withheld).chain(joined).chain(config.config_warnings(table)).collect()
     }
 }

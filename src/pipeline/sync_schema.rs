@@ -3,51 +3,52 @@
 //! The state goes first, by compare-and-swap, and whoever loads it next finishes the work. So a
 //! crash between the two heals, and so does a dropped table or column.
 
-use std::time::Duration;
-
 use crate::base::error::{Error, Result};
-use crate::base::{suggest, time};
-use crate::destination::{Catalogue, Warehouse};
+use crate::base::suggest::quote;
+use crate::base::time;
+use crate::destination::{Catalogue, Destination, Repairs};
 use crate::target::{State, Target, names};
 
 /// `update` gives the state that is wanted, which may be the one that `stored` has.
 pub async fn sync_schema(
-    warehouse: &Warehouse,
+    destination: &dyn Destination,
     stored: &Target,
     update: impl FnOnce(&Catalogue) -> Result<State>,
 ) -> Result<(Target, Catalogue)> {
-    let mut catalogue = warehouse.schema().catalogue(stored).await?;
+    let (schema, writes) = (destination.schema(), destination.writes());
+    let mut catalogue = schema.catalogue(stored).await?;
     let mut target = stored.with_state(update(&catalogue)?);
     if target.state.status.views.configured != stored.state.status.views.configured {
-        catalogue = warehouse.schema().catalogue(&target).await?;
+        catalogue = schema.catalogue(&target).await?;
     }
-    let repairs = warehouse.schema().repairs(&target, &catalogue);
-    if !repairs.as_ref().is_ok_and(|repairs| repairs.is_empty()) {
+    let repairs = schema.repairs(&target, &catalogue);
+    if !repairs.as_ref().is_ok_and(|repairs| !repairs.are_needed) {
         // What looks missing or foreign may be the work of a writer with a newer state.
-        warehouse.confirm(stored).await?;
+        schema.confirm(stored).await?;
     }
     if repairs.is_err() {
         // It can say whose a name is.
-        warehouse.schema().check_view_names(&target).await?;
+        schema.check_view_names(&target).await?;
     }
-    let repairs = repairs?;
-    if repairs.is_damaged() {
-        confirm_damage(&warehouse.unlisted(), &target).await?;
+    let Repairs { are_needed, is_damaged } = repairs?;
+    if is_damaged && !schema.repairs(&target, &schema.fresh_catalogue(&target).await?)?.is_damaged {
+        return Err(Error::stale("the warehouse's list of columns was out of date"));
     }
+    let wanted = target.clone();
 
-    let views = warehouse.schema().view_names(&target);
+    let views = schema.view_names(&target);
     let mut next = target.state.clone();
     next.status.views.owned.retain(|view| !views.contains(view));
     next.status.views.owned.extend(views.clone());
-    let is_damaged = repairs.is_damaged();
+
     next.status.has_inbox = catalogue.has(&target.table(names::INBOX));
     if is_damaged {
-        next.require_backfill(warehouse.reads().newest(stored, &catalogue, None).await?);
+        next.require_backfill(destination.reads().newest(stored, &catalogue, None).await?);
         next.status.built_columns = None;
         next.status.require_backfill_after(time::now());
     }
     if next != stored.state {
-        target = warehouse.revise(stored, next.revised(|_| {})).await?;
+        target = writes.revise(stored, next.revised(|_| {})).await?;
     }
     if is_damaged {
         warn_backfill_due(
@@ -61,30 +62,15 @@ pub async fn sync_schema(
         state.status.views.owned = views;
         state.status.views.are_due = false;
     });
-    if !repairs.is_empty() || built.status != target.state.status {
-        warehouse.schema().repair(repairs).await?;
-        target = warehouse.revise(&target, built).await?;
+    if are_needed || built.status != target.state.status {
+        writes.repair(&wanted, &catalogue).await?;
+        target = writes.revise(&target, built).await?;
     }
     let catalogue = catalogue.completed(&target);
     Ok((target, catalogue))
 }
 
 pub fn warn_backfill_due(target: &Target, cause: &str) {
-    let backfill =
-        suggest::command(&format!("backfill {}", suggest::quote(&target.state.source.name)));
-    tracing::warn!("{} {cause}; a backfill is due: run `{backfill}`", target.name);
-}
-
-/// A replica's catalogue, or the copy that a MotherDuck client keeps, can lag behind the state.
-async fn confirm_damage(warehouse: &Warehouse, target: &Target) -> Result<()> {
-    warehouse.disconnect().await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    if warehouse
-        .schema()
-        .repairs(target, &warehouse.schema().catalogue(target).await?)?
-        .is_damaged()
-    {
-        return Ok(());
-    }
-    Err(Error::stale("the warehouse's list of columns was out of date"))
+    let table = quote(&target.state.source.name);
+    tracing::warn!("{} {cause}; a backfill is due: run `dynamerge backfill {table}`", target.name);
 }

@@ -5,6 +5,7 @@ use std::io::Read;
 use serde_json::value::RawValue;
 
 use super::location::{Location, decode, unreadable};
+use crate::aws::Aws;
 use crate::base::error::{Error, Result};
 use crate::item::{Item, Value, from_plain_json};
 
@@ -12,8 +13,8 @@ const MOST_BYTES: u64 = 16 << 20;
 const MOST_KEYS: usize = 100_000;
 
 /// Where each key stands, and its attributes.
-pub fn read(location: &str) -> Result<Vec<(String, Item)>> {
-    let place = Location::parse(location)?;
+pub fn read(aws: &Aws, location: &str) -> Result<Vec<(String, Item)>> {
+    let place = Location::parse(aws, location)?;
     let read = || {
         let mut text = String::new();
         let outcome = decode(place.open()?).take(MOST_BYTES + 1).read_to_string(&mut text);

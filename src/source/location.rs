@@ -13,22 +13,21 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use tokio::runtime::Handle;
 
-use crate::aws::Store;
-use crate::aws::{self, Bucket, Object, s3};
+use crate::aws::{Aws, Bucket, Object, Store};
 use crate::base::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
     Stdin,
     Disk(PathBuf),
-    S3 { bucket: String, key: String },
+    S3 { bucket: Bucket, key: String },
 }
 
 impl Location {
-    pub fn parse(text: &str) -> Result<Self> {
+    pub fn parse(aws: &Aws, text: &str) -> Result<Self> {
         if let Some(path) = text.strip_prefix("s3://") {
             let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
-            return Ok(Self::S3 { bucket: bucket.to_owned(), key: key.to_owned() });
+            return Ok(Self::S3 { bucket: aws.bucket(bucket), key: key.to_owned() });
         }
         match std::fs::metadata(text) {
             _ if text == "-" => Ok(Self::Stdin),
@@ -45,7 +44,7 @@ impl Location {
         match self {
             Self::Disk(path) if path.is_dir() => Ok(walk(path).map(Self::Disk).collect()),
             Self::S3 { bucket, key } => {
-                let objects = Handle::current().block_on(Bucket(bucket.clone()).list(key))?;
+                let objects = Handle::current().block_on(bucket.list(key))?;
                 let place = |object: Object| Self::S3 { bucket: bucket.clone(), key: object.key };
                 let files: Vec<_> = objects.into_iter().map(place).collect();
                 Ok(if files.contains(self) { vec![self.clone()] } else { files })
@@ -95,11 +94,21 @@ impl Location {
             Self::Stdin => Box::new(io::stdin()),
             Self::Disk(path) => Box::new(std::fs::File::open(path).map_err(unreadable)?),
             Self::S3 { bucket, key } => {
-                let request = Handle::current().block_on(s3()).get_object().bucket(bucket).key(key);
+                let request = Handle::current()
+                    .block_on(bucket.aws.s3())
+                    .get_object()
+                    .bucket(&bucket.name)
+                    .key(key);
                 let object = Handle::current().block_on(request.clone().send());
-                let object = object.map_err(aws::failed("s3:GetObject"))?;
+                let object = object.map_err(bucket.aws.failed("s3:GetObject"))?;
                 let request = request.set_if_match(object.e_tag);
-                Box::new(Download { request, body: object.body, chunk: Bytes::new(), received: 0 })
+                Box::new(Download {
+                    aws: bucket.aws.clone(),
+                    request,
+                    body: object.body,
+                    chunk: Bytes::new(),
+                    received: 0,
+                })
             }
         })
     }
@@ -110,7 +119,7 @@ impl fmt::Display for Location {
         let name = match self {
             Self::Stdin => "standard input".to_owned(),
             Self::Disk(path) => path.display().to_string(),
-            Self::S3 { bucket, key } => format!("s3://{bucket}/{key}"),
+            Self::S3 { bucket, key } => format!("s3://{}/{key}", bucket.name),
         };
         formatter.write_str(&name.replace(char::is_control, "?"))
     }
@@ -164,6 +173,7 @@ pub fn peek<R: Read>(mut input: R, length: u64) -> (Vec<u8>, impl Read + use<R>)
 const RESUMES: usize = 5;
 
 struct Download {
+    aws: Aws,
     /// For this very version of the object.
     request: GetObjectFluentBuilder,
     body: ByteStream,
@@ -178,7 +188,7 @@ impl Download {
                 return Ok(chunk);
             }
             let rest = self.request.clone().range(format!("bytes={}-", self.received)).send().await;
-            let rest = rest.map_err(aws::failed("s3:GetObject")).map_err(io::Error::other)?;
+            let rest = rest.map_err(self.aws.failed("s3:GetObject")).map_err(io::Error::other)?;
             if self.received > 0 && rest.content_range.is_none() {
                 return Err(io::Error::other(
                     "the download broke, and the server cannot resume it",

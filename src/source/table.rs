@@ -8,10 +8,10 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnConsumedCapacity};
 use futures_util::stream::{self, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::mpsc, time::Instant};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::sdk::{sdk_key, table_item};
-use crate::aws;
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::base::retry::Retry;
@@ -43,24 +43,24 @@ pub struct Page {
     pub bytes: usize,
 }
 
-pub struct TableReader<'a, R> {
+pub struct TableReader<'a> {
     client: Client,
     table: &'a Table,
-    retries: &'a R,
+    retry: &'a Retry,
     units_per_second: Option<f64>,
     /// When the capacity used so far will have been paid off.
     paid_until: Mutex<Instant>,
 }
 
-impl<'a, R: Retry> TableReader<'a, R> {
+impl<'a> TableReader<'a> {
     /// Without a `limit`, the table keeps three quarters of its capacity. Zero is no limit.
-    pub async fn new(retries: &'a R, table: &'a Table, limit: Option<u64>) -> Self {
+    pub async fn new(retry: &'a Retry, table: &'a Table, limit: Option<u64>) -> Self {
         let gentle = Some((table.read_capacity as f64 / 4.0).max(1.0));
         let units_per_second = limit.map_or(gentle, |units| (units > 0).then_some(units as f64));
         Self {
-            client: Client::new(aws::config().await),
+            client: table.aws.dynamodb().await,
             table,
-            retries,
+            retry,
             units_per_second,
             paid_until: Mutex::new(Instant::now()),
         }
@@ -84,8 +84,8 @@ impl<'a, R: Retry> TableReader<'a, R> {
             let read_segment = |(segment, mut position): (usize, Position)| async move {
                 while position != Position::Done {
                     let page = self
-                        .retries
-                        .retry(async || self.page(segment, total, &position, None).await)
+                        .retry
+                        .run(async || self.page(segment, total, &position, None).await)
                         .await?;
                     position = page.position.clone();
                     sender.send(page).await.map_err(|_| Error::fatal("the scan was stopped"))?;
@@ -121,8 +121,8 @@ impl<'a, R: Retry> TableReader<'a, R> {
             }
             let share = (count - items.len()).div_ceil(turns.len() + 1).min(1000) as i32;
             let page = self
-                .retries
-                .retry(async || self.page(segment, total, &position, Some(share)).await)
+                .retry
+                .run(async || self.page(segment, total, &position, Some(share)).await)
                 .await?;
             items.extend(page.items);
             bytes += page.bytes;
@@ -166,7 +166,7 @@ impl<'a, R: Retry> TableReader<'a, R> {
         let table = self.table.clone();
         // A task of its own, so that the segments' replies are parsed on every core.
         let read = tokio::spawn(async move {
-            let reply = request.send().await.map_err(aws::failed("dynamodb:Scan"))?;
+            let reply = request.send().await.map_err(table.aws.failed("dynamodb:Scan"))?;
             let units = reply.consumed_capacity().and_then(|capacity| capacity.capacity_units);
             let position = match reply.last_evaluated_key.filter(|key| !key.is_empty()) {
                 Some(key) => Position::After(table_item(key)?.to_dynamodb_json()),
@@ -203,7 +203,7 @@ impl<'a, R: Retry> TableReader<'a, R> {
                         .return_consumed_capacity(ReturnConsumedCapacity::Total)
                         .send()
                         .await
-                        .map_err(aws::failed("dynamodb:BatchGetItem"))?;
+                        .map_err(self.table.aws.failed("dynamodb:BatchGetItem"))?;
                     self.spend(
                         reply
                             .consumed_capacity()
@@ -229,7 +229,7 @@ impl<'a, R: Retry> TableReader<'a, R> {
                         left,
                     ))
                 };
-                let (items, left) = self.retries.retry(get).await?;
+                let (items, left) = self.retry.run(get).await?;
                 found.extend(
                     items
                         .into_iter()

@@ -1,7 +1,9 @@
 //! Reads a stored row back: its key, its item, and how it differs from another row.
 
+use std::borrow::Cow;
+
 use super::cell::Cell;
-use super::{ColumnType, Field, Row, Target, cell_to_value, nul, slot};
+use super::{ColumnType, Field, Row, StoredItem, Target, cell_to_value, nul, slot};
 use crate::change::OrderToken;
 use crate::item::{Item, Key, KeyType, Number, Value};
 
@@ -33,7 +35,7 @@ impl Target {
 
     /// An item that gives this row again. Sets come back as lists, instants as ISO text, and
     /// compressed values as other bytes that hold the same.
-    pub fn item_of(&self, row: &Row) -> Item {
+    pub fn item_of(&self, row: &Row) -> StoredItem<'static> {
         let mut item =
             self.packed().and_then(|field| document(&row[field.slot])).unwrap_or_default();
         for column in &self.state.layout.columns {
@@ -49,7 +51,7 @@ impl Target {
             }
         }
         self.restore(&mut item, &self.rescued_of(row));
-        item
+        StoredItem(Cow::Owned(item))
     }
 
     /// Whether `item_of` can read all that the row holds. Only a change by hand makes it false.

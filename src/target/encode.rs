@@ -3,9 +3,11 @@
 use foldhash::HashSet;
 
 use super::cell::{closest, flag, json_keeps, row_bytes};
-use super::{HashKey, Observations, Row, Target, nul, slot};
+use super::{
+    Event, Observations, Row, StoredChange, StoredItem, Target, Winner, collapse, nul, slot,
+};
 use crate::base::{hash, time};
-use crate::change::{Action, Change, OrderToken, Winner, collapse};
+use crate::change::OrderToken;
 use crate::item::{Item, Key, Value};
 
 /// Some 32 MB of rows in memory, however few of their cells are filled.
@@ -30,25 +32,20 @@ pub enum Reach {
 pub type PlannedRow<'a> = (Winner<'a>, Reach);
 
 impl Batch {
-    /// Collapses `changes`, leaving out those that the floor forbids.
-    pub fn new(target: &Target, changes: &[&Change], hash_key: Option<&HashKey>) -> Self {
-        let changes: Vec<_> = changes.iter().map(|change| (*change, Reach::Both)).collect();
-        Self::of(target, &target.entries(&changes), hash_key, &mut Observations::unsampled())
+    /// Collapses `changes` into one batch. It is for a few changes whose warnings nobody reads.
+    pub fn new(target: &Target, changes: &[StoredChange]) -> Self {
+        let changes: Vec<_> = changes.iter().map(|change| (change, Reach::Both)).collect();
+        Self::of(target, &target.entries(&changes), &mut Observations::unsampled())
     }
 
     /// Takes all the entries, or as many of the first as should be in memory at once.
-    pub fn of(
-        target: &Target,
-        entries: &[PlannedRow],
-        hash_key: Option<&HashKey>,
-        observations: &mut Observations,
-    ) -> Self {
+    pub fn of(target: &Target, entries: &[PlannedRow], observations: &mut Observations) -> Self {
         let entries = &entries[..entries.len().min(MOST_CELLS.div_ceil(target.fields().len()))];
         let expanding: Vec<_> =
             target.fields().iter().filter(|field| field.encoding.is_layered()).collect();
         let (mut rows, mut bytes) = (Vec::with_capacity(entries.len()), 0);
         for entry in entries {
-            let row = target.encode(*entry, hash_key, observations);
+            let row = target.encode(*entry, observations);
             bytes += expanding
                 .iter()
                 .flat_map(|field| &row[field.slot])
@@ -88,7 +85,7 @@ impl Batch {
 
 impl Target {
     /// The history gets every change, at its own token, which no batching alters.
-    pub fn entries<'a>(&self, changes: &[(&'a Change, Reach)]) -> Vec<PlannedRow<'a>> {
+    pub fn entries<'a>(&self, changes: &[(&'a StoredChange<'a>, Reach)]) -> Vec<PlannedRow<'a>> {
         let all_but =
             |reach| changes.iter().filter(move |(_, own)| *own != reach).map(|(change, _)| *change);
         let winners = self.winners(all_but(Reach::History));
@@ -108,9 +105,9 @@ impl Target {
         let written: HashSet<_> = winners
             .iter()
             .filter(|winner| is_own(winner))
-            .map(|winner| (&winner.change.key, winner.token))
+            .map(|winner| (winner.change.key(), winner.token))
             .collect();
-        let others = versions.filter(|change| !written.contains(&(&change.key, change.token)));
+        let others = versions.filter(|change| !written.contains(&(change.key(), change.token)));
         let others = others.map(|change| (Winner { change, token: change.token }, Reach::History));
         let reach = |winner: &Winner| if is_own(winner) { Reach::Both } else { Reach::Table };
         // The history first, so that a batch which is cut in two leaves no row without its past.
@@ -119,9 +116,9 @@ impl Target {
 
     /// One change for each key. One that lies below the floor is left out, unless it may yet follow
     /// a stored change of its stream that lies above.
-    fn winners<'a>(&self, changes: impl Iterator<Item = &'a Change>) -> Vec<Winner<'a>> {
+    fn winners<'a>(&self, changes: impl Iterator<Item = &'a StoredChange<'a>>) -> Vec<Winner<'a>> {
         let streams = &self.state.status.streams;
-        let may_apply = |change: &&Change| {
+        let may_apply = |change: &&StoredChange| {
             change.origin.stream.is_some() || self.is_above_floor(change, change.token)
         };
         let mut winners = collapse(changes.filter(may_apply));
@@ -133,22 +130,21 @@ impl Target {
     }
 
     /// Below the floor only deletes apply.
-    pub fn is_above_floor(&self, change: &Change, token: OrderToken) -> bool {
+    pub fn is_above_floor(&self, change: &StoredChange, token: OrderToken) -> bool {
         change.is_delete() || Some(token) >= self.state.floor
     }
 
     fn encode(
         &self,
         (Winner { change, token }, reach): PlannedRow,
-        hash_key: Option<&HashKey>,
         observations: &mut Observations,
     ) -> Row {
-        let image = self.state.policy.image(&change.action);
-        let mut row = self.encode_content(&change.key, image, hash_key, observations);
+        let image = change.image.as_ref();
+        let mut row = self.encode_content(change.key(), image, observations);
         row[slot::TOKEN] = Some(token.to_text());
         row[slot::CHANGED_AT] = time::to_sql(token.time());
         row[slot::DELETED] = flag(change.is_delete());
-        row[slot::EXPIRED] = flag(matches!(change.action, Action::Delete { expired: true, .. }));
+        row[slot::EXPIRED] = flag(change.event == Event::Expiry);
         row[slot::KEPT] = flag(image.is_some());
         if reach != Reach::Table {
             self.encode_version(change, &mut row);
@@ -163,15 +159,13 @@ impl Target {
     pub fn encode_content(
         &self,
         key: &Key,
-        item: Option<&Item>,
-        hash_key: Option<&HashKey>,
+        item: Option<&StoredItem>,
         observations: &mut Observations,
     ) -> Row {
         let mut row = self.encode_key(key);
         if let Some(item) = item {
-            let shown = self.state.policy.conceal(item, hash_key, observations);
-            observations.review(self, key, &shown);
-            self.encode_item(key, &shown, &mut row, observations);
+            observations.review(self, item);
+            self.encode_item(key, item, &mut row, observations);
             observations.review_views(self, &row);
         }
         row

@@ -1,13 +1,11 @@
 //! The keys that were erased, and what that does to their changes.
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 
-use super::Streams;
+use super::{StoredChange, Streams};
 use crate::base::hash::sha256_hex;
 use crate::base::time::Micros;
-use crate::change::{Action, Change, OrderToken};
+use crate::change::OrderToken;
 use crate::item::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +23,7 @@ impl Erasure {
 }
 
 /// The latest erasure of each key.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Erasures(HashMap<String, (OrderToken, Micros)>);
 
 impl Erasures {
@@ -46,9 +44,13 @@ impl Erasures {
     }
 
     /// The change without any value of an erased item, unless nothing is left of it.
-    pub fn redact<'a>(&self, change: &'a Change, streams: &Streams) -> Option<Cow<'a, Change>> {
-        let erasure = (!self.0.is_empty()).then(|| self.0.get(&digest(&change.key))).flatten();
-        let Some((token, erased_at)) = erasure else { return Some(Cow::Borrowed(change)) };
+    pub fn redact<'a>(
+        &self,
+        change: StoredChange<'a>,
+        streams: &Streams,
+    ) -> Option<StoredChange<'a>> {
+        let erasure = (!self.0.is_empty()).then(|| self.0.get(&digest(change.key()))).flatten();
+        let Some((token, erased_at)) = erasure else { return Some(change) };
         // Where a snapshot found the item gone, its own REMOVE is later, and may be yet to come.
         let may_be_own = token.read_time().is_some() && change.token.time() <= *erased_at;
         // The stream's record of a change outranks the one that Kinesis brought.
@@ -57,14 +59,10 @@ impl Erasures {
             && change.token.time() == token.time()
             && token.read_time().is_none()
             && streams.has_fractions;
-        match change.action {
-            _ if is_duplicate || !streams.is_after(change.token, *token) => None,
-            Action::Delete { expired, .. } if may_be_own => {
-                let action = Action::Delete { old: None, expired };
-                Some(Cow::Owned(Change { action, ..change.clone() }))
-            }
-            _ => Some(Cow::Borrowed(change)),
+        if is_duplicate || !streams.is_after(change.token, *token) {
+            return None;
         }
+        Some(if change.is_delete() && may_be_own { change.without_values() } else { change })
     }
 }
 

@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
-use super::{ColumnType, Encoding, Nested, Rules, State, attribute_id, history};
+use super::{ColumnType, Encoding, Nested, Rules, State, StoredItem, attribute_id, history};
 use crate::base::error::{Error, Result};
-use crate::item::{Item, Key, KeyType};
+use crate::item::{Key, KeyType};
 
 /// Positions in a row. Key fields follow these, then `_skippr_rescued`, the history's own
 /// fields, the packed column, the nested columns and the attributes.
@@ -214,16 +214,16 @@ impl Target {
     /// The attributes of `items` that would get a column, each typed by its first value.
     pub fn unclaimed<'a>(
         &self,
-        items: impl Iterator<Item = &'a Item>,
+        items: impl Iterator<Item = &'a StoredItem<'a>>,
     ) -> Vec<(&'a str, ColumnType)> {
         let policy = &self.state.policy;
         let limit = if policy.packed { 0 } else { policy.max_columns.min(self.rules.max_columns) };
         let room = limit.saturating_sub(self.slots_by_attribute.len() + policy.nested.len());
         let mut seen = HashSet::new();
         items
-            .flat_map(Item::iter)
+            .flat_map(|item| item.iter())
             .filter(|(attribute, _)| self.field_of(attribute).is_none())
-            .filter_map(|(attribute, value)| Some((attribute, policy.type_of(attribute, value)?)))
+            .filter_map(|(attribute, value)| Some((attribute, ColumnType::of(value)?)))
             .filter(|(attribute, _)| seen.insert(*attribute))
             .take(room)
             .collect()

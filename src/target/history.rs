@@ -1,9 +1,9 @@
 //! What a history stores of a change, beside its row. `warehouse/sql/history.rs` reads it.
 
-use super::{ColumnType, Field, Row, Target};
+use super::{ColumnType, Field, Row, StoredChange, Target};
 use crate::base::hash;
 use crate::base::time::{self, Micros, SECOND};
-use crate::change::{Change, Timing};
+use crate::change::Timing;
 use crate::item::Text;
 
 pub(super) const FIELDS: [(&str, ColumnType); 4] = [
@@ -42,7 +42,7 @@ pub fn seen_at(read_by: Micros) -> Micros {
 
 impl Target {
     /// Makes the row one that the history stores.
-    pub(super) fn encode_version(&self, change: &Change, row: &mut Row) {
+    pub(super) fn encode_version(&self, change: &StoredChange, row: &mut Row) {
         let Some(own) = self.history() else { return };
         let time = change.token.time();
         let (stream, seen_at) = match (change.origin.timing, &change.origin.stream) {

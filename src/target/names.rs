@@ -38,6 +38,11 @@ pub fn has_owner(staging: &str) -> bool {
     staging.len() == STAGING.len() + 2 * HASH_DIGITS
 }
 
+/// Returns the name under which a target's former tables and state are kept during a swap.
+pub fn backup(staging: &str) -> String {
+    format!("{staging}_old")
+}
+
 pub fn dropped(target: &str) -> String {
     format!("{DROPPED}{}", hash::short(target, 16))
 }

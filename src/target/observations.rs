@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cell::{Cell, cell_to_value, closest};
 use super::names::{are_alike, nearly_fits};
-use super::{ColumnType, Field, Row, Target, View, Warning};
+use super::{ColumnType, Field, Policy, Row, StoredItem, Target, View, Warning};
 use crate::base::time::DAY;
 use crate::item::{Item, Key, Value, epoch};
 
@@ -28,6 +28,8 @@ pub struct Observations {
     fields: BTreeSet<(String, String)>,
     /// By slot, whether some item has the column's attribute.
     columns: Vec<bool>,
+    /// How many items have been concealed, and how many have become rows.
+    concealed: u64,
     pub items: u64,
     /// Each private text of the item at hand, in lower case, with its path.
     texts: Vec<(String, String)>,
@@ -36,7 +38,12 @@ pub struct Observations {
 impl Observations {
     /// For a caller that will not read them, and so need not pay for the first items' checks.
     pub fn unsampled() -> Self {
-        Self { items: SAMPLE_ITEMS, ..Self::default() }
+        Self { concealed: SAMPLE_ITEMS, items: SAMPLE_ITEMS, ..Self::default() }
+    }
+
+    /// Returns empty observations whose sample goes on where this one stopped.
+    pub fn continued(&self) -> Self {
+        Self { concealed: self.concealed, items: self.items, ..Self::default() }
     }
 
     pub fn add(&mut self, warning: Warning) {
@@ -47,6 +54,7 @@ impl Observations {
 
     /// Takes over what `other` found, and returns the remarks that are new.
     pub fn absorb(&mut self, other: Self) -> Vec<Warning> {
+        self.concealed = self.concealed.max(other.concealed);
         self.items = self.items.max(other.items);
         self.matched.extend(other.matched);
         self.found.extend(other.found);
@@ -115,7 +123,7 @@ impl Observations {
     }
 
     pub(super) fn is_sampling(&self) -> bool {
-        self.items < SAMPLE_ITEMS
+        self.concealed < SAMPLE_ITEMS
     }
 
     pub(super) fn met(&mut self, slot: usize) {
@@ -207,16 +215,16 @@ impl Observations {
         }
     }
 
-    /// `shown` is the item once it is concealed.
-    pub fn review(&mut self, target: &Target, key: &Key, shown: &Item) {
-        let (policy, key) = (&target.state.policy, key.attributes());
+    /// Looks for private values that a key or another attribute still shows.
+    pub(super) fn review_concealed(&mut self, policy: &Policy, key: &Key, shown: &StoredItem) {
+        let key = key.attributes();
         let texts = std::mem::take(&mut self.texts);
         // A key is stored whatever becomes of its attribute.
         self.warnings.retain(
             |warning| !matches!(warning, Warning::NearMiss { spelt, .. } if key.get(spelt).is_some()),
         );
-        self.items += 1;
-        if self.items > SAMPLE_ITEMS {
+        self.concealed += 1;
+        if self.concealed > SAMPLE_ITEMS {
             return;
         }
         for (name, _) in key.iter() {
@@ -245,6 +253,15 @@ impl Observations {
                 },
             );
         }
+    }
+
+    /// Looks for attributes that the configuration has misspelt.
+    pub(super) fn review(&mut self, target: &Target, shown: &StoredItem) {
+        self.items += 1;
+        if self.items > SAMPLE_ITEMS {
+            return;
+        }
+        let policy = &target.state.policy;
         let listed =
             target.state.status.views.configured.values().flat_map(|view| {
                 view.columns.iter().flatten().map(String::as_str).chain(view.needs())

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{ColumnType, Encoding, Layout};
-use crate::change::Action;
-use crate::item::{Item, path};
+use crate::item::path;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
@@ -214,13 +213,5 @@ impl Policy {
 
     pub fn keeps(&self, expired: bool) -> bool {
         self.deletes == Deletes::Soft || (expired && self.keep_expired)
-    }
-
-    /// The item that a change leaves in the table, if it leaves one.
-    pub fn image<'a>(&self, action: &'a Action) -> Option<&'a Item> {
-        match action {
-            Action::Put(item) => Some(item),
-            Action::Delete { old, expired } => old.as_ref().filter(|_| self.keeps(*expired)),
-        }
     }
 }

@@ -8,7 +8,7 @@ use aws_lc_rs::hmac;
 
 use super::names::{are_alike, nearly_fits};
 use super::wrapped::{self, Wrapped};
-use super::{ColumnType, Observations, Policy, Warning};
+use super::{Observations, Policy, StoredItem, Warning};
 use crate::item::path::{self, has_wildcard, splits};
 use crate::item::{Item, Text, Value, from_plain_json, sorted_set};
 
@@ -16,14 +16,11 @@ use crate::item::{Item, Text, Value, from_plain_json, sorted_set};
 const MOST_WRAPPINGS: usize = 1;
 
 #[derive(Clone)]
-pub struct HashKey(Option<hmac::Key>);
+pub struct HashKey(hmac::Key);
 
 impl HashKey {
-    /// For items that were read back from the table, whose values are hashed already.
-    pub const SPENT: Self = Self(None);
-
     pub fn new(secret: &str) -> Self {
-        Self(Some(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes())))
+        Self(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
     }
 
     pub const SHORTEST: usize = 16;
@@ -39,10 +36,9 @@ impl HashKey {
     }
 
     fn hash(&self, value: &Value) -> String {
-        match (&self.0, value) {
-            (None, _) => value.to_text().into(),
-            (Some(key), Value::B(bytes)) => hex::encode(hmac::sign(key, bytes)),
-            (Some(key), _) => hex::encode(hmac::sign(key, value.to_text().as_bytes())),
+        match value {
+            Value::B(bytes) => hex::encode(hmac::sign(&self.0, bytes)),
+            _ => hex::encode(hmac::sign(&self.0, value.to_text().as_bytes())),
         }
     }
 }
@@ -88,15 +84,15 @@ impl Policy {
         item: &'a Item,
         key: Option<&HashKey>,
         observations: &mut Observations,
-    ) -> Cow<'a, Item> {
+    ) -> StoredItem<'a> {
         let item = self.with_base64_as_text(item);
         if !self.is_private() {
-            return item;
+            return StoredItem(item);
         }
         let mut item = item.into_owned();
         self.keep_included(&mut item, observations);
         self.conceal_private(&mut item, key, observations);
-        Cow::Owned(item)
+        StoredItem(Cow::Owned(item))
     }
 
     fn conceal_private(
@@ -132,21 +128,6 @@ impl Policy {
         }
     }
 
-    /// The type of the column that this value would claim, if it may claim one.
-    pub fn type_of(&self, attribute: &str, value: &Value) -> Option<ColumnType> {
-        let mut starts = self.private_paths().flat_map(|path| splits(path));
-        if self.include.is_none() && !starts.any(|(piece, _)| nearly_fits(piece, attribute)) {
-            return ColumnType::of(value);
-        }
-        if self.leaves_out(attribute) {
-            return None;
-        }
-        let mut alone = Item::default();
-        alone.insert(attribute, value.clone());
-        let shown = self.conceal(&alone, Some(&HashKey::SPENT), &mut Observations::unsampled());
-        ColumnType::of(shown.get(attribute)?)
-    }
-
     fn leaves_out(&self, attribute: &str) -> bool {
         let starts = |path: &String| splits(path).any(|(piece, _)| path::fits(piece, attribute));
         self.exclude.iter().any(|path| path::names(path, attribute))
@@ -157,7 +138,8 @@ impl Policy {
     pub fn never_stores(&self, attribute: &str) -> bool {
         let mut alone = Item::default();
         alone.insert(attribute, Value::Bool(true));
-        self.conceal_private(&mut alone, Some(&HashKey::SPENT), &mut Observations::unsampled());
+        // Any key will do, since the hash is not looked at.
+        self.conceal_private(&mut alone, Some(&HashKey::new("")), &mut Observations::unsampled());
         alone.is_empty() || self.leaves_out(attribute)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::ties::Carrier;
-use super::{ColumnType, Layout, Policy, Rules, Status, Target, View};
+use super::{ColumnType, Layout, Policy, Rules, Status, Target, View, names};
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
 use crate::base::time::{self, Micros};
@@ -43,7 +43,7 @@ impl State {
     pub fn upgrade(&mut self) {
         let status = &mut self.status;
         self.format = FORMAT;
-        status.migration = None;
+        status.lock = None;
         // Histories and lists have gained columns.
         status.views.are_due = true;
         // Those formats did not record whether Kinesis or an incremental export was ever loaded.
@@ -134,5 +134,29 @@ impl State {
         self.status.generation = random_id();
         let due = self.status.backfill_due.get_or_insert_default();
         due.refill_above = due.refill_above.max(newest);
+    }
+}
+
+impl Target {
+    /// It is only the state that `drop` leaves behind.
+    pub fn is_dropped(&self) -> bool {
+        self.name.starts_with(names::DROPPED)
+    }
+
+    /// Under the name that it had before it was dropped.
+    pub fn as_it_was(&self) -> Self {
+        let name = self.state.status.former_names.first().filter(|_| self.is_dropped());
+        Self::new(name.unwrap_or(&self.name), self.state.clone(), &self.rules)
+    }
+
+    /// As it will be under that name, before its views are made.
+    pub fn renamed(&self, to: &str) -> Self {
+        let change = |state: &mut State| {
+            let status = &mut state.status;
+            status.former_names.insert(self.name.clone());
+            status.former_names.remove(to);
+            (status.views.owned, status.views.are_due) = (Vec::new(), true);
+        };
+        Self::new(to, self.state.revised(change), &self.rules)
     }
 }

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::former::Former;
 use super::ties::Ties;
-use super::{Former, Streams, View};
+use super::{Lock, Purpose, Rename, StoredLock, Streams, View};
 use crate::base::hash::random_id;
 use crate::base::time::Micros;
 use crate::change::OrderToken;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "StoredStatus", into = "StoredStatus")]
 pub struct Status {
     /// Names the meaning of a row's positions. Claims keep it; `migrate` changes it.
     pub shape: String,
@@ -28,9 +29,7 @@ pub struct Status {
     /// The label of the stream that first fed the target, or that its last backfill ran beside.
     pub stream: Option<String>,
     pub views: Views,
-    pub migration: Option<Migration>,
-    /// Only beside a migration's mark, in the states of both names.
-    pub rename: Option<Rename>,
+    pub lock: Option<Lock>,
     /// The target's earlier names. A configuration that still has one must not start a second target.
     pub former_names: BTreeSet<String>,
     /// Tombstones from before this time may be gone, so no change from before it can make a row.
@@ -45,12 +44,6 @@ pub struct Status {
     pub former: Former,
     /// The shadows of migrations that were undone, until their tables are dropped.
     pub leftovers: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rename {
-    pub from: String,
-    pub to: String,
 }
 
 /// What a snapshot has to be later than, to bring back what the rows lack.
@@ -71,31 +64,10 @@ pub struct Views {
     pub are_due: bool,
 }
 
-/// An unfinished `migrate`, or another job that needs the writers to wait.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Migration {
-    pub staging: String,
-    pub step: Step,
-    /// Until when its process is taken to be at work. Earlier releases set no lease.
-    pub leased_until: Option<Micros>,
-    /// Random, and new with each step. A statement that alters a table first checks that it is stored.
-    pub holder: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Step {
-    Copying,
-    /// The former tables and state are kept, so it can still go either way.
-    Renaming,
-    Undoing,
-    /// The former tables may be gone.
-    Swapped,
-}
-
 impl Status {
     pub(super) fn new() -> Self {
-        Stored { shape: random_id(), generation: random_id(), ..Stored::default() }.into()
+        StoredStatus { shape: random_id(), generation: random_id(), ..StoredStatus::default() }
+            .into()
     }
 
     pub fn is_backfill_due(&self) -> bool {
@@ -114,21 +86,31 @@ impl Status {
         due.refill_above = due.refill_above.max(Some(token));
     }
 
-    /// The migration, if it has begun to rename tables.
-    pub fn swap(&self) -> Option<&Migration> {
-        self.migration.as_ref().filter(|migration| migration.step != Step::Copying)
+    /// Returns the lock of a migration that has begun to swap tables.
+    pub fn swap(&self) -> Option<&Lock> {
+        self.lock.as_ref().filter(|lock| lock.is_swapping())
     }
 
-    /// The migration as every release stores it.
-    pub fn mark(&self) -> Option<Mark> {
-        let Migration { staging, step, .. } = self.migration.clone()?;
-        Some(if step == Step::Copying { Mark::Copying(staging) } else { Mark::Swapping(staging) })
+    pub fn rename(&self) -> Option<&Rename> {
+        if let Purpose::Rename(rename) = &self.lock.as_ref()?.purpose { Some(rename) } else { None }
+    }
+
+    /// Says whether tables are between two names, so that the lock cannot simply be taken over.
+    pub fn is_moving(&self) -> bool {
+        self.swap().is_some() || self.rename().is_some()
+    }
+
+    /// Takes over from any other lock. A migration that loses its lock leaves its staging target behind.
+    pub fn replace_lock(&mut self, lock: Option<Lock>) {
+        let earlier = std::mem::replace(&mut self.lock, lock).filter(|lock| lock.phase().is_some());
+        let is_left = |id: &String| self.lock.as_ref().is_none_or(|lock| lock.id != *id);
+        self.leftovers.extend(earlier.map(|lock| lock.id).filter(is_left));
     }
 }
 
 /// The state's column `upkeep`.
 #[derive(Default, Serialize, Deserialize)]
-struct Stored {
+struct StoredStatus {
     shape: String,
     generation: String,
     built_columns: Option<usize>,
@@ -142,11 +124,8 @@ struct Stored {
     views: BTreeMap<String, View>,
     owned_views: Vec<String>,
     views_due: bool,
-    migration: Option<Mark>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    lease: Option<Lease>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    rename: Option<Rename>,
+    #[serde(flatten)]
+    lock: StoredLock,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     former_names: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -167,36 +146,17 @@ struct Stored {
     leftovers: BTreeSet<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mark {
-    Copying(String),
-    Swapping(String),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Lease {
-    until: Micros,
-    swap: Option<Step>,
-    #[serde(default)]
-    holder: String,
-}
-
-impl From<Stored> for Status {
-    fn from(stored: Stored) -> Self {
-        let Stored {
-            shape, generation, built_columns, has_inbox, refill_above, damaged_at, ..
+impl From<StoredStatus> for Status {
+    fn from(stored: StoredStatus) -> Self {
+        let StoredStatus {
+            shape,
+            generation,
+            built_columns,
+            has_inbox,
+            refill_above,
+            damaged_at,
+            ..
         } = stored;
-        let migration = stored.migration.map(|mark| {
-            let lease = stored.lease.as_ref();
-            let swap = lease.and_then(|lease| lease.swap);
-            let (staging, step) = match mark {
-                Mark::Copying(staging) => (staging, Step::Copying),
-                Mark::Swapping(staging) => (staging, swap.unwrap_or(Step::Renaming)),
-            };
-            let holder = lease.map(|lease| lease.holder.clone()).unwrap_or_default();
-            Migration { staging, step, leased_until: lease.map(|lease| lease.until), holder }
-        });
         Self {
             shape,
             generation,
@@ -210,8 +170,7 @@ impl From<Stored> for Status {
                 owned: stored.owned_views,
                 are_due: stored.views_due,
             },
-            migration,
-            rename: stored.rename,
+            lock: stored.lock.read(),
             former_names: stored.former_names,
             horizon: stored.horizon,
             has_erased: stored.has_erased,
@@ -225,16 +184,11 @@ impl From<Stored> for Status {
     }
 }
 
-impl From<Status> for Stored {
+impl From<Status> for StoredStatus {
     fn from(status: Status) -> Self {
-        let (due, swap) =
-            (status.backfill_due.unwrap_or_default(), status.swap().map(|swap| swap.step));
-        let lease = status.migration.as_ref().and_then(|mark| {
-            Some(Lease { until: mark.leased_until?, swap, holder: mark.holder.clone() })
-        });
+        let due = status.backfill_due.unwrap_or_default();
         Self {
-            migration: status.mark(),
-            lease,
+            lock: StoredLock::of(status.lock.as_ref()),
             backfill_due: status.is_backfill_due(),
             refill_above: due.refill_above,
             damaged_at: due.damaged_at,
@@ -247,7 +201,7 @@ impl From<Status> for Stored {
             views: status.views.configured,
             owned_views: status.views.owned,
             views_due: status.views.are_due,
-            rename: status.rename,
+
             former_names: status.former_names,
             horizon: status.horizon,
             has_erased: status.has_erased,

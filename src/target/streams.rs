@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::StoredChange;
 use crate::base::time::{self, DAY, Micros, SECOND};
-use crate::change::{Change, OrderToken, SNAPSHOT_MARGIN, Sequence};
+use crate::change::{OrderToken, SNAPSHOT_MARGIN, Sequence};
 
 /// The tokens of older streams are ordered by their times.
 const MOST_STREAMS: usize = 8;
@@ -90,7 +91,7 @@ impl Streams {
     }
 
     /// A record that has no time, or one from just before its stream began, is moved to that start.
-    pub fn within_own(&self, change: &Change, token: OrderToken) -> OrderToken {
+    pub fn within_own(&self, change: &StoredChange, token: OrderToken) -> OrderToken {
         let label = change.origin.stream.as_deref().filter(|label| !label.is_empty());
         let own = self.starts.iter().find(|(_, known)| Some(known.as_str()) == label);
         match own.map(|(start, _)| *start) {

@@ -1,27 +1,36 @@
 //! One throw-away table on one warehouse, and writers for it.
 
-use super::faults::alone;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use super::faults::alone;
 use super::records::{Record, START};
-use crate::aws::Secret;
+use crate::aws::{Aws, Secret};
+use crate::base::retry::Retry;
 use crate::base::time::{self, SECOND};
-use crate::change::{OrderToken, Origin, Timing};
+use crate::change::{Change, OrderToken, Origin, Timing};
 use crate::config::Config;
-use crate::destination::{Access, Address, RowSet, Script, Syntax, Totals, Warehouse, duckdb};
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::{Script, Syntax, Transport};
+use crate::destination::vendors::duckdb;
+use crate::destination::{Access, Address, Destination, RowSet, Totals};
 use crate::pipeline::{Caller, Counts, Merged, Outcome, Pipeline, Settings};
 use crate::source::RecordReader;
-use crate::target::{Batch, ColumnType, Field, HashKey, Target, names, normalise, slot};
+use crate::target::{
+    Batch, ColumnType, Concealer, Field, HashKey, Lock, Observations, Phase, Purpose, Storable,
+    Target, names, normalise, slot,
+};
 
 pub const HASH_KEY: &str = "a key that only tests use";
 
 #[derive(Clone)]
 pub struct Bed {
     pub warehouse: Warehouse,
+    pub aws: Aws,
     pub table: String,
     pub name: &'static str,
     /// Quick and free to run, so tests may try many more cases.
@@ -44,7 +53,7 @@ impl Bed {
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", secret.as_deref()));
         let file =
             Address::parse(&format!("duckdb:{}/test.duckdb", folder.path().display())).unwrap();
-        let warehouse = match (name, std::env::var(&variable)) {
+        let destination = match (name, std::env::var(&variable)) {
             (_, Ok(url)) => Address::parse(&url).unwrap().connect(secret, Access::Write),
             ("duckdb", _) => file.connect(secret, Access::Write),
             ("motherduck", _) => duckdb::local_as_motherduck(&file, secret),
@@ -54,12 +63,10 @@ impl Bed {
         };
         let table = format!("dmtest_{}", &crate::base::hash::random_id()[..12]);
         let is_in_process = std::env::var(variable).is_err();
+        let warehouse = Warehouse::behind(destination.unwrap());
         Self {
-            warehouse: if is_in_process {
-                warehouse.unwrap()
-            } else {
-                alone(&warehouse.unwrap(), &table)
-            },
+            warehouse: if is_in_process { warehouse } else { alone(&warehouse, &table) },
+            aws: Aws::default(),
             table,
             name,
             is_in_process,
@@ -113,16 +120,17 @@ impl Bed {
 
     fn with(&self, warehouse: Warehouse, config: Option<&str>, caller: Caller) -> Writer {
         let config = config.map(|config| Config::parse(config).unwrap());
-        let settings = Settings {
-            warehouse,
-            config,
-            hash_key: Secret::given("DYNAMERGE_HASH_KEY", Some(HASH_KEY)),
-        };
-        Writer { pipeline: Pipeline::new(settings, caller), table: self.table.clone() }
+        let mut hash_key = Secret::given("DYNAMERGE_HASH_KEY", Some(HASH_KEY));
+        hash_key.aws = self.aws.clone();
+        let settings = Settings::new(&warehouse, config, hash_key);
+        Writer {
+            pipeline: Pipeline::new(Arc::new(warehouse), settings, caller),
+            table: self.table.clone(),
+        }
     }
 
     pub async fn target(&self) -> Target {
-        self.writer().pipeline.find(&self.table).await.unwrap()
+        self.writer().pipeline.registry.find(&self.table).await.unwrap()
     }
 
     pub async fn totals(&self) -> Totals {
@@ -184,7 +192,9 @@ impl Bed {
             .await
             .unwrap_or_else(|error| panic!("{error}: {:?}", error.vendor_text()));
         let cell = |(cell, kind): (Option<_>, &ColumnType)| {
-            cell.map(|text| normalise(text, *kind, &self.warehouse.rules()).to_string())
+            cell.map(|text| {
+                normalise(text, *kind, &self.warehouse.capabilities().rules).to_string()
+            })
         };
         sorted(
             rows.into_iter().map(|row| row.into_iter().zip(&kinds).map(cell).collect()).collect(),
@@ -245,9 +255,7 @@ impl Bed {
         assert_eq!(rows.len(), records.len());
         for record in records {
             let change = RecordReader::new(None).read(&record.to_json(&self.table)).unwrap();
-            let wanted = Batch::new(&target, &[&change], Some(&HashKey::new(HASH_KEY)))
-                .into_rows()
-                .remove(0);
+            let wanted = batch_of(&target, &[&change]).into_rows().remove(0);
             let stored =
                 rows.iter().find(|row| target.key_of(row).as_ref() == Some(&change.key)).unwrap();
             assert_eq!(target.content(stored), target.content(&wanted));
@@ -258,14 +266,14 @@ impl Bed {
         let target = self.target().await;
         let waiting = self
             .warehouse
-            .inbox()
+            .reads()
             .waiting(&target, &self.warehouse.schema().catalogue(&target).await.unwrap())
             .await;
         waiting.unwrap().iter().map(|append| append.changes).sum()
     }
 
     pub async fn merge(&self) -> Merged {
-        self.writer().pipeline.merge(&self.table).await.unwrap()
+        self.writer().pipeline.merger.merge(&self.table).await.unwrap()
     }
 
     pub async fn assert_rows(&self, expected: Value) {
@@ -282,18 +290,30 @@ impl Bed {
     }
 
     pub async fn clean_up(&self) {
-        if let Some(target) = self.warehouse.load(&self.table).await.unwrap() {
-            self.warehouse.schema().drop_target(&target).await.unwrap();
+        if let Some(target) = self.warehouse.schema().load(&self.table).await.unwrap() {
+            self.drop_target(&target).await;
         }
+    }
+
+    pub async fn drop_target(&self, target: &Target) {
+        let (_, tables) = self.warehouse.schema().belongings(target).await.unwrap();
+        self.warehouse.admin(None).drop_views(target).await.unwrap();
+        self.warehouse.admin(None).drop_tables(&tables).await.unwrap();
     }
 }
 
 impl Writer {
+    /// Returns the same writer, which retries nothing.
+    pub fn impatient(self) -> Self {
+        let retry = Retry { patience: Some(Duration::ZERO), ..Retry::default() };
+        Self { pipeline: self.pipeline.with_retry(retry), ..self }
+    }
+
     pub async fn apply(&self, records: &[Record]) -> Outcome {
         let mut reader = RecordReader::new(None);
         let records: Vec<_> =
             records.iter().map(|record| reader.read(&record.to_json(&self.table))).collect();
-        self.pipeline.apply(&records).await
+        self.pipeline.writer.apply(&records).await
     }
 
     pub async fn commit(&self, records: &[Record]) -> Counts {
@@ -306,12 +326,52 @@ impl Writer {
         change.origin =
             Origin::unstreamed(&change.origin.source, Timing::ReadBy((START + read_by) * SECOND));
         change.token = OrderToken::first_at((START + stamp) * SECOND);
-        self.pipeline.apply(&[Ok(change)]).await.into_result().unwrap();
+        self.pipeline.writer.apply(&[Ok(change)]).await.into_result().unwrap();
     }
 
     pub async fn refusal(&self, records: &[Record]) -> String {
         self.apply(records).await.into_result().unwrap_err().to_string()
     }
+}
+
+impl Warehouse {
+    pub fn behind(destination: Arc<dyn Destination>) -> Self {
+        (&*destination as &dyn std::any::Any).downcast_ref::<Self>().unwrap().clone()
+    }
+
+    pub fn through(&self, wrap: impl FnOnce(Arc<dyn Transport>) -> Arc<dyn Transport>) -> Self {
+        let mut wrapped = self.clone();
+        wrapped.transport = wrap(self.transport.clone());
+        wrapped
+    }
+
+    /// Runs a test's own statement, and returns the cells of a SELECT.
+    pub async fn sql(&self, write: impl FnOnce(&dyn Syntax) -> String) -> Vec<String> {
+        let sql = write(self.syntax());
+        let script =
+            if sql.starts_with("SELECT") { Script::query(sql) } else { Script::command(sql) };
+        self.run(script).await.unwrap().into_iter().flatten().flatten().map(String::from).collect()
+    }
+
+    pub fn text(&self, write: impl FnOnce(&dyn Syntax) -> String) -> String {
+        write(self.syntax())
+    }
+}
+
+/// Returns the lock of a migration that some other process has just begun.
+pub fn migration_lock() -> Lock {
+    let (id, leased_until) = (format!("{}held", names::STAGING), Some(time::now() + 180 * SECOND));
+    Lock { id, purpose: Purpose::Migrate(Phase::Copying), leased_until, fence: "held".to_owned() }
+}
+
+/// Conceals and encodes the changes as a write would.
+pub fn batch_of(target: &Target, changes: &[&Change]) -> Batch {
+    let concealer = Concealer { target, hash_key: Some(&HashKey::new(HASH_KEY)) };
+    let seen = &mut Observations::unsampled();
+    Batch::new(
+        target,
+        &Vec::from_iter(changes.iter().map(|change| change.to_stored(concealer, seen).unwrap())),
+    )
 }
 
 /// Does real work while the caller, and any virtual clock, stands still.

@@ -1,17 +1,16 @@
 //! What only ClickHouse's way of writing has to show.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::bed::Bed;
+use super::bed::{Bed, migration_lock};
 use super::faults::{Fault, dying_after, inject};
 use super::records::{id, put, remove, s};
 use crate::aws::Secret;
-use crate::destination::{Access, Address, RowSet, Warehouse};
+use crate::destination::Destination;
+use crate::destination::sql::client::Warehouse;
+use crate::destination::{Access, Address, RowSet};
 use crate::pipeline::sync_schema;
-use crate::target::Step;
 
 /// The user of the tests has only what the product needs.
 fn owner() -> Warehouse {
@@ -19,7 +18,7 @@ fn owner() -> Warehouse {
     let secret =
         Secret::given("DYNAMERGE_SECRET", Some(&variable("DYNAMERGE_TEST_CLICKHOUSE_SECRET")));
     let url = variable("DYNAMERGE_TEST_CLICKHOUSE").replace("tester@", "owner@");
-    Address::parse(&url).unwrap().connect(secret.into(), Access::Write).unwrap()
+    Warehouse::behind(Address::parse(&url).unwrap().connect(secret.into(), Access::Write).unwrap())
 }
 
 async fn optimize(bed: &Bed) {
@@ -104,7 +103,7 @@ async fn a_database_that_replicates_no_rows_gets_no_target() {
     });
     let writer = bed.writer_on(replicated, None);
     assert!(writer.refusal(&[put(1, id("k"), json!({}))]).await.contains("but not their rows"));
-    assert!(bed.warehouse.load(&bed.table).await.unwrap().is_none());
+    assert!(bed.warehouse.schema().load(&bed.table).await.unwrap().is_none());
 }
 
 #[tokio::test]
@@ -124,14 +123,13 @@ async fn an_error_in_the_shape_of_a_row_is_not_taken_for_one() {
 #[tokio::test]
 async fn a_stopped_writer_leaves_no_tombstone() {
     let bed = Bed::new("clickhouse");
-    let mut warm = bed.function_on(bed.warehouse.clone(), None);
+    let warm = bed.function_on(bed.warehouse.clone(), None);
     warm.commit(&[put(1, id("k"), json!({}))]).await;
     let target = bed.target().await;
-    let mut marked = target.state.clone();
-    marked.status.migration = Some(warm.pipeline.mark("_skippr_next_held", Step::Copying));
-    sync_schema(&bed.warehouse, &target, |_| Ok(marked)).await.unwrap();
-    warm.pipeline = warm.pipeline.with_patience(Duration::ZERO);
-    warm.refusal(&[remove(2, id("k"))]).await;
+    let mut locked = target.state.clone();
+    locked.status.lock = Some(migration_lock());
+    sync_schema(&bed.warehouse, &target, |_| Ok(locked)).await.unwrap();
+    warm.impatient().refusal(&[remove(2, id("k"))]).await;
     assert_eq!(bed.totals().await.tombstones, 0);
     bed.clean_up().await;
 }
@@ -148,7 +146,7 @@ async fn an_error_after_many_rows_fails_the_read() {
         Fault::None
     });
     let mut rows = 0;
-    let count = async |page: Vec<_>| {
+    let count = &mut async |page: Vec<_>| {
         rows += page.len();
         Ok(())
     };
@@ -163,7 +161,8 @@ async fn of_overlapping_swaps_of_the_state_exactly_one_wins() {
     bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
     for _ in 0..25 {
         let target = bed.target().await;
-        let swaps = (0..8).map(|_| bed.warehouse.revise(&target, target.state.revised(|_| {})));
+        let writes = bed.warehouse.writes();
+        let swaps = (0..8).map(|_| writes.revise(&target, target.state.revised(|_| {})));
         let winners: Vec<_> =
             join_all(swaps).await.into_iter().flatten().map(|won| won.state).collect();
         assert_eq!(winners, [bed.target().await.state]);

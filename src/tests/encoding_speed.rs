@@ -6,11 +6,12 @@ use std::time::Instant;
 use aws_lambda_events::dynamodb::Event as TypedEvent;
 use serde_json::json;
 
+use super::bed::batch_of;
 use crate::change::Change;
 use crate::pipeline::SourceTable;
 use crate::source::stream::event;
 use crate::source::stream::event::Event;
-use crate::target::{Batch, Layout, Policy, Rules, State, Target};
+use crate::target::{Concealer, Layout, Policy, Rules, State, Storable, Target};
 
 const ROUNDS: usize = 51;
 
@@ -23,7 +24,7 @@ fn encoding_beside_deserializing() {
     let target = target_for(&changes_of(&json));
     let encode = || {
         let changes = changes_of(black_box(&json));
-        black_box(Batch::new(&target, &changes.iter().collect::<Vec<_>>(), None)).rows().len()
+        black_box(batch_of(&target, &changes.iter().collect::<Vec<_>>())).rows().len()
     };
     let deserialize =
         || black_box(serde_json::from_str::<TypedEvent>(black_box(&json)).unwrap()).records.len();
@@ -46,7 +47,9 @@ fn target_for(changes: &[Change]) -> Target {
     let (wanted, policy, rules) = (SourceTable::of(&changes[0]), Policy::default(), Rules::PLAIN);
     let layout = Layout::new(&wanted.keys, &policy, &rules).unwrap();
     let bare = Target::new("orders", State::new(wanted.source, policy, layout), &rules);
-    let images = changes.iter().filter_map(|change| bare.state.policy.image(&change.action));
+    let (concealer, seen) = (Concealer { target: &bare, hash_key: None }, &mut Default::default());
+    let stored = Vec::from_iter(changes.iter().map(|it| it.to_stored(concealer, seen).unwrap()));
+    let images = stored.iter().filter_map(|change| change.image.as_ref());
     let mut state = bare.state.clone();
     state.layout.claim(&bare.unclaimed(images), &[], &rules).unwrap();
     bare.with_state(state)

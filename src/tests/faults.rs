@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
-use crate::destination::{Deadline, Pages, Payload, Script, Transport, Warehouse};
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::{Pages, Payload, Script, Transport};
 
 pub enum Fault {
     None,

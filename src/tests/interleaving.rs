@@ -69,7 +69,7 @@ async fn a_migration_that_wakes_too_late_takes_no_table_away() {
     let stalling = inject(&bed.warehouse, move |script| {
         if script.carries("RENAME") && !std::mem::replace(&mut has_stalled, true) {
             on_engine(async || {
-                meanwhile.writer().pipeline.abandon(&meanwhile.target().await).await.unwrap()
+                meanwhile.writer().pipeline.locks.release(&meanwhile.target().await).await.unwrap()
             });
         }
         Fault::None

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::bed::batch_of;
 use crate::aws::Secret;
 use crate::config::Config;
 use crate::destination::{Access, Address};
@@ -14,7 +15,7 @@ use crate::source::forms::Found;
 use crate::source::stream::event;
 use crate::source::stream::event::Event;
 use crate::source::{RecordReader, documents, ion};
-use crate::target::{Batch, Layout, Policy, Rules, State, Target, names};
+use crate::target::{Layout, Policy, Rules, State, Target, names};
 
 const EVENT: &str = include_str!("../../events/07-every-type.json");
 
@@ -112,10 +113,10 @@ proptest! {
             let (wanted, policy) = (SourceTable::of(change), Policy::default());
             let layout = Layout::new(&wanted.keys, &policy, &Rules::PLAIN).unwrap();
             let target = Target::new("t", State::new(wanted.source, policy, layout), &Rules::PLAIN);
-            let batch = Batch::new(&target, &[change], None);
+            let batch = batch_of(&target, &[change]);
             let (key, item) = (target.key_of(&batch.rows()[0]), target.item_of(&batch.rows()[0]));
             prop_assert_eq!(key.as_ref(), Some(&change.key));
-            prop_assert_eq!(target.content(&target.encode_content(&change.key, Some(&item), None, &mut Default::default())), target.content(&batch.rows()[0]));
+            prop_assert_eq!(target.content(&target.encode_content(&change.key, Some(&item), &mut Default::default())), target.content(&batch.rows()[0]));
         }
     }
 

@@ -8,22 +8,23 @@ use super::bed::Bed;
 use super::faults::{Fault, inject, recorded};
 use super::records::{id, put};
 use crate::base::error::Error;
+use crate::base::retry::Retry;
 use crate::source::RecordReader;
 
 #[tokio::test]
 async fn progress_renews_patience_a_limited_number_of_times() {
-    let pipeline = Bed::new("duckdb").writer().pipeline.with_patience(Duration::from_millis(100));
+    let retry = Retry { patience: Some(Duration::from_millis(100)), ..Retry::default() };
     for (progresses, expected) in [(false, 2), (true, 11)] {
         let mut tries = 0;
         let work = async || {
             tries += 1;
             tokio::time::sleep(Duration::from_millis(110)).await;
             if progresses {
-                pipeline.note_progress();
+                retry.note_progress();
             }
             Err::<(), _>(Error::transient("injected: hiccup"))
         };
-        assert!(pipeline.attempt(work).await.is_err());
+        assert!(retry.run(work).await.is_err());
         assert_eq!(tries, expected);
     }
 }
@@ -37,7 +38,7 @@ async fn many_sources_share_one_reading_of_the_schema() {
         RecordReader::new(None).read(&put(1, id("k"), json!({})).to_json(&format!("t{table}")))
     };
     let records: Vec<_> = (0..30).map(record).collect();
-    let outcome = bed.writer_on(warehouse, None).pipeline.apply(&records).await;
+    let outcome = bed.writer_on(warehouse, None).pipeline.writer.apply(&records).await;
     assert_eq!(outcome.into_result().unwrap().changed, 30);
     let scripts = scripts.lock().unwrap();
     assert_eq!(scripts.iter().filter(|script| script.carries("information_schema")).count(), 1);
@@ -58,7 +59,7 @@ async fn a_hiccup_does_not_restart_the_reading_of_other_targets() {
             _ => Fault::None,
         }
     });
-    assert_eq!(bed.writer_on(shaky, None).pipeline.all_targets().await.unwrap().len(), 12);
+    assert_eq!(bed.writer_on(shaky, None).pipeline.registry.all_targets().await.unwrap().len(), 12);
 }
 
 #[tokio::test]

@@ -6,16 +6,20 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use serde_json::json;
 
+use super::bed::batch_of;
 use super::records::{n, put, remove, s};
 use crate::aws::Secret;
+use crate::base::deadline::Deadline;
 use crate::base::error::Result;
 use crate::change::{Change, OrderToken, Source};
-use crate::destination::{
-    Access, Address, Catalogue, Counting, Deadline, Pages, RowSet, Script, Transport, Warehouse,
-};
+use crate::destination::Destination;
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::{Pages, Script, Transport};
+use crate::destination::{Access, Address, Catalogue, Counting, RowSet};
 use crate::item::KeyType;
 use crate::source::RecordReader;
-use crate::target::{Batch, ColumnType, Deletes, Erasure, Layout, Policy, State, Target, View};
+use crate::target::tables::Log;
+use crate::target::{ColumnType, Deletes, Erasure, Layout, Policy, State, Target, View};
 
 /// Notes each script, and answers with no rows.
 #[derive(Default)]
@@ -31,7 +35,7 @@ impl Transport for Recorder {
 
 fn target(warehouse: &Warehouse) -> Target {
     let (rules, policy) =
-        (warehouse.rules(), Policy { deletes: Deletes::Soft, ..Policy::default() });
+        (warehouse.capabilities().rules, Policy { deletes: Deletes::Soft, ..Policy::default() });
     let layout =
         Layout::new(&[("pk".into(), KeyType::S), ("sk".into(), KeyType::N)], &policy, &rules)
             .unwrap();
@@ -66,28 +70,25 @@ async fn run_everything(warehouse: &Warehouse) {
     let records = [put(1, key(1), json!({"text": s("x")})), remove(2, key(2))];
     let changes =
         records.map(|record| RecordReader::new(None).read(&record.to_json("Orders")).unwrap());
-    let batch = |target| Batch::new(target, &[&changes[0], &changes[1]], None);
+    let batch = |target| batch_of(target, &[&changes[0], &changes[1]]);
     let floor = OrderToken::snapshot(1_500_000_000_000_000).unwrap();
 
     warehouse.checks().unsafe_settings().await;
     warehouse.schema().targets().await.unwrap();
-    warehouse.load("orders").await.unwrap();
+    warehouse.schema().load("orders").await.unwrap();
     warehouse.schema().catalogue(&bare).await.unwrap();
-    warehouse.create(&bare).await.unwrap();
-    warehouse
-        .schema()
-        .repair(warehouse.schema().repairs(&bare, &Catalogue::default()).unwrap())
-        .await
-        .unwrap();
-    warehouse.revise(&bare, wide.state.clone()).await.unwrap();
-    warehouse.schema().repair(warehouse.schema().repairs(&wide, &built).unwrap()).await.unwrap();
-    warehouse.write(&wide, batch(&wide), Counting::Exact).await.unwrap();
-    if warehouse.inbox_limits().is_some() {
-        warehouse.inbox().create_inbox(&bare).await.unwrap();
-        warehouse.inbox().append_as(&bare, "id", batch(&bare).rows()).await.unwrap();
-        warehouse.inbox().merge_ids(&bare, &["id"], Counting::IfFree).await.unwrap();
+    warehouse.writes().create(&bare).await.unwrap();
+    warehouse.writes().repair(&bare, &Catalogue::default()).await.unwrap();
+    warehouse.writes().revise(&bare, wide.state.clone()).await.unwrap();
+    warehouse.writes().repair(&wide, &built).await.unwrap();
+    warehouse.writes().write(&wide, batch(&wide), Counting::Exact).await.unwrap();
+    if let Some(inbox) = warehouse.inbox() {
+        warehouse.writes().create_log(&bare, Log::Inbox).await.unwrap();
+        inbox.append(&bare, &batch(&bare), &mut Vec::new()).await.unwrap();
+        inbox.merge(&bare, &["id"], Counting::IfFree).await.unwrap();
     }
     warehouse
+        .writes()
         .sweep(
             &bare,
             &State { floor: Some(floor), version: "v3".into(), ..bare.state.clone() },
@@ -111,31 +112,27 @@ async fn run_everything(warehouse: &Warehouse) {
     warehouse.reads().count_below(&bare, floor).await.unwrap_err();
     warehouse.reads().newest(&bare, &built, Some(floor)).await.unwrap();
     assert!(warehouse.reads().fingerprint(&bare, &built).await.is_err());
-    warehouse.notes().create_notes(&bare).await.unwrap();
-    warehouse.notes().save_note(&bare, "follow", r#"{"it's":"\\"}"#).await.unwrap();
+    warehouse.writes().create_log(&bare, Log::Checkpoints).await.unwrap();
+    warehouse.writes().save_checkpoint(&bare, "follow", r#"{"it's":"\\"}"#).await.unwrap();
     run_history(warehouse, &bare, &[&changes[0], &changes[1]]).await;
     warehouse.sql(|syntax| syntax.rename_table("_skippr_next_1", "orders")).await;
     warehouse.sql(|syntax| syntax.drop_view("orders_users")).await;
-    warehouse.schema().drop_tables(&["orders".into()]).await.unwrap();
+    warehouse.admin(None).drop_tables(&["orders".into()]).await.unwrap();
 }
 
 async fn run_history(warehouse: &Warehouse, bare: &Target, changes: &[&Change]) {
     let mut state = bare.state.clone();
     (state.policy.history, state.status.views) = (true, Default::default());
     let (target, catalogue) = (bare.with_state(state), Catalogue::default().completed(bare));
-    warehouse
-        .schema()
-        .repair(warehouse.schema().repairs(&target, &catalogue).unwrap())
-        .await
-        .unwrap();
-    warehouse.write(&target, Batch::new(&target, changes, None), Counting::IfFree).await.unwrap();
+    warehouse.writes().repair(&target, &catalogue).await.unwrap();
+    warehouse.writes().write(&target, batch_of(&target, changes), Counting::IfFree).await.unwrap();
     let (key, token, time) = (changes[0].key.clone(), changes[0].token, changes[0].token.time());
-    warehouse.sweep(&target, &target.state, token, time).await.unwrap();
-    let removals = warehouse.removals();
-    removals.create_erasures(&target).await.unwrap();
-    removals.add_erasures(&target, &[Erasure::new(&key, token, time)]).await.unwrap();
-    removals.erase(&target, &[(key, token)]).await.unwrap();
-    removals.prune(&target, &catalogue, time, true).await.unwrap();
+    warehouse.writes().sweep(&target, &target.state, token, time).await.unwrap();
+    let (logs, admin) = (warehouse.writes(), warehouse.admin(None));
+    logs.create_log(&target, Log::Erasures).await.unwrap();
+    logs.add_erasures(&target, &[Erasure::new(&key, token, time)]).await.unwrap();
+    admin.erase(&target, &[(key, token)]).await.unwrap();
+    admin.prune(&target, &catalogue, time, true).await.unwrap();
 }
 
 #[tokio::test]
@@ -151,18 +148,21 @@ async fn statements_are_as_reviewed() {
     ] {
         let recorder = Arc::new(Recorder::default());
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", None));
-        let warehouse = Address::parse(url)
-            .unwrap()
-            .connect(secret, Access::Read)
-            .unwrap()
-            .through(|_| recorder.clone());
+        let destination = Address::parse(url).unwrap().connect(secret, Access::Read).unwrap();
+        let warehouse = Warehouse::behind(destination).through(|_| recorder.clone());
         run_everything(&warehouse).await;
         let (scripts, mut seen) = (recorder.0.lock().unwrap(), HashSet::new());
         let texts: Vec<_> = scripts
             .iter()
-            .map(|script| script.statements.join(";\n") + ";")
+            .map(|script| without_random_id(script.statements.join(";\n") + ";"))
             .filter(|text| seen.insert(text.clone()))
             .collect();
         insta::assert_snapshot!(url.split(':').next().unwrap(), texts.join("\n\n"));
     }
+}
+
+/// An append has a random id of 32 hex digits.
+fn without_random_id(sql: String) -> String {
+    let is_id = |word: &&str| word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    sql.split('\'').find(is_id).map_or(sql.clone(), |id| sql.replace(id, "id"))
 }

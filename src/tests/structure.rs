@@ -1,4 +1,4 @@
-//! Imports point one way, and each job keeps to the warehouse operations that it needs.
+//! Imports point one way, and only the warehouses know SQL.
 
 use std::fs;
 use std::path::Path;
@@ -18,26 +18,6 @@ const LAYERS: [&str; 12] = [
     "cli",
     "lambda",
 ];
-const WAREHOUSE_LAYERS: [&str; 4] = ["sql", "protocol", "client", "vendors"];
-
-const OPERATIONS: [&str; 8] =
-    ["reads", "schema", "inbox", "links", "notes", "swaps", "removals", "checks"];
-const JOBS: [(&str, &[&str]); 13] = [
-    ("backfill", &["reads", "schema"]),
-    ("doctor", &["schema", "inbox", "checks"]),
-    ("drop.rs", &["schema", "swaps"]),
-    ("erase", &["reads", "schema", "removals"]),
-    ("follow", &[]),
-    ("init", &[]),
-    ("migrate", &["reads", "schema", "swaps"]),
-    ("prune.rs", &["reads", "schema", "removals"]),
-    ("redrive.rs", &[]),
-    ("returned.rs", &["reads", "schema"]),
-    ("selection.rs", &[]),
-    ("stack", &[]),
-    ("verify", &["reads", "schema"]),
-];
-
 /// Each file's path below `folder`, and its text.
 fn sources(folder: &str) -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder);
@@ -48,23 +28,20 @@ fn sources(folder: &str) -> Vec<(String, String)> {
     files.filter(|file| file.file_type().is_file()).map(|file| read(file.path())).collect()
 }
 
-/// The imports of the layers in `folder` that do not point back to an earlier one. `root` is how
-/// their paths start.
-fn wrong_imports(folder: &str, root: &str, layers: &[&str]) -> Vec<String> {
+/// The imports of the layers that do not point back to an earlier one.
+fn wrong_imports(layers: &[&str]) -> Vec<String> {
     let mut wrong = Vec::new();
     for (rank, layer) in layers.iter().enumerate() {
-        for (file, text) in sources(&format!("{folder}{layer}")) {
+        for (file, text) in sources(layer) {
             // These would leave the layer without naming where to.
             let escapes = if file == "mod.rs" { "\nuse super::" } else { "super::super::" };
             let first_names = text
-                .split(root)
+                .split("crate::")
                 .skip(1)
                 .map(|rest| rest.split(|letter: char| !letter.is_alphanumeric()).next().unwrap());
             let named = first_names.filter(|name| !layers[..=rank].contains(name));
             wrong.extend(
-                named
-                    .chain(text.matches(escapes))
-                    .map(|name| format!("{folder}{layer}/{file}: {name:?}")),
+                named.chain(text.matches(escapes)).map(|name| format!("{layer}/{file}: {name:?}")),
             );
         }
     }
@@ -73,9 +50,8 @@ fn wrong_imports(folder: &str, root: &str, layers: &[&str]) -> Vec<String> {
 
 #[test]
 fn imports_point_one_way() {
-    assert_eq!(wrong_imports("", "crate::", &LAYERS), [""; 0]);
-    assert_eq!(wrong_imports("warehouse/", "crate::destination::", &WAREHOUSE_LAYERS), [""; 0]);
-    assert!(!wrong_imports("", "crate::", &["target", "item", "base"]).is_empty());
+    assert_eq!(wrong_imports(&LAYERS), [""; 0]);
+    assert!(!wrong_imports(&["target", "item", "base"]).is_empty());
 }
 
 #[test]
@@ -92,12 +68,15 @@ fn every_file_is_in_a_layer() {
 }
 
 #[test]
-fn a_job_uses_only_the_operations_that_are_listed_for_it() {
-    for (job, listed) in JOBS {
-        let text: String =
-            sources(&format!("jobs/{job}")).into_iter().map(|(_, text)| text).collect();
-        let used: Vec<_> =
-            OPERATIONS.into_iter().filter(|group| text.contains(&format!(".{group}()"))).collect();
-        assert_eq!(used, listed, "{job}");
-    }
+fn sql_stays_behind_the_traits() {
+    let names_sql = |(file, text): &(String, String)| {
+        let may = ["destination/sql/", "destination/vendors/", "tests/"]
+            .iter()
+            .any(|folder| file.starts_with(folder));
+        !may && (text.contains("destination::sql") || text.contains("super::sql"))
+    };
+    assert_eq!(
+        Vec::from_iter(sources("").into_iter().filter(names_sql).map(|(file, _)| file)),
+        [""; 0]
+    );
 }

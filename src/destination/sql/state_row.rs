@@ -1,11 +1,13 @@
 //! A target's state, as the one row of its state table.
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::syntax::{Syntax, list};
 use crate::base::error::{Error, Result};
 use crate::base::hash;
 use crate::change::OrderToken;
+use crate::destination::damaged_state;
 use crate::target::{ColumnType, FORMAT, Row, State, Target, names};
 
 pub const FORMAT_COLUMN: &str = "storage_format";
@@ -54,7 +56,7 @@ pub fn hints(target: &Target) -> Vec<String> {
 
 /// The condition that the stored mark has the same holder as this target's.
 pub fn is_held(syntax: &dyn Syntax, target: &Target) -> String {
-    let holder = target.state.status.migration.as_ref().map_or("", |mark| &mark.holder);
+    let holder = target.state.status.lock.as_ref().map_or("", |lock| &lock.fence);
     format!(
         "{} > 0",
         syntax.expressions().position(&syntax.quote("upkeep"), &syntax.literal(holder))
@@ -81,15 +83,8 @@ pub fn read(target: &str, rows: &[Row]) -> Result<Option<State>> {
         _ => parse(&texts)
             .filter(|_| rows.iter().all(|other| other == row))
             .map(Some)
-            .ok_or_else(|| damaged(target)),
+            .ok_or_else(|| damaged_state(target)),
     }
-}
-
-pub fn damaged(target: &str) -> Error {
-    Error::fatal(format!(
-        "{}{target} does not hold the one row that dynamerge wrote; restore it, or drop it and {target} and run a backfill",
-        names::STATE
-    ))
 }
 
 fn parse(texts: &[&str]) -> Option<State> {

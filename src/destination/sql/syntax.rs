@@ -3,17 +3,9 @@
 use super::expressions::Expressions;
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
+use crate::destination::Setting;
+use crate::target::tables::TableSpec;
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
-
-pub struct TableSpec<'a> {
-    pub name: String,
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    pub target: &'a Target,
-    pub role: Role,
-    pub fields: Vec<&'a Field>,
-    /// What rows are looked up by, most significant first.
-    pub identity: Vec<&'a Field>,
-}
 
 pub struct ViewSpec<'a> {
     pub name: &'a str,
@@ -35,27 +27,6 @@ pub trait DependentsSql {
 
     /// A SELECT of the statements that give `heir` the owner and the grants of a table.
     fn select_access(&self, name: &str, successor: &str) -> String;
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Rows,
-    Tombstones,
-    /// Only appended to, so it may hold a record twice.
-    History,
-    /// Inboxes, progress notes and erasures.
-    Log,
-}
-
-/// A setting of the warehouse's that the protocol relies on.
-pub struct Setting {
-    pub query: &'static str,
-    /// What some cell of the result is when all is well.
-    pub expected: &'static str,
-    pub risk: &'static str,
-    pub fix: &'static str,
-    /// Without it rows are sure to go wrong, so no target is created.
-    pub is_required: bool,
 }
 
 pub trait Syntax: Send + Sync {

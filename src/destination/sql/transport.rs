@@ -1,11 +1,10 @@
 //! How scripts reach a warehouse.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::sync::mpsc;
 
 use super::Script;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::target::Row;
 
@@ -47,44 +46,4 @@ impl Pages {
 
 fn reader_left() -> Error {
     Error::fatal("the reader stopped before the end of the result")
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Deadline(Option<Instant>);
-
-impl Deadline {
-    pub const NONE: Self = Self(None);
-
-    pub fn after(duration: Duration) -> Self {
-        Self(Instant::now().checked_add(duration))
-    }
-
-    pub fn later_by(self, duration: Duration) -> Self {
-        Self(self.0.and_then(|instant| instant.checked_add(duration)))
-    }
-
-    pub fn remaining(self) -> Option<Duration> {
-        self.0.map(|instant| instant.saturating_duration_since(Instant::now()))
-    }
-
-    /// Abandons `work` at the deadline, and does not start it afterwards.
-    pub async fn limit<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        match self.0 {
-            None => work.await,
-            Some(instant) if instant <= Instant::now() => Err(Self::passed()),
-            Some(instant) => {
-                tokio::time::timeout_at(instant, work).await.unwrap_or_else(|_| Err(Self::passed()))
-            }
-        }
-    }
-
-    pub fn has_passed(self) -> bool {
-        self.remaining().is_some_and(|left| left.is_zero())
-    }
-
-    pub fn passed() -> Error {
-        Error::transient(
-            "time ran out before the warehouse answered; if this recurs, lower the batch size or raise the timeout",
-        )
-    }
 }

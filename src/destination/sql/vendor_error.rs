@@ -1,6 +1,7 @@
 //! Turns a vendor's error into one of ours, without repeating its words.
 
 use crate::base::error::{Error, Kind, speaks_no_tls};
+use crate::destination::stale_layout;
 
 /// In the error of a script that finds the state changed.
 pub const STALE_MARKER: &str = "dynamerge_stale_layout";
@@ -95,8 +96,4 @@ pub fn unreachable(vendor: &str, error: &(dyn std::error::Error + 'static)) -> E
         ));
     }
     Error::transient(format!("{vendor} cannot be reached: {cause}"))
-}
-
-pub fn stale_layout() -> Error {
-    Error::stale("another writer changed the target's layout first")
 }

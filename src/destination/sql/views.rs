@@ -1,9 +1,9 @@
 //! The views of a target: its live rows, its history, and one for each that is configured.
 
-use super::catalogue::{Catalogue, foreign};
 use super::syntax::{Syntax, ViewSpec};
 use super::view_select::Select;
 use crate::base::error::{Error, Result};
+use crate::destination::{Catalogue, foreign};
 use crate::target::{Field, Target, View, names};
 
 struct Definition {

@@ -10,7 +10,7 @@ use url::Url;
 use super::VENDORS;
 use crate::aws::Secret;
 use crate::base::error::{Error, Result};
-use crate::destination::sql::client::Warehouse;
+use crate::destination::Destination;
 
 const IN_OPTION: &AsciiSet = &CONTROLS.add(b'%').add(b'&').add(b' ');
 
@@ -23,7 +23,7 @@ pub(super) struct Scheme {
     pub options: &'static [&'static str],
     /// Those of the options that may name a local file.
     pub files: &'static [&'static str],
-    pub connect: fn(&Address, Arc<Secret>, Access) -> Result<Warehouse>,
+    pub connect: fn(&Address, Arc<Secret>, Access) -> Result<Arc<dyn Destination>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +82,7 @@ impl Address {
     }
 
     /// Checks the rest of the URL. Nothing is opened until the first statement.
-    pub fn connect(&self, secret: Arc<Secret>, access: Access) -> Result<Warehouse> {
+    pub fn connect(&self, secret: Arc<Secret>, access: Access) -> Result<Arc<dyn Destination>> {
         (self.scheme.connect)(self, secret, access)
     }
 

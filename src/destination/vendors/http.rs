@@ -7,8 +7,8 @@ use reqwest::{Client, RequestBuilder, redirect};
 use serde_json::Value;
 use url::{Host, Url};
 
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result, root_cause};
-use crate::destination::sql::Deadline;
 use crate::destination::sql::vendor_error::unreachable;
 
 /// Longer than any vendor holds a request before it answers "still running".

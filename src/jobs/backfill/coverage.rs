@@ -110,12 +110,12 @@ impl<'a> Coverage<'a> {
         {
             return Ok(false);
         }
-        let (warehouse, end) = (self.pipeline.warehouse(), OrderToken::first_at(until - SECOND));
+        let (pipeline, end) = (self.pipeline, OrderToken::first_at(until - SECOND));
         let newest = async || {
-            let catalogue = warehouse.schema().catalogue(&self.target).await?;
-            warehouse.reads().newest(&self.target, &catalogue, Some(end)).await
+            let catalogue = pipeline.schema().catalogue(&self.target).await?;
+            pipeline.reads().newest(&self.target, &catalogue, Some(end)).await
         };
-        Ok(self.pipeline.attempt(newest).await?.is_some_and(|token| token.time() > from))
+        Ok(self.pipeline.retry.run(newest).await?.is_some_and(|token| token.time() > from))
     }
 
     fn is_streamed(&self) -> bool {

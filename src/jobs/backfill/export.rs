@@ -34,7 +34,8 @@ pub async fn from_exports(
     locations: &[String],
     options: Options,
 ) -> Result<Report> {
-    let (exports, mut identities) = (export_load::open_all(locations).await?, Vec::<String>::new());
+    let (exports, mut identities) =
+        (export_load::open_all(&pipeline.settings.aws, locations).await?, Vec::<String>::new());
     for export in &exports {
         let own = format!(
             "{} {} {:?}",
@@ -82,7 +83,7 @@ pub async fn from_exports(
         coverage.begin(export.span).await?;
         report.counts += load(pipeline, &plan, &checkpoint, progress).await?;
         if !has_resumed && export.stamp.is_some() {
-            pipeline.report_unmatched(&target);
+            pipeline.writer.opener.report_unmatched(&target);
         }
         coverage.finish(plan.span()).await?;
         let is_last = position + 1 == exports.len();
@@ -111,7 +112,7 @@ async fn load(
         "backfill",
         export.files.iter().skip(progress.files_done).map(|file| file.item_count).sum(),
     );
-    let mut bulk = Bulk::new(pipeline, &plan.source_table.source.name);
+    let mut bulk = Bulk::new(&pipeline.writer, &plan.source_table.source.name);
     let (mut files, mut last_save) = (export.fetch_from(progress.files_done), Instant::now());
     while let Some(file) = files.try_next().await? {
         for lines in file.lines(0) {

@@ -1,22 +1,20 @@
 //! What loading an export takes, on one machine or on many.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashSet;
 
 use super::Options;
 use super::coverage::Span;
 use super::sweep::{Snapshot, sweep};
-use crate::aws::{self, Table};
+use crate::aws;
+use crate::aws::Aws;
 use crate::base::error::{Error, Result};
 use crate::base::threads::blocking;
 use crate::change::{Change, OrderToken, Origin, Source, Timing};
 use crate::item::{Key, KeyType};
 use crate::pipeline::{Bulk, Checkpoint, Pipeline, SourceTable};
 use crate::source::export::{Entry, Export, Lines, projected};
-
-use crate::destination::Deadline;
 
 /// How many items are asked whether declared keys tell them apart.
 const SAMPLE_ITEMS: usize = 10_000;
@@ -37,8 +35,8 @@ pub struct Loader {
 }
 
 /// For work that takes one export.
-pub async fn open(location: &str) -> Result<Arc<Export>> {
-    let exports = open_all(&[location.to_owned()]).await?;
+pub async fn open(aws: &Aws, location: &str) -> Result<Arc<Export>> {
+    let exports = open_all(aws, &[location.to_owned()]).await?;
     let [export] = &exports[..] else {
         let found = exports.len();
         return Err(Error::usage(format!(
@@ -49,12 +47,12 @@ pub async fn open(location: &str) -> Result<Arc<Export>> {
 }
 
 /// The exports in these places, in the order of the times that they end at.
-pub async fn open_all(locations: &[String]) -> Result<Vec<Arc<Export>>> {
+pub async fn open_all(aws: &Aws, locations: &[String]) -> Result<Vec<Arc<Export>>> {
     let mut exports = Vec::new();
     for location in locations {
-        let location = location.clone();
-        for export in blocking(move || Export::open_all(&location)).await? {
-            exports.push(with_filters(export).await?);
+        let (own, location) = (aws.clone(), location.clone());
+        for export in blocking(move || Export::open_all(&own, &location)).await? {
+            exports.push(with_filters(aws, export).await?);
         }
     }
     if exports.iter().any(|export| !export.is_described) {
@@ -76,8 +74,8 @@ pub async fn open_all(locations: &[String]) -> Result<Vec<Arc<Export>>> {
 }
 
 /// Asks DynamoDB for what the manifest may not say.
-async fn with_filters(mut export: Export) -> Result<Arc<Export>> {
-    if let Some((is_filtered, is_projected)) = aws::exports::filters(&export.arn).await {
+async fn with_filters(aws: &Aws, mut export: Export) -> Result<Arc<Export>> {
+    if let Some((is_filtered, is_projected)) = aws::exports::filters(aws, &export.arn).await {
         if is_projected {
             return Err(projected());
         }
@@ -89,13 +87,19 @@ async fn with_filters(mut export: Export) -> Result<Arc<Export>> {
 
 impl ExportLoad {
     pub async fn new(pipeline: &Pipeline, name: &str, export: Arc<Export>) -> Result<Self> {
-        let stored = pipeline.attempt(async || pipeline.stored(&Source::named(name)).await).await?;
+        let stored = pipeline
+            .retry
+            .run(async || pipeline.registry.stored(&Source::named(name)).await)
+            .await?;
         let is_own = |source: &Source| {
             source.name == name
                 && stored.as_ref().is_none_or(|target| target.state.source.matches(source))
         };
         let mut own_source = export.source.clone().filter(is_own);
-        if own_source.is_some() && stored.is_some() && is_of_earlier_table(&export, name).await {
+        if own_source.is_some()
+            && stored.is_some()
+            && is_of_earlier_table(&pipeline.settings.aws, &export, name).await
+        {
             own_source = None;
             tracing::warn!(
                 "this export is of an earlier table named {name:?}; its items are loaded over those of today's, and nothing is swept"
@@ -176,9 +180,9 @@ impl Loader {
 }
 
 /// A table that was deleted and made again has the same ARN, and another id.
-async fn is_of_earlier_table(export: &Export, name: &str) -> bool {
+async fn is_of_earlier_table(aws: &Aws, export: &Export, name: &str) -> bool {
     let Some(theirs) = &export.table_id else { return false };
-    match Deadline::after(Duration::from_secs(10)).limit(Table::describe(name)).await {
+    match aws.describe_within(name, 10).await {
         Ok(table) => table.id.is_some_and(|ours| ours != *theirs),
         Err(_) => {
             tracing::warn!(
@@ -210,8 +214,11 @@ async fn key_schema(
     name: &str,
     export: &Arc<Export>,
 ) -> Result<Vec<(String, KeyType)>> {
-    let declared =
-        pipeline.section(name)?.map(|section| section.policy.keys.clone()).unwrap_or_default();
+    let declared = pipeline
+        .settings
+        .section(name)?
+        .map(|section| section.policy.keys.clone())
+        .unwrap_or_default();
     if !declared.is_empty() || export.stamp.is_none() {
         let (mut files, mut keys) = (export.files.iter(), Vec::new());
         while keys.len() < SAMPLE_ITEMS
@@ -226,11 +233,11 @@ async fn key_schema(
             return Ok(key.schema().map(|(name, key_type)| (name.to_owned(), key_type)).collect());
         }
     }
-    described_keys(name).await
+    described_keys(&pipeline.settings.aws, name).await
 }
 
-pub async fn described_keys(name: &str) -> Result<Vec<(String, KeyType)>> {
-    let table = Deadline::after(Duration::from_secs(30)).limit(Table::describe(name)).await;
+pub async fn described_keys(aws: &Aws, name: &str) -> Result<Vec<(String, KeyType)>> {
+    let table = aws.describe_within(name, 30).await;
     table.map(|table| table.keys).map_err(|error| {
         Error::usage(format!(
             "the table's keys are not known ({error}); declare `keys` in the configuration"

@@ -1,5 +1,6 @@
 //! A backfill from files of bare items. They may be any part of the table, so it never sweeps.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
@@ -27,13 +28,14 @@ pub async fn from_files(
 ) -> Result<Report> {
     // Stream records have whole seconds, and must win within this one.
     let stamp = OrderToken::first_at(as_of.map_or(0, |time| time - time % SECOND));
-    let (source, mut batches) = (Source::named(name), files::read_items(paths, name, stamp)?);
+    let (source, mut batches) =
+        (Source::named(name), files::read_items(&pipeline.settings.aws, paths, name, stamp)?);
     // Saving the files took time, so they may hold a change from after `as_of`.
     let read_by = as_of.map_or(Micros::MAX, |time| time + DAY).min(time::now());
     let [timed, stamped] =
         [Timing::Exact, Timing::ReadBy(read_by)].map(|timing| Origin::unstreamed(&source, timing));
     let (mut bulk, mut opened, mut failed, mut has_problems) =
-        (Bulk::new(pipeline, name), None, 0, false);
+        (Bulk::new(&pipeline.writer, name), None, 0, false);
     let mut seen = List::default();
     while let Some(batch) = batches.next().await? {
         batch.problems.iter().for_each(|problem| tracing::error!("{problem}"));
@@ -75,7 +77,7 @@ pub async fn from_files(
     }
     if let Some(target) = &opened {
         bulk.merge().await?;
-        pipeline.report_unmatched(target);
+        pipeline.writer.opener.report_unmatched(target);
         if blocking(move || seen.disagrees()).await? {
             let names: Vec<_> =
                 target.state.layout.key_schema().into_iter().map(|key| key.0).collect();
@@ -98,14 +100,19 @@ pub async fn from_files(
 
 /// Makes the target if need be, once the batch shows that its keys can be the table's.
 async fn open(pipeline: &Pipeline, source: &Source, batch: &FileBatch<FileItem>) -> Result<Target> {
-    let stored = pipeline.attempt(async || pipeline.stored(source).await).await?;
+    let stored = pipeline.retry.run(async || pipeline.registry.stored(source).await).await?;
     let keys = match stored {
         Some(target) => target.state.layout.key_schema(),
         None => key_schema(pipeline, &source.name, batch).await?,
     };
     let source_table =
         SourceTable { has_key_order: true, ..SourceTable::keyed(source.clone(), keys) };
-    Ok(pipeline.attempt(async || pipeline.reopen(&source_table).await).await?.target.clone())
+    Ok(pipeline
+        .retry
+        .run(async || pipeline.writer.opener.reopen(&source_table).await)
+        .await?
+        .target
+        .clone())
 }
 
 async fn key_schema(
@@ -114,13 +121,16 @@ async fn key_schema(
     batch: &FileBatch<FileItem>,
 ) -> Result<Vec<(String, KeyType)>> {
     let items = || batch.records.iter().flatten();
-    let declared =
-        pipeline.section(name)?.map(|section| section.policy.keys.clone()).unwrap_or_default();
+    let declared = pipeline
+        .settings
+        .section(name)?
+        .map(|section| section.policy.keys.clone())
+        .unwrap_or_default();
     let mut known =
         items().map(|item| &item.key_names).chain([&declared]).filter(|names| !names.is_empty());
     let names = match known.next() {
         Some(names) => names,
-        None => match described_keys(name).await {
+        None => match described_keys(&pipeline.settings.aws, name).await {
             Err(_) if (1..=2).contains(&batch.page_key.len()) => {
                 tracing::warn!(
                     "the table's keys are taken to be {:?}, from a page's LastEvaluatedKey; if these pages are of an index, \
@@ -138,21 +148,20 @@ async fn key_schema(
         names,
     )?;
     // The key's types are those that most items have, so that a bad first item fails alone.
-    let types = |key: &Key| key.schema().map(|(_, key_type)| key_type).collect::<Vec<_>>();
-    let mut by_types: Vec<_> = keyed.iter().flatten().map(|(key, _)| (types(key), key)).collect();
-    by_types
-        .sort_by_key(|(types, _)| types.iter().map(|key_type| *key_type as u8).collect::<Vec<_>>());
-    let usual = by_types
-        .chunk_by(|a, b| a.0 == b.0)
-        .rev()
-        .max_by_key(|alike| alike.len())
-        .and_then(<[_]>::first);
-    let first = usual
-        .map(|(_, key)| Ok((*key).clone()))
-        .or_else(|| keyed.first().cloned().map(|keyed| keyed.map(|(key, _)| key)));
-    let key = first
-        .unwrap_or_else(|| Err(Error::fatal("no item could be read")))
-        .map_err(|error: Error| Error::usage(format!("{error}; check the spelling of `keys`")))?;
+    let mut counts = BTreeMap::<Vec<_>, (usize, &Key)>::new();
+    for (key, _) in keyed.iter().flatten() {
+        counts
+            .entry(key.schema().map(|(_, key_type)| key_type as u8).collect())
+            .or_insert((0, key))
+            .0 += 1;
+    }
+    let Some((_, key)) = counts.into_values().rev().max_by_key(|(count, _)| *count) else {
+        let error = keyed
+            .into_iter()
+            .find_map(Result::err)
+            .map_or("no item could be read".to_owned(), |error: Error| error.to_string());
+        return Err(Error::usage(format!("{error}; check the spelling of `keys`")));
+    };
     let mut schema: Vec<_> =
         key.schema().map(|(name, key_type)| (name.to_owned(), key_type)).collect();
     schema.sort_by_key(|(name, _)| names.iter().position(|other| other == name));

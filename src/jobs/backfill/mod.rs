@@ -12,14 +12,13 @@ mod scan;
 mod stamp;
 mod sweep;
 
+use serde::{Deserialize, Serialize};
 #[cfg(test)]
 pub use sweep::{Snapshot, sweep};
 #[cfg(feature = "cli")]
 pub use {
     export::from_exports, export_load::open as open_export, files::from_files, scan::from_scan,
 };
-
-use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::change::OrderToken;
@@ -53,7 +52,7 @@ pub struct Report {
 }
 
 pub async fn warn_if_still_due(pipeline: &Pipeline, table: &str) -> Result<()> {
-    let target = pipeline.attempt(async || pipeline.find(table).await).await?;
+    let target = pipeline.target(table).await?;
     if target.state.status.is_backfill_due() {
         tracing::warn!(
             "a backfill is still due: it takes a full snapshot that sweeps, five minutes later than what made it due"

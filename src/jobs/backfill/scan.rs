@@ -15,8 +15,8 @@ use crate::change::{Action, Change, OrderToken, Origin, Timing};
 use crate::pipeline::{Bulk, Checkpoint, Pipeline, SourceTable};
 use crate::source::table::{Page, Position, TableReader};
 
-/// What one thread takes on at a time. The simulator's tables are tiny, and must make several parts.
-const PART_ITEMS: usize = if cfg!(test) { 2 } else { 10_000 };
+/// A thread takes on this much at a time.
+const PART_ITEMS: usize = 10_000;
 const PART_BYTES: usize = 8 << 20;
 /// A slow scan writes this often, however little it has.
 const WRITE_EVERY: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
     let source_table = SourceTable::of_table(table);
     let (checkpoint, target, saved) =
         Checkpoint::open::<Progress>(pipeline, &source_table, "backfill").await?;
-    let reader = TableReader::new(pipeline, table, options.read_capacity).await;
+    let reader = TableReader::new(&pipeline.retry, table, options.read_capacity).await;
     let stream = table.stream.as_ref().map(|stream| stream.arn.clone());
     // What was scanned before stays right only while the stream has covered the time since.
     let is_usable = |saved: &Progress| {
@@ -67,7 +67,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
 
     let stamp = progress.stamp;
     let bar = crate::base::progress::bar("backfill", table.items).with_position(progress.items);
-    let mut bulk = Bulk::new(pipeline, &table.source.name);
+    let mut bulk = Bulk::new(&pipeline.writer, &table.source.name);
     let (mut changes, mut bytes, mut last_write) = (Vec::new(), 0, Instant::now());
     let segments = progress.segments.clone();
     let take = async |page: Page| {
@@ -100,7 +100,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
     bulk.merge().await?;
     drop(bar);
     if !has_resumed {
-        pipeline.report_unmatched(&target);
+        pipeline.writer.opener.report_unmatched(&target);
     }
     let snapshot = Snapshot::Scan { stamp, read_by: table.clock() };
     let swept = sweep(pipeline, &source_table, &checkpoint, snapshot, options).await?;

@@ -16,7 +16,7 @@ pub async fn late_enough_stamp(
     table: &Table,
     target: &Target,
 ) -> Result<OrderToken> {
-    let (state, warehouse) = (&target.state, pipeline.warehouse());
+    let state = &target.state;
     let label = table
         .stream
         .as_ref()
@@ -28,14 +28,14 @@ pub async fn late_enough_stamp(
     let is_disabled = table.stream.is_none() && state.status.stream.is_some();
     if re_enabled.is_some() || is_disabled {
         // Its last changes may still wait in the inbox.
-        pipeline.merge(&target.name).await?;
+        pipeline.merger.merge(&target.name).await?;
         let newest = async || {
-            warehouse
+            pipeline
                 .reads()
-                .newest(target, &warehouse.schema().catalogue(target).await?, re_enabled)
+                .newest(target, &pipeline.schema().catalogue(target).await?, re_enabled)
                 .await
         };
-        from_earlier_stream = pipeline.attempt(newest).await?;
+        from_earlier_stream = pipeline.retry.run(newest).await?;
     }
     let to_beat = state
         .floor
@@ -56,8 +56,7 @@ pub async fn late_enough_stamp(
             (to_beat - stamp.time() + SECOND / 4).min(5 * SECOND).unsigned_abs(),
         ))
         .await;
-        stamp =
-            pipeline.attempt(async || Table::describe(&table.source.name).await).await?.stamp()?;
+        stamp = pipeline.describe(&table.source.name).await?.stamp()?;
     }
     Ok(stamp)
 }

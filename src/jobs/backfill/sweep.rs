@@ -38,9 +38,9 @@ pub async fn sweep(
         Snapshot::Scan { stamp, read_by } => (stamp, stamp.read_time(), read_by),
         Snapshot::Export { stamp, taken_at, .. } => (stamp, Some(taken_at), taken_at),
     };
-    let (warehouse, mut swept) = (pipeline.warehouse(), None);
+    let mut swept = None;
     let sweep = async || {
-        let target = &pipeline.reopen(source_table).await?.target;
+        let target = &pipeline.writer.opener.reopen(source_table).await?.target;
         checkpoint.check(target)?;
         if target.state.floor > Some(stamp) || target.state.snapshot_time() > began_at {
             tracing::warn!(
@@ -49,7 +49,7 @@ pub async fn sweep(
             );
             return Ok(());
         }
-        let (below, live) = warehouse.reads().count_below(target, stamp).await?;
+        let (below, live) = pipeline.reads().count_below(target, stamp).await?;
         let may_be_filtered = matches!(snapshot, Snapshot::Export { may_be_filtered: true, .. });
         let harmless = if may_be_filtered { 0 } else { HARMLESS_ROWS.max(live / 10) };
         if below > harmless && !options.allow_deletes {
@@ -72,11 +72,11 @@ pub async fn sweep(
                 follows_damage && due.refill_above < Some(stamp)
             });
         });
-        warehouse.sweep(target, &next, stamp, read_by).await?;
+        pipeline.writer.sweep(target, &next, stamp, read_by).await?;
         if next.policy.history {
-            pipeline.reopen(source_table).await?;
+            pipeline.writer.opener.reopen(source_table).await?;
         }
         Ok(())
     };
-    pipeline.attempt(sweep).await.map(|()| swept)
+    pipeline.retry.run(sweep).await.map(|()| swept)
 }

@@ -1,7 +1,6 @@
 //! Estimates what merging costs per day, and says when the inbox would pay.
 
 use super::{Finding, stream};
-use crate::aws;
 use crate::aws::Table;
 use crate::destination::Limits;
 
@@ -23,8 +22,9 @@ const STATEMENTS_PER_10_SECONDS: u64 = 25;
 pub async fn check(table: &Table, limits: Limits, uses_inbox: bool) -> Option<Finding> {
     let arn = &table.stream.as_ref()?.arn;
     let shards =
-        aws::shards(arn).await.ok()?.iter().filter(|shard| shard.is_open).count().max(1) as u64;
-    let mappings = stream::mappings(arn).await.unwrap_or_default();
+        table.aws.shards(arn).await.ok()?.iter().filter(|shard| shard.is_open).count().max(1)
+            as u64;
+    let mappings = stream::mappings(&table.aws, arn).await.unwrap_or_default();
     let window = mappings.first().map(|mapping| {
         u64::from(mapping.maximum_batching_window_in_seconds().unwrap_or(0).unsigned_abs())
     });

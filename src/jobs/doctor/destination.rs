@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use super::Finding;
 use crate::aws::Table;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::base::suggest;
 use crate::change::Source;
-use crate::destination::Deadline;
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, probe};
 use crate::target::Target;
 
 const SET_SECRET: &str =
@@ -23,13 +22,8 @@ pub struct Checked {
 impl Checked {
     /// Each check needs the one before it.
     pub async fn warehouse(pipeline: &Pipeline) -> Self {
-        let read_secret = async {
-            pipeline
-                .settings()
-                .check_secrets()
-                .await
-                .and(pipeline.warehouse().checks().has_secret().await)
-        };
+        let read_secret =
+            async { pipeline.check_secrets().await.and(pipeline.checks().has_secret().await) };
         let mut findings = match read_secret.await {
             Ok(true) => vec![Finding::ok("secret", "it can be read")],
             Ok(false) => vec![Finding::ok("secret", "none is set")],
@@ -40,26 +34,26 @@ impl Checked {
                 };
             }
         };
-        if let Err(error) = within(pipeline, 60).warehouse().schema().targets().await {
+        if let Err(error) = within(pipeline, 60).schema().targets().await {
             let fix = match error.kind() {
                 Kind::Authentication => SET_SECRET.to_owned(),
-                Kind::Transient => format!(
-                    "{}  # once the address and the network are right",
-                    suggest::command("doctor TABLE")
-                ),
+                Kind::Transient => {
+                    "dynamerge doctor TABLE  # once the address and the network are right"
+                        .to_owned()
+                }
                 _ => fix_for(pipeline, &error),
             };
             findings.push(Finding::failed("connection", &error, fix));
             return Self { findings, answers: false };
         }
         findings.push(Finding::ok("connection", "the warehouse answers"));
-        findings.push(match within(pipeline, 180).probe().await {
+        findings.push(match probe(&within(pipeline, 180)).await {
             Ok(()) => {
                 Finding::ok("grants", "a scratch target was created, altered, written and dropped")
             }
             Err(error) => Finding::failed("grants", &error, fix_for(pipeline, &error)),
         });
-        for setting in within(pipeline, 60).warehouse().checks().unsafe_settings().await {
+        for setting in within(pipeline, 60).checks().unsafe_settings().await {
             findings.push(Finding::problem("settings", setting.risk, setting.fix));
         }
         Self { findings, answers: true }
@@ -82,14 +76,9 @@ impl Checked {
                 Some(target),
             ),
             Ok((finding, None)) => (vec![finding], None),
-            Err(error) => (
-                vec![Finding::failed(
-                    "target",
-                    &error,
-                    suggest::command("migrate TABLE --dry-run"),
-                )],
-                None,
-            ),
+            Err(error) => {
+                (vec![Finding::failed("target", &error, "dynamerge migrate TABLE --dry-run")], None)
+            }
         }
     }
 }
@@ -103,27 +92,25 @@ fn fix_for(pipeline: &Pipeline, error: &Error) -> String {
     if error.to_string().contains("profile") {
         return "# change the profile as the message says".to_owned();
     }
-    pipeline.warehouse().checks().grants()
+    pipeline.checks().grants()
 }
 
 async fn check_target(pipeline: &Pipeline, source: &Source) -> Result<(Finding, Option<Target>)> {
-    let Some(target) = pipeline.stored(source).await? else {
+    let Some(target) = pipeline.registry.stored(source).await? else {
         return Ok((
             Finding::ok("target", "there is none yet; the first record or backfill creates it"),
             None,
         ));
     };
-    pipeline.check_policy(&target, source).await?;
-    let repairs = pipeline
-        .warehouse()
-        .schema()
-        .repairs(&target, &pipeline.warehouse().schema().catalogue(&target).await?)?;
-    let finding = if target.state.status.is_backfill_due() || repairs.is_damaged() {
+    pipeline.registry.check_policy(&target, source).await?;
+    let repairs =
+        pipeline.schema().repairs(&target, &pipeline.schema().catalogue(&target).await?)?;
+    let finding = if target.state.status.is_backfill_due() || repairs.is_damaged {
         let message = format!(
             "{} may lack data, since it was migrated, a table or column was dropped, or the stream was replaced",
             target.name
         );
-        Finding::problem("target", message, suggest::command("backfill TABLE"))
+        Finding::problem("target", message, "dynamerge backfill TABLE")
     } else {
         Finding::ok("target", format!("{} accepts this table", target.name))
     };
@@ -135,7 +122,7 @@ async fn check_readers(pipeline: &Pipeline, target: &Target) -> Option<Finding> 
         "the role anon or authenticated can read tables of {}, so Supabase's API may serve them to anyone",
         target.name
     );
-    match within(pipeline, 60).warehouse().checks().revokes(target).await {
+    match within(pipeline, 60).checks().revokes(target).await {
         Ok(revokes) if revokes.is_empty() => None,
         Ok(revokes) => Some(Finding::problem("privacy", message, revokes.join("\n"))),
         Err(error) => Some(Finding::failed("privacy", &error, fix_for(pipeline, &error))),

@@ -5,8 +5,7 @@ use aws_sdk_lambda::error::ProvideErrorMetadata;
 
 use super::stream::Mapping;
 use super::{Finding, stream};
-use crate::aws;
-use crate::base::suggest;
+use crate::aws::Aws;
 use crate::base::time::{self, DAY, SECOND};
 use crate::config;
 use crate::config::Config;
@@ -22,13 +21,13 @@ pub async fn check(
     mappings: &[Mapping],
     policy: Option<&Policy>,
 ) -> Vec<Finding> {
-    let (client, mut findings) = (Client::new(aws::config().await), Vec::new());
+    let (client, mut findings) = (Client::new(pipeline.settings.aws.config().await), Vec::new());
     for mapping in mappings {
         let variables = stream::variables(&client, mapping).await.unwrap_or_default();
         // A packaged file cannot be seen from here.
         let inline = variables.get("DYNAMERGE_CONFIG").filter(|text| config::is_inline(text));
         let section = inline.map(|text| Config::load(text)?.section(name).cloned()).transpose();
-        let mut uses_inbox = pipeline.uses_inbox(name);
+        let mut uses_inbox = pipeline.settings.uses_inbox(name);
         match section {
             Err(error) => findings.push(Finding::failed(
                 "function",
@@ -44,21 +43,21 @@ pub async fn check(
             }
             Ok(None) => {}
         }
-        if uses_inbox && pipeline.warehouse().inbox_limits().is_some() {
-            findings.push(check_schedule(&client, mapping).await);
+        if uses_inbox && pipeline.capabilities().inbox.is_some() {
+            findings.push(check_schedule(&pipeline.settings.aws, &client, mapping).await);
         }
     }
     findings
 }
 
 /// An EventBridge rule needs a permission on the function, which is all of it that Lambda shows.
-async fn check_schedule(client: &Client, mapping: &Mapping) -> Finding {
+async fn check_schedule(aws: &Aws, client: &Client, mapping: &Mapping) -> Finding {
     let policy =
         match client.get_policy().set_function_name(mapping.function_arn.clone()).send().await {
             Ok(reply) => reply.policy.unwrap_or_default(),
             Err(error) if error.code() == Some("ResourceNotFoundException") => String::new(),
             Err(error) => {
-                let error = aws::failed("lambda:GetPolicy")(error);
+                let error = aws.failed("lambda:GetPolicy")(error);
                 return Finding::warning(
                     "inbox",
                     format!("the schedule that merges it cannot be seen: {error}"),
@@ -84,15 +83,14 @@ async fn check_schedule(client: &Client, mapping: &Mapping) -> Finding {
 
 /// Whatever is meant to merge the inbox, old changes in it show that it does not.
 pub async fn check_waiting(pipeline: &Pipeline, target: &Target) -> Option<Finding> {
-    let warehouse = pipeline.warehouse();
-    let waiting = warehouse
-        .inbox()
-        .waiting(target, &warehouse.schema().catalogue(target).await.ok()?)
+    let waiting = pipeline
+        .reads()
+        .waiting(target, &pipeline.schema().catalogue(target).await.ok()?)
         .await
         .ok()?;
     let since = waiting.first()?.since;
     let message = format!("changes have waited in the inbox since {}", time::to_iso(since));
-    let fix = format!("{}\n{SCHEDULE}", suggest::command("merge TABLE"));
+    let fix = format!("dynamerge merge TABLE\n{SCHEDULE}");
     Some(match time::now() - since {
         age if age > DAY => Finding::problem("inbox", message, fix),
         age if age > 3600 * SECOND => Finding::warning("inbox", message, fix),

@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use super::Finding;
 use crate::aws::Table;
 use crate::base::error::Result;
-use crate::base::suggest;
 use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
-use crate::target::{Layout, Observations, Policy, State, Target, View};
+use crate::target::{Concealer, HashKey, Layout, Observations, Policy, State, Target, View};
 
 const SAMPLE_ITEMS: usize = 1000;
 
 type Views = BTreeMap<String, View>;
 
 pub async fn check(pipeline: &Pipeline, table: &Table, policy: Option<&Policy>) -> Vec<Finding> {
-    let section = pipeline.section(&table.source.name).ok().flatten();
+    let section = pipeline.settings.section(&table.source.name).ok().flatten();
     let views = section.map(|section| section.views.clone()).unwrap_or_default();
     let has_paths = |policy: &&Policy| {
         let mut paths = policy.private_paths().chain(policy.include.iter().flatten());
@@ -28,7 +27,7 @@ pub async fn check(pipeline: &Pipeline, table: &Table, policy: Option<&Policy>) 
             return vec![Finding::problem("items", error.to_string(), "# edit the configuration")];
         }
         Err(error) => {
-            let fix = format!("{} sts get-caller-identity  # needs dynamodb:Scan", suggest::aws());
+            let fix = format!("{} sts get-caller-identity  # needs dynamodb:Scan", table.aws.cli());
             return vec![Finding::warning("items", format!("no sample can be read: {error}"), fix)];
         }
     };
@@ -53,17 +52,21 @@ async fn review(
     policy: &Policy,
     views: &Views,
 ) -> Result<(Observations, Target)> {
-    let rules = pipeline.warehouse().rules();
+    let rules = pipeline.settings.rules.clone();
     let mut state =
         State::new(table.source.clone(), policy.clone(), Layout::new(&table.keys, policy, &rules)?);
     state.set_views(views)?;
-    let sample = TableReader::new(pipeline, table, None).await.sample(SAMPLE_ITEMS).await?;
-    let unclaimed =
-        Target::new("", state.clone(), &rules).unclaimed(sample.iter().map(|(_, item)| item));
-    state.claim(&unclaimed, &[], &rules)?;
-    let (target, mut observations) = (Target::new("", state, &rules), Observations::default());
-    for (key, item) in &sample {
-        target.encode_content(key, Some(item), None, &mut observations);
+    let sample = TableReader::new(&pipeline.retry, table, None).await.sample(SAMPLE_ITEMS).await?;
+    let (empty, mut observations) =
+        (Target::new("", state.clone(), &rules), Observations::default());
+    // Any key will do, since no hash is shown or stored.
+    let concealer = Concealer { target: &empty, hash_key: Some(&HashKey::new("")) };
+    let items: Vec<_> =
+        sample.iter().map(|(key, item)| concealer.item(key, item, &mut observations)).collect();
+    state.claim(&empty.unclaimed(items.iter()), &[], &rules)?;
+    let target = Target::new("", state, &rules);
+    for ((key, _), item) in sample.iter().zip(&items) {
+        target.encode_content(key, Some(item), &mut observations);
     }
     Ok((observations, target))
 }

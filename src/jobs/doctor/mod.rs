@@ -6,11 +6,11 @@ mod function;
 mod items;
 mod stream;
 
+pub use destination::Checked;
+
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
-use crate::base::suggest;
 use crate::pipeline::Pipeline;
-pub use destination::Checked;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Severity {
@@ -56,8 +56,8 @@ impl Finding {
 
 /// The findings about one table, which follow those about the `warehouse`.
 pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Result<Vec<Finding>> {
-    let section = pipeline.section(name)?;
-    let table = Table::describe(name).await;
+    let section = pipeline.settings.section(name)?;
+    let table = Table::describe(&pipeline.settings.aws, name).await;
     let (mut findings, target) = warehouse.check_target(pipeline, name, table.as_ref().ok()).await;
     let policy = section
         .map(|section| &section.policy)
@@ -73,10 +73,13 @@ pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Re
         Err(error) => findings.push(Finding::failed(
             "table",
             error,
-            format!("{0} sts get-caller-identity && {0} dynamodb list-tables", suggest::aws()),
+            format!(
+                "{0} sts get-caller-identity && {0} dynamodb list-tables",
+                pipeline.settings.aws.cli()
+            ),
         )),
     }
-    let config_warnings = pipeline.config_warnings(name).into_iter();
+    let config_warnings = pipeline.settings.config_warnings(name).into_iter();
     findings.extend(
         config_warnings
             .map(|doubt| Finding::warning("settings", doubt, "# edit the configuration")),
@@ -96,8 +99,8 @@ pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Re
     if let Some(target) = &target {
         findings.extend(function::check_waiting(pipeline, target).await);
     }
-    if let (Ok(table), Some(limits)) = (&table, pipeline.warehouse().inbox_limits()) {
-        findings.extend(cost::check(table, limits, pipeline.uses_inbox(name)).await);
+    if let (Ok(table), Some(limits)) = (&table, pipeline.capabilities().inbox) {
+        findings.extend(cost::check(table, limits, pipeline.settings.uses_inbox(name)).await);
     }
     Ok(findings)
 }

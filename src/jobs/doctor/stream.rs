@@ -9,10 +9,8 @@ use aws_sdk_lambda::types::{
 use serde_json::{Value, json};
 
 use super::Finding;
-use crate::aws;
-use crate::aws::{Kinesis, Stream, Table};
+use crate::aws::{Aws, Kinesis, Stream, Table};
 use crate::base::error::Result;
-use crate::base::suggest;
 
 pub type Mapping = EventSourceMappingConfiguration;
 
@@ -21,7 +19,7 @@ const RECORD_AGE_SECONDS: i32 = 79_200;
 
 /// Returns the findings, and the mappings that bring the table's changes.
 pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mapping>) {
-    let (aws, mut findings, mut all) = (suggest::aws(), Vec::new(), Vec::new());
+    let (aws, mut findings, mut all) = (table.aws.cli(), Vec::new(), Vec::new());
     // Most users of a DynamoDB stream have no need to allow this question.
     let kinesis = Kinesis::of(table).await;
     let may_have_kinesis = if kinesis.is_err() {
@@ -41,7 +39,7 @@ pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mappin
         return (vec![Finding::problem("stream", message, table.stream_commands())], Vec::new());
     };
     for arn in &arns {
-        match mappings(arn).await {
+        match mappings(&table.aws, arn).await {
             Ok(mappings) => all.extend(mappings.into_iter().map(|mapping| (*arn, mapping))),
             Err(error) => findings.push(Finding::failed(
                 "mapping",
@@ -74,7 +72,7 @@ pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mappin
         .filter(|kinesis| is_read(&kinesis.arn))
         .map(|kinesis| check_precision(table, kinesis));
     let of_mappings =
-        all.iter().flat_map(|(_, mapping)| check_mapping(mapping, &table.source.name));
+        all.iter().flat_map(|(_, mapping)| check_mapping(&table.aws, mapping, &table.source.name));
     let findings = images.chain(precision).chain(findings).chain(of_mappings).collect();
     (findings, all.into_iter().map(|(_, mapping)| mapping).collect())
 }
@@ -90,7 +88,7 @@ fn check_images(table: &Table, stream: &Stream, keeps_rows: bool) -> Finding {
         format!(
             "{}\n# then deploy with the new stream's ARN, and:\n{}",
             table.stream_commands(),
-            suggest::command("backfill TABLE")
+            "dynamerge backfill TABLE"
         ),
     )
 }
@@ -124,8 +122,8 @@ const TO_BUCKET: &str =
     r#"--destination-config '{"OnFailure":{"Destination":"arn:aws:s3:::BUCKET"}}'"#;
 
 /// Other functions may read the stream too. Those that are known not to be ours are left out.
-pub async fn mappings(stream: &str) -> Result<Vec<Mapping>> {
-    let client = Client::new(aws::config().await);
+pub async fn mappings(aws: &Aws, stream: &str) -> Result<Vec<Mapping>> {
+    let client = Client::new(aws.config().await);
     let pages = client
         .list_event_source_mappings()
         .event_source_arn(stream)
@@ -133,7 +131,7 @@ pub async fn mappings(stream: &str) -> Result<Vec<Mapping>> {
         .items()
         .send();
     let all: Vec<Mapping> =
-        pages.try_collect().await.map_err(aws::failed("lambda:ListEventSourceMappings"))?;
+        pages.try_collect().await.map_err(aws.failed("lambda:ListEventSourceMappings"))?;
     let (mut ours, mut unknown) = (Vec::new(), Vec::new());
     for mapping in all {
         let variables = variables(&client, &mapping).await;
@@ -156,14 +154,14 @@ pub async fn variables(client: &Client, mapping: &Mapping) -> Option<HashMap<Str
     environment.error.is_none().then(|| environment.variables.unwrap_or_default())
 }
 
-fn check_mapping(mapping: &Mapping, table: &str) -> Vec<Finding> {
-    let (aws, uuid) = (suggest::aws(), mapping.uuid().unwrap_or_default());
+fn check_mapping(aws: &Aws, mapping: &Mapping, table: &str) -> Vec<Finding> {
+    let (aws, uuid) = (aws.cli(), mapping.uuid().unwrap_or_default());
     let function =
         mapping.function_arn().and_then(|arn| arn.split(':').nth(6)).unwrap_or("FUNCTION");
     let subject = format!("{uuid}, of the function {function},");
     let update =
         |flags: &str| format!("{aws} lambda update-event-source-mapping --uuid {uuid} {flags}");
-    let backfill = suggest::command("backfill TABLE");
+    let backfill = "dynamerge backfill TABLE";
     let problem = |message: &str, fix: String| {
         Finding::problem("mapping", format!("{subject} {message}"), fix)
     };
@@ -175,7 +173,7 @@ fn check_mapping(mapping: &Mapping, table: &str) -> Vec<Finding> {
         let fix = format!(
             "{}\n{}",
             update("--function-response-types ReportBatchItemFailures"),
-            suggest::command("verify TABLE --repair")
+            "dynamerge verify TABLE --repair"
         );
         findings.push(problem("lacks ReportBatchItemFailures, so Lambda takes a failed record for a success and loses it", fix));
     }
@@ -190,7 +188,7 @@ fn check_mapping(mapping: &Mapping, table: &str) -> Vec<Finding> {
         .filter_map(|filter| filter.pattern())
         .any(|pattern| lets_table_through(pattern, table));
     if is_from_kinesis && !filters.is_empty() && !is_let_through {
-        let stack = suggest::command("stack TABLE --source kinesis");
+        let stack = "dynamerge stack TABLE --source kinesis";
         findings.push(problem(
             "has a filter that does not let all of this table's records through",
             format!("{stack}  # with the stack's other tables too; deploy it, and:\n{backfill}"),
@@ -223,7 +221,7 @@ fn check_mapping(mapping: &Mapping, table: &str) -> Vec<Finding> {
         ));
     }
     if mapping.starting_position() == Some(&EventSourcePosition::Latest) {
-        findings.push(warning("started at LATEST, which can miss records", backfill));
+        findings.push(warning("started at LATEST, which can miss records", backfill.to_owned()));
     }
     if let Some(result) =
         mapping.last_processing_result().filter(|result| result.starts_with("PROBLEM"))

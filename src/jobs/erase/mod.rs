@@ -11,8 +11,8 @@ use crate::base::time::{self, DAY};
 use crate::change::OrderToken;
 use crate::destination::{Catalogue, KEYS_AT_ONCE, RowSet};
 use crate::item::{Key, Value};
-use crate::pipeline::{Hold, Pipeline};
-use crate::target::{Erasure, Row, Target, is_set, slot};
+use crate::pipeline::{Guard, Pipeline};
+use crate::target::{Purpose, Row, Target, is_set, slot};
 
 pub struct Eraser<'a> {
     pub pipeline: &'a Pipeline,
@@ -40,10 +40,10 @@ impl Eraser<'_> {
     /// It cannot see what waits in the inbox.
     pub async fn plan(&self) -> Result<Found> {
         let plan = async || {
-            let target = self.pipeline.find_own(self.table).await?;
-            self.find(&target, &self.pipeline.warehouse().schema().catalogue(&target).await?).await
+            let target = self.pipeline.registry.find_own(self.table).await?;
+            self.find(&target, &self.pipeline.schema().catalogue(&target).await?).await
         };
-        self.pipeline.attempt(plan).await
+        self.pipeline.retry.run(plan).await
     }
 
     /// Fails if a key that is `unknown` would be known without the spaces around its values.
@@ -83,11 +83,10 @@ impl Eraser<'_> {
     pub async fn others_holding(&self, erased: &Target) -> Result<Vec<String>> {
         let look = async || {
             let mut names = Vec::new();
-            for other in self.pipeline.targets_of(self.table).await? {
+            for other in self.pipeline.registry.targets_of(self.table).await? {
                 if other.name != erased.name && other.state.source.matches(&erased.state.source) {
-                    let found = self
-                        .find(&other, &self.pipeline.warehouse().schema().catalogue(&other).await?)
-                        .await?;
+                    let found =
+                        self.find(&other, &self.pipeline.schema().catalogue(&other).await?).await?;
                     names.extend(
                         (!found.live.is_empty() || found.kept_rows + found.versions > 0)
                             .then_some(other.name),
@@ -96,42 +95,32 @@ impl Eraser<'_> {
             }
             Ok(names)
         };
-        self.pipeline.attempt(look).await
+        self.pipeline.retry.run(look).await
     }
 
     /// Erases what it finds, unless an item is live.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Found> {
-        let removals = self.pipeline.warehouse().removals();
-        let work = async |hold: &Hold| {
+        let work = async |guard: &Guard| {
             let found =
-                hold.attempt(async |target, catalogue| self.find(target, catalogue).await).await?;
+                guard.retry(async |target, catalogue| self.find(target, catalogue).await).await?;
             if !found.live.is_empty() || found.items.is_empty() {
                 return Ok(found);
             }
-            let now = time::now();
-            hold.attempt(async |target, _| self.pipeline.drop_orphans(target).await).await?;
-            hold.attempt(async |target, _| removals.create_erasures(target).await).await?;
+            guard.retry(async |target, _| self.pipeline.locks.drop_orphans(target).await).await?;
+            guard.record_erasures(&found.items).await?;
             for items in found.items.chunks(KEYS_AT_ONCE) {
-                let erasures: Vec<_> =
-                    items.iter().map(|(key, token)| Erasure::new(key, *token, now)).collect();
-                hold.attempt(async |target, _| removals.add_erasures(target, &erasures).await)
+                guard
+                    .retry(async |target, _| guard.admin(target).erase(target, items).await)
                     .await?;
             }
-            hold.revise(|state| state.status.has_erased = true).await?;
-            for items in found.items.chunks(KEYS_AT_ONCE) {
-                hold.attempt(async |target, _| {
-                    hold.warehouse(target).removals().erase(target, items).await
-                })
-                .await?;
-            }
-            // Had the writers gone on, a migration could have copied the values.
-            hold.attempt(async |_, _| Ok(())).await.map(|()| found)
+            // This fails if the lock was lost, since a migration could then have copied the values.
+            guard.retry(async |_, _| Ok(())).await.map(|()| found)
         };
-        self.pipeline.while_held(self.table, work, stop).await
+        Guard::hold(self.pipeline, self.table, Purpose::Erase, work, stop).await
     }
 
     async fn find(&self, target: &Target, catalogue: &Catalogue) -> Result<Found> {
-        let reads = self.pipeline.warehouse().reads();
+        let reads = self.pipeline.reads();
         let mut found = self.trace(target, catalogue).await?;
         let mut live = HashSet::new();
         for items in found.items.chunks(KEYS_AT_ONCE) {
@@ -148,7 +137,7 @@ impl Eraser<'_> {
                 rows.iter().partition(|row| is_set(&row[slot::DELETED]));
             found.kept_rows += kept.len() as u64;
             live.extend(others.into_iter().filter_map(|row| target.key_of(row)));
-            self.pipeline.note_progress();
+            self.pipeline.retry.note_progress();
         }
         found.live = found
             .items
@@ -162,7 +151,6 @@ impl Eraser<'_> {
 
     /// The items, and the requests that name none.
     async fn trace(&self, target: &Target, catalogue: &Catalogue) -> Result<Found> {
-        let removals = self.pipeline.warehouse().removals();
         let (mut newest, mut matched) = (HashMap::<Key, OrderToken>::new(), HashSet::new());
         let names = |key: &Key| key.schema().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
         let mut requests = self.requests.clone();
@@ -173,7 +161,7 @@ impl Eraser<'_> {
                     (names(&requests[0]), requests.iter().collect::<HashSet<_>>());
                 let partition = given.first().filter(|_| given.len() < target.key_columns().len());
                 let rows: Vec<_> = requests.iter().map(|key| target.encode_key(key)).collect();
-                let take = |key: Key, token| {
+                let mut take = |key: Key, token| {
                     let request = Key::of(key.attributes(), given.iter().map(String::as_str));
                     if let Some(request) = request.ok().filter(|request| wanted.contains(request)) {
                         matched.insert(request);
@@ -182,8 +170,11 @@ impl Eraser<'_> {
                     }
                 };
                 let partition = partition.and_then(|attribute| target.key_text(attribute));
-                removals.traces(target, catalogue, &rows, partition, take).await?;
-                self.pipeline.note_progress();
+                self.pipeline
+                    .reads()
+                    .traces(target, catalogue, &rows, partition, &mut take)
+                    .await?;
+                self.pipeline.retry.note_progress();
             }
         }
         let is_swept =

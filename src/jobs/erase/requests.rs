@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::aws;
 use crate::base::error::{Error, Result, abridged};
 use crate::item::{Item, Key, KeyType, Number, Value};
 use crate::pipeline::Pipeline;
@@ -76,13 +75,19 @@ fn typed(schema: &[(String, KeyType)], attributes: &Item) -> Result<Key, String>
 /// A sort key alone would choose other people's items. A record does not say which key is which.
 async fn check_partition_key(pipeline: &Pipeline, target: &Target, name: &str) -> Result<()> {
     let (state, table) = (&target.state, &target.state.source.name);
-    let configured = pipeline.section(table)?.map(|section| section.policy.keys.clone());
+    let configured = pipeline.settings.section(table)?.map(|section| section.policy.keys.clone());
     let mut declared = configured.into_iter().flatten().chain(state.policy.keys.clone());
     // Where the order was not known, the layout has the keys by name.
     let keys: Vec<_> = state.layout.keys.iter().map(|key| &key.column.attribute).collect();
     let stored = keys.first().filter(|first| !keys.is_sorted() || first.eq_ignore_ascii_case("pk"));
     let known = match declared.next().or(stored.map(|first| (*first).clone())) {
-        None => aws::key_order(table).await.and_then(|order| order.into_iter().next()),
+        None => pipeline
+            .settings
+            .aws
+            .describe_within(table, 2)
+            .await
+            .ok()
+            .and_then(|table| table.key_names().next().map(String::from)),
         first => first,
     };
     match known {

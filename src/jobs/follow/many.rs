@@ -10,12 +10,11 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::sleep;
 
 use super::{Follower, Scheduler, usable_stream};
-use crate::aws;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::scope;
 use crate::jobs::backfill::Options;
 use crate::jobs::selection::Selection;
-use crate::pipeline::{Counts, Pipeline};
+use crate::pipeline::{Caller, Counts, Pipeline};
 
 /// How often the tables are listed, and one that cannot be followed yet is tried again.
 const LOOK_EVERY: Duration = Duration::from_secs(10);
@@ -80,7 +79,12 @@ impl<'a> Followers<'a> {
 
     async fn next_news(&self) -> Vec<String> {
         sleep(LOOK_EVERY).await;
-        let known = match self.pipeline.attempt(aws::table_names).await {
+        let known = match self
+            .pipeline
+            .retry
+            .run(async || self.pipeline.settings.aws.table_names().await)
+            .await
+        {
             Ok(known) => known,
             Err(error) => {
                 tracing::warn!("{error} (new tables are not seen meanwhile)");
@@ -106,7 +110,7 @@ impl<'a> Followers<'a> {
     }
 
     async fn follow(&self, table: &str, followed: &Followed) {
-        let (pipeline, options) = (&self.pipeline.apart(), self.options);
+        let (pipeline, options) = (&self.pipeline.restarted(Caller::Command), self.options);
         let follower = Follower {
             pipeline,
             table,

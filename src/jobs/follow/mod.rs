@@ -7,7 +7,10 @@ mod shards;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
+pub use many::Followers;
+pub use scheduler::Scheduler;
 use serde::{Deserialize, Serialize};
+use shards::{ShardPosition, Shards};
 
 use super::backfill;
 use super::backfill::Options;
@@ -18,9 +21,6 @@ use crate::change::Change;
 use crate::jobs::reappeared;
 use crate::pipeline::{Checkpoint, Counts, Pipeline, SourceTable};
 use crate::source::no_new_image;
-pub use many::Followers;
-pub use scheduler::Scheduler;
-use shards::{ShardPosition, Shards};
 
 /// How often an idle follower records that it is still caught up, and looks at its target.
 const HEARTBEAT: Micros = 600 * SECOND;
@@ -138,8 +138,12 @@ impl Follower<'_> {
                 if is_caught_up && !is_overtaken() {
                     positions.caught_up_at = latest.now;
                 }
-                let reopen =
-                    async || pipeline.attempt(async || pipeline.reopen(&source_table).await).await;
+                let reopen = async || {
+                    pipeline
+                        .retry
+                        .run(async || pipeline.writer.opener.reopen(&source_table).await)
+                        .await
+                };
                 let is_heartbeat = latest.now - saved_at > HEARTBEAT;
                 if is_heartbeat {
                     reopen().await?;
@@ -168,8 +172,8 @@ impl Follower<'_> {
                 Ok(true) => {}
             }
             drop(turn);
-            if pipeline.warehouse().is_local_file() {
-                pipeline.warehouse().disconnect().await;
+            if pipeline.capabilities().is_local_file {
+                pipeline.disconnect().await;
             }
             self.scheduler.pause().await;
             latest = self.describe().await?;
@@ -178,8 +182,8 @@ impl Follower<'_> {
 
     /// Found at the first delete, this would stop the loading after a whole backfill.
     async fn check_old_images(&self, table: &Table, stream: &Stream) -> Result<()> {
-        let keeps_rows = async || self.pipeline.keeps_rows(&table.source).await;
-        if stream.has_images(true) || !self.pipeline.attempt(keeps_rows).await? {
+        let keeps_rows = async || self.pipeline.registry.keeps_rows(&table.source).await;
+        if stream.has_images(true) || !self.pipeline.retry.run(keeps_rows).await? {
             return Ok(());
         }
         Err(Error::usage(
@@ -190,7 +194,7 @@ impl Follower<'_> {
 
     async fn write(&self, changes: Vec<Change>) -> Result<Counts> {
         let records: Vec<_> = changes.into_iter().map(Ok).collect();
-        let mut counts = self.pipeline.apply(&records).await.into_result()?;
+        let mut counts = self.pipeline.writer.apply(&records).await.into_result()?;
         if counts.appended > 0 {
             counts.settle(self.pipeline.merge_table(self.table).await?);
         }
@@ -204,7 +208,7 @@ impl Follower<'_> {
     }
 
     async fn describe(&self) -> Result<Table> {
-        self.pipeline.attempt(async || Table::describe(self.table).await).await
+        self.pipeline.describe(self.table).await
     }
 }
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use crate::aws;
 use crate::aws::{Shard, Stream};
 use crate::base::error::Result;
 use crate::base::time::Micros;
@@ -115,7 +114,11 @@ impl<'a> Shards<'a> {
 
     /// `None` if a shard has expired before it was read to its end.
     async fn list(&mut self) -> Result<Option<Vec<Shard>>> {
-        let listed = self.pipeline.attempt(async || aws::shards(&self.stream.arn).await).await?;
+        let listed = self
+            .pipeline
+            .retry
+            .run(async || self.pipeline.settings.aws.shards(&self.stream.arn).await)
+            .await?;
         let ids: HashSet<_> = listed.iter().map(|shard| &shard.id).collect();
         let is_whole = self
             .places
@@ -146,11 +149,20 @@ impl<'a> Shards<'a> {
             };
             readers.push(match self.readers.remove(id) {
                 Some(reader) => reader,
-                None => ShardReader::new(&self.stream.arn, id, self.origin.clone(), position).await,
+                None => {
+                    ShardReader::new(
+                        &self.pipeline.settings.aws,
+                        &self.stream.arn,
+                        id,
+                        self.origin.clone(),
+                        position,
+                    )
+                    .await
+                }
             });
         }
         let pages = try_join_all(readers.iter_mut().zip(shards).map(|(reader, shard)| {
-            self.pipeline.attempt(async || reader.next(shard.is_open).await)
+            self.pipeline.retry.run(async || reader.next(shard.is_open).await)
         }))
         .await?;
         for (reader, page) in readers.into_iter().zip(&pages) {

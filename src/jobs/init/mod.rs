@@ -12,10 +12,10 @@ mod words;
 
 pub use text::propose;
 
-use crate::aws::{self, Table};
+use crate::aws::{Aws, Table};
 use crate::base::error::Result;
+use crate::base::retry::Retry;
 use crate::item::{Item, KeyType};
-use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
 
 pub struct Sample {
@@ -28,17 +28,16 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub async fn read(pipeline: &Pipeline, name: &str, count: usize) -> Result<Self> {
-        let table = pipeline.attempt(async || Table::describe(name).await).await?;
-        let ttl = pipeline.attempt(async || aws::ttl_attribute(name).await).await.unwrap_or_else(
-            |error| {
-                tracing::warn!(
-                    "table {name:?}: its TTL attribute is told by name alone, since {error}"
-                );
-                None
-            },
-        );
-        let items = TableReader::new(pipeline, &table, None).await.sample(count).await?;
+    pub async fn read(aws: &Aws, name: &str, count: usize) -> Result<Self> {
+        let retry = Retry::default();
+        let table = retry.run(async || Table::describe(aws, name).await).await?;
+        let ttl = retry.run(async || aws.ttl_attribute(name).await).await.unwrap_or_else(|error| {
+            tracing::warn!(
+                "table {name:?}: its TTL attribute is told by name alone, since {error}"
+            );
+            None
+        });
+        let items = TableReader::new(&retry, &table, None).await.sample(count).await?;
         if items.is_empty() {
             tracing::warn!("table {name:?} is empty, so only its keys are known");
         }

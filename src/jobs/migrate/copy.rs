@@ -4,15 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Plan;
-use super::concealment::Concealment;
-use crate::aws::Secret;
 use crate::base::error::{Error, Result};
-use crate::change::{Action, Change, OrderToken, Origin, Timing};
-use crate::config::{Config, Section};
+use crate::change::{OrderToken, Origin, Timing};
 use crate::destination::{Catalogue, RowSet, Totals};
 use crate::item::Key;
-use crate::pipeline::{Bulk, Caller, Pipeline, Settings, SourceTable};
-use crate::target::{Layout, Policy, Reach, Row, State, Target, is_set, row_bytes, slot};
+use crate::pipeline::{Bulk, Pipeline, SourceTable, Writer};
+use crate::target::{
+    Event, Layout, Reach, Redaction, Row, State, StoredChange, Target, is_set, row_bytes, slot,
+};
 
 const BATCH_ROWS: usize = 10_000;
 const BATCH_BYTES: usize = 8 << 20;
@@ -32,9 +31,10 @@ pub async fn copy(
     plan: &Plan,
     staging: &str,
 ) -> Result<Copied> {
-    let (warehouse, source) = (pipeline.warehouse(), &plan.next.source);
-    let writer = staging_writer(pipeline, plan, staging).await?;
-    let before = warehouse.reads().fingerprint(from, catalogue).await?;
+    let source = &plan.next.source;
+    let state = State::new(source.clone(), plan.next.policy.clone(), plan.next.layout.clone());
+    let writer = pipeline.writer.for_staging(&Target::new(staging, state, &from.rules)).await?;
+    let before = pipeline.reads().fingerprint(from, catalogue).await?;
     let Totals { rows, kept, tombstones, .. } = before.totals;
     let has_history = from.state.policy.history && plan.next.policy.history;
     let records = if has_history { before.records } else { 0 };
@@ -44,12 +44,12 @@ pub async fn copy(
     let reach = if has_history { Reach::Table } else { Reach::Both };
     let parts = [(RowSet::Tombstones, reach), (RowSet::All, reach)];
     // An earlier release may have stored a put and a delete under one token. The row stays for now.
-    let tied: HashMap<_, _> = warehouse.reads().tied(from).await?.into_iter().collect();
+    let tied: HashMap<_, _> = pipeline.reads().tied(from).await?.into_iter().collect();
     let tombstones = tombstones.saturating_sub(tied.len() as u64);
     let copier = Arc::new(Copier {
         from: from.clone(),
         next: plan.next.clone(),
-        concealment: Concealment::new(&from.state.policy, &plan.next.policy, &plan.removed),
+        redaction: Redaction::new(&from.state.policy, &plan.next.policy, &plan.removed),
         doubt: Mutex::new(tied.values().max().copied()),
         tied,
     });
@@ -59,7 +59,7 @@ pub async fn copy(
     {
         let has_images = matches!(selection, RowSet::All);
         let is_tombstone = matches!(selection, RowSet::Tombstones);
-        let mut bulk = Bulk::new(&writer.reaching(reach), &source.name);
+        let mut bulk = Bulk::new(&Writer { reach, ..writer.clone() }, &source.name);
         let (mut rows, mut bytes) = (Vec::new(), 0);
         let mut load = async |rows: Vec<Row>, bytes| {
             let copier = copier.clone();
@@ -67,7 +67,7 @@ pub async fn copy(
             bulk.load(bytes, move || rows.iter().map(&one).filter_map(Result::transpose).collect())
                 .await
         };
-        let take = async |page: Vec<Row>| {
+        let mut take = async |page: Vec<Row>| {
             bar.inc(page.len() as u64);
             for row in page {
                 let is_kept = has_images && is_set(&row[slot::DELETED]);
@@ -79,23 +79,23 @@ pub async fn copy(
                     load(std::mem::take(&mut rows), std::mem::take(&mut bytes)).await?;
                 }
             }
-            pipeline.note_progress();
+            pipeline.retry.note_progress();
             Ok(())
         };
-        warehouse.reads().read_whole(from, catalogue, selection, take).await?;
+        pipeline.reads().read_whole(from, catalogue, selection, &mut take).await?;
         load(rows, bytes).await?;
         bulk.merge().await?;
     }
     // ClickHouse has no lock to stop an insert that was already under way.
-    if warehouse.reads().fingerprint(from, catalogue).await? != before {
+    if pipeline.reads().fingerprint(from, catalogue).await? != before {
         return Err(Error::stale("a late write reached the target while it was being copied"));
     }
     let wanted = SourceTable::keyed(source.clone(), plan.next.layout.key_schema());
-    let copied = writer.attempt(async || writer.reopen(&wanted).await).await?;
+    let copied = pipeline.retry.run(async || writer.opener.reopen(&wanted).await).await?;
     if copied.target.state.status.is_backfill_due() {
         return Err(Error::fatal("the copy lost a table while it was being made; run this again"));
     }
-    let after = warehouse.reads().fingerprint(&copied.target, &copied.catalogue).await?;
+    let after = pipeline.reads().fingerprint(&copied.target, &copied.catalogue).await?;
     if has_history && after.records != records {
         return Err(Error::fatal(format!(
             "the copy of the history has {} records, where that of {} has {records}; run this again",
@@ -120,43 +120,22 @@ pub async fn copy(
     Ok(Copied { layout: copied.target.state.layout.clone(), doubt })
 }
 
-async fn staging_writer(pipeline: &Pipeline, plan: &Plan, staging: &str) -> Result<Pipeline> {
-    // The copier has concealed all that is to be.
-    let policy = Policy {
-        include: None,
-        exclude: Default::default(),
-        hash: Default::default(),
-        hash_key_fingerprint: None,
-        ..plan.next.policy.clone()
-    };
-    let state = State::new(plan.next.source.clone(), policy.clone(), plan.next.layout.clone());
-    let warehouse = pipeline.warehouse().clone();
-    if warehouse.load(staging).await?.is_none() {
-        pipeline.create(Target::new(staging, state, &warehouse.rules())).await?;
-    }
-    let config = Config::for_all(Section {
-        target: Some(staging.to_owned()),
-        policy,
-        speaks_of_privacy: true,
-        ..Section::default()
-    });
-    Ok(Pipeline::new(
-        Settings { warehouse, config: Some(config), hash_key: Secret::given("", None) },
-        Caller::Command,
-    ))
-}
-
 /// Turns stored rows back into changes.
 struct Copier {
     from: Target,
     next: State,
-    concealment: Concealment,
+    redaction: Redaction,
     tied: HashMap<Key, OrderToken>,
     doubt: Mutex<Option<OrderToken>>,
 }
 
 impl Copier {
-    fn change(&self, row: &Row, is_tombstone: bool, has_image: bool) -> Result<Option<Change>> {
+    fn change(
+        &self,
+        row: &Row,
+        is_tombstone: bool,
+        has_image: bool,
+    ) -> Result<Option<StoredChange<'static>>> {
         let Self { from, next, .. } = self;
         let damaged = || {
             Error::fatal(format!(
@@ -172,21 +151,26 @@ impl Copier {
                 from.name
             )));
         }
-        let mut item = from.item_of(row);
+
         if is_tombstone && self.tied.contains_key(&key) {
             return Ok(None);
         }
-        if self.concealment.apply(&mut item) && has_image && !is_set(&row[slot::DELETED]) {
+        let (item, has_guessed) = self.redaction.apply(from.item_of(row));
+        if has_guessed && has_image && !is_set(&row[slot::DELETED]) {
             let mut doubt = self.doubt.lock().unwrap_or_else(PoisonError::into_inner);
             *doubt = doubt.max(Some(token));
         }
-        let action = if is_tombstone || is_set(&row[slot::DELETED]) {
-            Action::Delete { old: has_image.then_some(item), expired: is_set(&row[slot::EXPIRED]) }
-        } else {
-            Action::Put(item)
-        };
+        let is_delete = is_tombstone || is_set(&row[slot::DELETED]);
+        let event = if is_delete { Event::delete(is_set(&row[slot::EXPIRED])) } else { Event::Put };
+        let image = (has_image || !is_delete).then_some(item);
         let timing =
             from.timing_of(row).or(token.read_time().map(Timing::ReadBy)).unwrap_or(Timing::Exact);
-        Ok(Some(Change::new(Origin::unstreamed(&next.source, timing), key, token, action)))
+        Ok(Some(StoredChange::new(
+            Origin::unstreamed(&next.source, timing),
+            key,
+            token,
+            event,
+            image,
+        )))
     }
 }

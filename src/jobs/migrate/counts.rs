@@ -6,13 +6,13 @@ use crate::base::error::Result;
 use crate::destination::RowSet;
 use crate::item::{Item, Value};
 use crate::pipeline::Pipeline;
-use crate::target::{Observations, Policy, Row, State, Target, closest};
+use crate::target::{Observations, Redaction, Row, Target, closest};
 
 pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Result<()> {
-    let (warehouse, next) = (pipeline.warehouse(), target.with_state(plan.next.clone()));
+    let next = target.with_state(plan.next.clone());
     let mut counts: Vec<_> =
         plan.steps.iter_mut().filter_map(|step| Some((step.subject.clone()?, 0, step))).collect();
-    let catalogue = warehouse.schema().catalogue(target).await?;
+    let catalogue = pipeline.schema().catalogue(target).await?;
     // Halfway through a swap, or after a drop, the table is not what the state describes.
     let is_readable = catalogue.has_tables_of(target) && target.state.status.swap().is_none();
     if !is_readable {
@@ -23,25 +23,27 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
     if new.policy.declarations().ne(old.policy.declarations())
         || new.status.views.configured != old.status.views.configured
     {
-        // Without `hash`, whose values are hashed already.
-        let policy = Policy { hash: Default::default(), include: None, ..new.policy.clone() };
-        let reviewed = next.with_state(State { policy, ..new.clone() });
+        let redaction = Redaction::new(&old.policy, &new.policy, &plan.removed);
         for row in
-            warehouse.reads().rows(target, &catalogue, RowSet::Live { limit: Some(1000) }).await?
+            pipeline.reads().rows(target, &catalogue, RowSet::Live { limit: Some(1000) }).await?
         {
             if let Some(key) = target.key_of(&row) {
-                reviewed.encode_content(&key, Some(&target.item_of(&row)), None, &mut observations);
+                next.encode_content(
+                    &key,
+                    Some(&redaction.apply(target.item_of(&row)).0),
+                    &mut observations,
+                );
             }
         }
     }
-    pipeline.report(&new.source.name, observations);
+    pipeline.warnings.report(&pipeline.settings, &new.source.name, observations);
     if counts.is_empty() {
         return Ok(());
     }
     let bar = crate::base::progress::bar("counting", 0);
     let mut take = async |page: Vec<Row>| {
         for row in &page {
-            let mut item = target.item_of(row);
+            let mut item = Item::clone(&target.item_of(row));
             for (name, value) in target.key_of(row).iter().flat_map(|key| key.attributes().iter()) {
                 item.insert(name, value.clone());
             }
@@ -50,12 +52,12 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
             });
         }
         bar.inc(page.len() as u64);
-        pipeline.note_progress();
+        pipeline.retry.note_progress();
         Ok(())
     };
-    warehouse.reads().read_whole(target, &catalogue, RowSet::All, &mut take).await?;
+    pipeline.reads().read_whole(target, &catalogue, RowSet::All, &mut take).await?;
     if old.policy.history && new.policy.history {
-        warehouse.reads().read_whole(target, &catalogue, RowSet::Records, take).await?;
+        pipeline.reads().read_whole(target, &catalogue, RowSet::Records, &mut take).await?;
     }
     counts.into_iter().for_each(|(_, count, step)| step.values = Some(count));
     Ok(())

@@ -4,7 +4,6 @@
 //! which then takes the target's place. That is one method for every warehouse, it can change key
 //! columns, and what it removes is gone from the table's files too. Writers wait meanwhile.
 
-mod concealment;
 mod copy;
 mod counts;
 mod plan;
@@ -13,14 +12,11 @@ mod run;
 
 pub use plan::Plan;
 
-use std::time::Duration;
-
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::change::Source;
-use crate::destination::Deadline;
 use crate::destination::Dependent;
-use crate::pipeline::{Pipeline, check_global};
+use crate::pipeline::{Pipeline, check_global, check_source, warn_not_known_global};
 use crate::target::{Policy, Target, names};
 
 pub struct Migrator<'a> {
@@ -34,29 +30,29 @@ impl Migrator<'_> {
     /// The plan, with the number of stored values that each step affects.
     pub async fn plan(&self) -> Result<(Target, Plan)> {
         let plan = async || {
-            let target = self.pipeline.find(self.table).await?;
+            let target = self.pipeline.registry.find(self.table).await?;
             self.counted_plan(&target).await.map(|plan| (target, plan))
         };
-        self.pipeline.attempt(plan).await
+        self.pipeline.retry.run(plan).await
     }
 
     /// Like `plan`, for a target that has yet to get the name that the configuration gives it.
     pub async fn plan_with_rename(&self) -> Result<(Target, Plan)> {
-        let (pipeline, warehouse) = (self.pipeline, self.pipeline.warehouse());
+        let pipeline = self.pipeline;
         let plan = async || {
             let Some((old, rename)) = rename::needed(pipeline, self.table).await? else {
                 return Ok(None);
             };
             let mut plan = self.counted_plan(&old).await?;
-            let (views, _) = warehouse.schema().belongings(&old).await?;
-            let in_the_way = warehouse.swaps().in_the_way(&old, &views).await?;
+            let (views, _) = pipeline.schema().belongings(&old).await?;
+            let in_the_way = pipeline.checks().in_the_way(&old, &views).await?;
             plan.add_dependents(
                 &in_the_way.into_iter().map(Dependent::InTheWay).collect::<Vec<_>>(),
             );
             plan.begin_with(rename);
             Ok(Some((old, plan)))
         };
-        match pipeline.attempt(plan).await? {
+        match pipeline.retry.run(plan).await? {
             Some(planned) => Ok(planned),
             None => self.plan().await,
         }
@@ -71,42 +67,47 @@ impl Migrator<'_> {
         let (pipeline, name) = (self.pipeline, self.table);
         let source = match &self.adopted {
             Some(table) => check_keys(target, table).map(|()| table.source.clone())?,
-            None => pipeline
-                .check_source(target, &Source::named(name))
-                .map(|()| target.state.source.clone())?,
+            None => {
+                check_source(target, &Source::named(name)).map(|()| target.state.source.clone())?
+            }
         };
         // Storing what only declares the columns as they are would refuse the deployed configuration.
         let stored = &target.state.policy;
         let differs =
             |policy: &Policy| !policy.differences(stored, &target.state.layout).is_empty();
         let policy = pipeline
+            .settings
             .configured_policy(name)
             .await?
             .filter(differs)
             .unwrap_or_else(|| stored.clone());
         if policy.hash_key_fingerprint != stored.hash_key_fingerprint {
-            pipeline.check_hash_key(&policy).await?;
+            pipeline.settings.check_hash_key(&policy).await?;
         }
         match &self.adopted {
             Some(table) => check_global(&policy, Some(table.has_replicas))?,
             None if policy.keeps_only_expired() && !stored.keeps_only_expired() => {
-                check_global(&policy, ask_if_global(name).await)?
+                let table = pipeline.settings.aws.describe_within(name, 5).await;
+                check_global(
+                    &policy,
+                    table.inspect_err(warn_not_known_global).ok().map(|table| table.has_replicas),
+                )?
             }
             None => {}
         }
-        let catalogue = pipeline.warehouse().schema().catalogue(target).await?;
+        let catalogue = pipeline.schema().catalogue(target).await?;
         let mut plan = Plan::new(target, policy, source, catalogue.columns(&target.name))?;
         if let Some(table) = &self.adopted {
             plan.adopt_in_any_case(table);
         }
-        if let Some(section) = pipeline.section(name)? {
+        if let Some(section) = pipeline.settings.section(name)? {
             plan.set_views(&section.views)?;
         }
         // Found any later, this would leave the writers stopped.
-        let (warehouse, next) = (pipeline.warehouse(), target.with_state(plan.next.clone()));
-        warehouse.schema().check_view_names(&next).await?;
+        let next = target.with_state(plan.next.clone());
+        pipeline.schema().check_view_names(&next).await?;
         let staging = plan.rewrites().then_some(names::STAGING);
-        plan.add_dependents(&warehouse.swaps().dependents(target, &next, staging).await?);
+        plan.add_dependents(&pipeline.checks().dependents(target, &next, staging).await?);
         Ok(plan)
     }
 }
@@ -120,12 +121,4 @@ fn check_keys(target: &Target, table: &Table) -> Result<()> {
         "table {} has other keys than {}, so it cannot be adopted; give it another `target`",
         table.source, target.name
     )))
-}
-
-async fn ask_if_global(table: &str) -> Option<bool> {
-    let described = Deadline::after(Duration::from_secs(5)).limit(Table::describe(table)).await;
-    let warn = |error: &Error| {
-        tracing::warn!("{error}; it is taken to be no global table, which `keep_expired` needs")
-    };
-    described.inspect_err(warn).ok().map(|table| table.has_replicas)
 }

@@ -20,6 +20,8 @@ pub struct Plan {
     pub rename: Option<Rename>,
     /// The source is replaced, even if by a table of the same name.
     pub adopts: bool,
+    /// The user's indexes, grants and views that the steps drop.
+    lost: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -123,7 +125,14 @@ impl Plan {
         };
         let removed = old.policy.hash.union(&policy.hash).filter(is_rehashed).cloned().collect();
         let next = State { layout: layout(target, &policy)?, policy, source, ..old.clone() };
-        let mut plan = Self { next, steps: Vec::new(), removed, rename: None, adopts: false };
+        let mut plan = Self {
+            next,
+            steps: Vec::new(),
+            removed,
+            rename: None,
+            adopts: false,
+            lost: BTreeSet::new(),
+        };
         plan.add_privacy_steps(old);
         plan.add_decoding_steps(&old.policy);
         plan.add_column_steps(target);
@@ -183,25 +192,29 @@ impl Plan {
     }
 
     pub fn add_dependents(&mut self, dependents: &[Dependent]) {
-        self.steps.extend(dependents.iter().filter_map(|dependent| match dependent {
-            Dependent::Kept(_) => None,
-            Dependent::Lost(what) => Some(Step {
-                destroys: true,
-                ..step(format!("drop {what}, which cannot be kept; make it again afterwards"))
-            }),
-            Dependent::InTheWay(what) => Some(Step {
-                is_in_the_way: true,
-                ..step(format!(
-                    "{what} cannot be kept; drop it first, and make it again afterwards"
-                ))
-            }),
-        }));
+        for dependent in dependents {
+            match dependent {
+                Dependent::Kept(_) => {}
+                Dependent::Lost(what) => {
+                    self.lost.insert(what.clone());
+                    let text =
+                        format!("drop {what}, which cannot be kept; make it again afterwards");
+                    self.steps.push(Step { destroys: true, ..step(text) });
+                }
+                Dependent::InTheWay(what) => {
+                    let text = format!(
+                        "{what} cannot be kept; drop it first, and make it again afterwards"
+                    );
+                    self.steps.push(Step { is_in_the_way: true, ..step(text) });
+                }
+            }
+        }
     }
 
     pub fn foresees(&self, dependents: &[Dependent]) -> bool {
         dependents.iter().all(|dependent| match dependent {
             Dependent::Kept(_) => true,
-            Dependent::Lost(what) => self.steps.iter().any(|step| step.text.contains(what)),
+            Dependent::Lost(what) => self.lost.contains(what),
             Dependent::InTheWay(_) => false,
         })
     }

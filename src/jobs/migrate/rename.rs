@@ -7,14 +7,15 @@ use crate::target::{Rename, Target};
 
 /// `None` if the table has no target but under the configuration's name.
 pub async fn needed(pipeline: &Pipeline, table: &str) -> Result<Option<(Target, Rename)>> {
-    if pipeline.settings().config.is_none() {
+    if pipeline.settings.config.is_none() {
         return Err(Error::usage(
             "--rename takes the new name from the configuration's `target`; give one with --config",
         ));
     }
-    let (to, mut others) = (pipeline.target_name(table)?, pipeline.elsewhere(table).await?);
+    let (to, mut others) =
+        (pipeline.settings.target_name(table)?, pipeline.registry.elsewhere(table).await?);
     let rename = |old: &Target| Rename { from: old.name.clone(), to: to.clone() };
-    if let Some(begun) = others.iter().find(|old| old.state.status.rename == Some(rename(old))) {
+    if let Some(begun) = others.iter().find(|old| old.state.status.rename() == Some(&rename(old))) {
         return Ok(Some((begun.clone(), rename(begun))));
     }
     let Some(old) = others.pop() else { return Ok(None) };
@@ -24,7 +25,7 @@ pub async fn needed(pipeline: &Pipeline, table: &str) -> Result<Option<(Target, 
             other.name, old.name
         )));
     }
-    if let Some(taken) = pipeline.warehouse().load(&to).await? {
+    if let Some(taken) = pipeline.schema().load(&to).await? {
         let way_out = match taken.state.source.name == table {
             true => format!(
                 "if it was made by mistake, remove it with `dynamerge drop {}`",
@@ -37,6 +38,6 @@ pub async fn needed(pipeline: &Pipeline, table: &str) -> Result<Option<(Target, 
             old.name, taken.state.source
         )));
     }
-    pipeline.warehouse().schema().check_all_vacant(&old.renamed(&to)).await?;
+    pipeline.schema().check_all_vacant(&old.renamed(&to)).await?;
     Ok(Some((old.clone(), rename(&old))))
 }

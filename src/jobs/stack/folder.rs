@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{Stack, failed_at};
-use crate::aws::Account;
 use crate::base::error::{Error, Result};
 use crate::config::write::quoted;
 
@@ -74,7 +73,7 @@ impl Folder<'_> {
     }
 
     /// SAM's settings are written only once, since SAM keeps the user's answers in them.
-    pub fn write(&self, stack: &Stack, name: Option<&str>) -> Result<()> {
+    pub fn write(&self, stack: &Stack, name: Option<&str>, profile: Option<&str>) -> Result<()> {
         let write = |file: &str, content: &[u8]| {
             let (path, part) = (self.0.join(file), self.0.join(format!("{file}.part")));
             fs::write(&part, content)
@@ -103,8 +102,7 @@ impl Folder<'_> {
         if kept.is_some() {
             return Ok(());
         }
-        let profile =
-            Account::chosen().profile.map(|profile| format!("profile = {}\n", quoted(&profile)));
+        let profile = profile.map(|profile| format!("profile = {}\n", quoted(profile)));
         let text = format!(
             "version = 0.1\n\n[default.deploy.parameters]\nstack_name = {}\ncapabilities = \"CAPABILITY_IAM\"\nresolve_s3 = true\nregion = {}\n{}",
             quoted(name.unwrap_or(USUAL_NAME)),

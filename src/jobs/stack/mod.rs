@@ -11,15 +11,14 @@ mod template;
 use std::path::Path;
 
 pub use folder::Folder;
+use package::Package;
 
-use crate::aws::{Kinesis, Table};
+use crate::aws::{Aws, Kinesis, Table};
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::config::{self, USUAL_FILE};
 use crate::destination::Address;
-use crate::pipeline::Pipeline;
-use crate::pipeline::check_global;
-use package::Package;
+use crate::pipeline::{Pipeline, check_global};
 
 /// The settings that the function gets, which are the command's own.
 pub struct Function {
@@ -68,18 +67,16 @@ impl Function {
         zip: Option<&Path>,
         has_backfill: bool,
     ) -> Result<Self> {
-        if pipeline.warehouse().is_local_file() {
+        if pipeline.capabilities().is_local_file {
             return Err(Error::usage(
                 "Lambda would lose a duckdb: file; name the warehouse with --to or DYNAMERGE_DESTINATION, or keep a local copy with `follow`",
             ));
         }
-        let (secret_arn, hash_key_arn) =
-            (secret_arn("DYNAMERGE_SECRET")?, secret_arn("DYNAMERGE_HASH_KEY")?);
-        pipeline
-            .settings()
-            .check_secrets()
-            .await
-            .map_err(|error| error.and("a stack takes only the ARN"))?;
+        let (secret_arn, hash_key_arn) = (
+            secret_arn(&pipeline.settings.aws, "DYNAMERGE_SECRET")?,
+            secret_arn(&pipeline.settings.aws, "DYNAMERGE_HASH_KEY")?,
+        );
+        pipeline.check_secrets().await.map_err(|error| error.and("a stack takes only the ARN"))?;
         if secret_arn.is_empty() {
             tracing::warn!(
                 "DYNAMERGE_SECRET_ARN is not set, so the function gets no password, token or key"
@@ -113,12 +110,12 @@ impl Function {
 }
 
 /// Empty if there is no such secret.
-fn secret_arn(name: &str) -> Result<String> {
+fn secret_arn(aws: &Aws, name: &str) -> Result<String> {
     if variable(name)?.is_some() {
         return Err(Error::usage(format!(
             "a template must not hold {name}; store it, set {name}_ARN to what this prints, and unset {name}: \
              {} secretsmanager create-secret --name {} --secret-string \"${name}\" --query ARN --output text",
-            crate::base::suggest::aws(),
+            aws.cli(),
             name.to_lowercase().replace('_', "-")
         )));
     }
@@ -136,16 +133,17 @@ fn secret_arn(name: &str) -> Result<String> {
 impl Member {
     /// It does not call the warehouse, which only the function may be able to reach.
     pub async fn describe(pipeline: &Pipeline, name: &str, feed: Feed) -> Result<Self> {
-        let table = pipeline.attempt(async || Table::describe(name).await).await?;
+        let table = pipeline.describe(name).await?;
         let name = &table.source.name;
-        pipeline.target_name(name)?;
-        for doubt in pipeline.config_warnings(name) {
+        pipeline.settings.target_name(name)?;
+        for doubt in pipeline.settings.config_warnings(name) {
             tracing::warn!("{doubt}");
         }
-        if let Some(section) = pipeline.section(name)? {
+        if let Some(section) = pipeline.settings.section(name)? {
             check_global(&section.policy, Some(table.has_replicas))?;
         }
-        let keeps_rows = pipeline.section(name)?.is_some_and(|section| section.policy.keeps_rows());
+        let keeps_rows =
+            pipeline.settings.section(name)?.is_some_and(|section| section.policy.keeps_rows());
         let (mut fixes, mut kinesis) = (Vec::new(), None);
         let stream = table
             .stream
@@ -155,7 +153,7 @@ impl Member {
             fixes.push(table.stream_commands());
         }
         if feed != Feed::Streams {
-            kinesis = pipeline.attempt(async || Kinesis::of(&table).await).await?;
+            kinesis = pipeline.retry.run(async || Kinesis::of(&table).await).await?;
             match &kinesis {
                 None => fixes.push(Kinesis::enabling_command(&table)),
                 Some(kinesis) if !kinesis.has_microseconds => tracing::warn!(
@@ -169,7 +167,8 @@ impl Member {
             fixes,
             stream: stream.map(|stream| stream.arn.clone()),
             kinesis,
-            uses_inbox: pipeline.uses_inbox(name) && pipeline.warehouse().inbox_limits().is_some(),
+            uses_inbox: pipeline.settings.uses_inbox(name)
+                && pipeline.capabilities().inbox.is_some(),
             table,
         })
     }

@@ -117,6 +117,7 @@ mod tests {
                 "arn:aws:dynamodb:ap-southeast-2:123456789012:table/{name}/stream/2026-01-01T00:00:00.000"
             );
             let table = Table {
+                aws: Default::default(),
                 source: Source::named(&name),
                 arn: arn.split("/stream/").take(1).collect(),
                 id: None,

@@ -8,7 +8,7 @@ use crate::base::hash::sha256_hex;
 use crate::destination::RowSet;
 use crate::item::{Item, Key};
 use crate::pipeline::Opened;
-use crate::target::{Observations, Row, Target, is_set, slot};
+use crate::target::{Observations, Row, StoredItem, Target, is_set, slot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -26,7 +26,7 @@ pub struct Difference {
     pub fault: Fault,
     pub item: Option<Item>,
     /// What the table holds instead.
-    pub stored: Option<Item>,
+    pub stored: Option<StoredItem<'static>>,
     /// The open version is neither the item nor the row.
     pub is_history_wrong: bool,
 }
@@ -54,12 +54,8 @@ fn short_digest(text: &str) -> String {
 
 impl Opened {
     pub fn row_for(&self, key: &Key, item: &Item) -> Row {
-        self.target.encode_content(
-            key,
-            Some(item),
-            self.hash_key.as_ref(),
-            &mut Observations::unsampled(),
-        )
+        let unread = &mut Observations::unsampled();
+        self.target.encode_content(key, Some(&self.concealer().item(key, item, unread)), unread)
     }
 }
 
@@ -69,7 +65,7 @@ impl Verifier<'_> {
         let mut items = self.reader.get(keys).await?;
         let read = async || {
             let opened = self.look().await?;
-            let (target, reads) = (&opened.target, self.pipeline.warehouse().reads());
+            let (target, reads) = (&opened.target, self.pipeline.reads());
             let wanted: Vec<_> = keys.iter().map(|key| target.encode_key(key)).collect();
             let rows = reads.rows(target, &opened.catalogue, RowSet::Keys(wanted.clone())).await?;
             let versions = match target.state.policy.history {
@@ -82,7 +78,7 @@ impl Verifier<'_> {
             };
             Ok((opened, rows, versions))
         };
-        let (opened, rows, versions) = self.pipeline.attempt(read).await?;
+        let (opened, rows, versions) = self.pipeline.retry.run(read).await?;
         let target = &opened.target;
         let [mut rows, mut versions] = [rows, versions].map(|rows| live_by_key(target, rows));
         let compare = |key: &Key| {

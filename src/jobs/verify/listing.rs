@@ -79,7 +79,7 @@ impl Lister {
 
 impl Verifier<'_> {
     pub(super) async fn list_items(&self) -> Result<List> {
-        let opened = Arc::new(self.pipeline.attempt(async || self.look().await).await?);
+        let opened = Arc::new(self.pipeline.retry.run(async || self.look().await).await?);
         let (mut lister, bar) =
             (Lister::new(&opened), progress::bar("reading items", self.table.items));
         let Some(export) = &self.export else {
@@ -127,30 +127,29 @@ impl Verifier<'_> {
 
     pub(super) async fn list_rows(&self, summary: &mut Summary) -> Result<List> {
         let opened = Arc::new(self.look().await?);
-        let (target, catalogue, reads) =
-            (&opened.target, &opened.catalogue, self.pipeline.warehouse().reads());
+        let (target, catalogue, reads) = (&opened.target, &opened.catalogue, self.pipeline.reads());
         let (mut lister, bar) =
             (Lister::new(&opened), progress::bar("reading rows", self.table.items));
         summary.rows = 0;
-        let take = async |mut page: Vec<Row>| {
+        let mut take = async |mut page: Vec<Row>| {
             bar.inc(page.len() as u64);
-            self.pipeline.note_progress();
+            self.pipeline.retry.note_progress();
             page.retain(|row| !is_set(&row[slot::DELETED]));
             summary.rows += page.len() as u64;
             lister.add_rows(page).await
         };
-        reads.read_whole(target, catalogue, RowSet::All, take).await?;
+        reads.read_whole(target, catalogue, RowSet::All, &mut take).await?;
         let rows = lister.finish().await?;
         summary.keyless = summary.rows - rows.len;
         if !target.state.policy.history {
             return Ok(rows);
         }
         let mut versions = Lister::new(&opened);
-        let take = async |page: Vec<Row>| {
-            self.pipeline.note_progress();
+        let mut take = async |page: Vec<Row>| {
+            self.pipeline.retry.note_progress();
             versions.add_rows(page).await
         };
-        reads.read(target, catalogue, RowSet::OpenVersions(None), take).await?;
+        reads.read(target, catalogue, RowSet::OpenVersions(None), &mut take).await?;
         let [mut rows, again] = rows.twice()?;
         // One more entry makes a suspect of each key whose open version is not its row.
         for entry in spill::mismatches(again, versions.finish().await?).await?.read()? {

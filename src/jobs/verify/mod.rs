@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use compare::item_digest;
 pub use compare::{Difference, Fault};
 
 use crate::aws::Table;
@@ -21,8 +22,7 @@ use crate::jobs::spill::{self, List};
 use crate::pipeline::{Opened, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::source::table::TableReader;
-use crate::target::{Erasures, history};
-use compare::item_digest;
+use crate::target::{Erasures, Event, StoredChange, history};
 
 /// In the place of a digest, for an item that was seen to change.
 const IN_FLIGHT: &str = "*";
@@ -30,7 +30,7 @@ const IN_FLIGHT: &str = "*";
 pub struct Verifier<'a> {
     pub pipeline: &'a Pipeline,
     pub table: &'a Table,
-    pub reader: TableReader<'a, Pipeline>,
+    pub reader: TableReader<'a>,
     /// How long a change may take to reach the warehouse.
     pub settle: Duration,
     pub repairs: bool,
@@ -56,12 +56,15 @@ impl Verifier<'_> {
     ) -> Result<Summary> {
         if self.repairs {
             self.pipeline
-                .attempt(async || self.pipeline.reopen(&SourceTable::of_table(self.table)).await)
+                .retry
+                .run(async || {
+                    self.pipeline.writer.opener.reopen(&SourceTable::of_table(self.table)).await
+                })
                 .await?;
         }
         let mut summary = Summary::default();
         let items = self.list_items().await?;
-        let rows = self.pipeline.attempt(async || self.list_rows(&mut summary).await).await?;
+        let rows = self.pipeline.retry.run(async || self.list_rows(&mut summary).await).await?;
         summary.items = items.len;
         let suspects = self.wait_out(spill::mismatches(items, rows).await?).await?;
 
@@ -88,10 +91,10 @@ impl Verifier<'_> {
     /// The target as it is now, with its inbox merged: what waits there is no difference.
     async fn look(&self) -> Result<Opened> {
         let (pipeline, source) = (self.pipeline, &self.table.source);
-        let target = pipeline.unmarked(pipeline.find(&source.name).await?).await?;
-        let hash_key = pipeline.check_policy(&target, source).await?;
-        let catalogue = pipeline.warehouse().schema().catalogue(&target).await?;
-        pipeline.merge_once(&target, &catalogue, &mut Default::default()).await?;
+        let target = pipeline.locks.unlocked(pipeline.registry.find(&source.name).await?).await?;
+        let hash_key = pipeline.registry.check_policy(&target, source).await?;
+        let catalogue = pipeline.schema().catalogue(&target).await?;
+        pipeline.merger.merge_once(&target, &catalogue, &mut Default::default()).await?;
         Ok(Opened { target, catalogue, hash_key, erasures: Erasures::default() })
     }
 
@@ -126,43 +129,43 @@ impl Verifier<'_> {
     }
 
     async fn stamp(&self) -> Result<OrderToken> {
-        self.pipeline
-            .attempt(async || Table::describe(&self.table.source.name).await)
-            .await?
-            .stamp()
+        self.pipeline.describe(&self.table.source.name).await?.stamp()
     }
 
     /// Mends through the ordinary guarded write, and returns the keys that still differ.
     async fn repair(&self, differences: &[Difference], stamp: OrderToken) -> Result<HashSet<Key>> {
         let read_by = self.stamp().await?.read_time().unwrap_or_default();
-        let change = |found: &Difference, token, action| {
+        let origin = |found: &Difference| {
             let timing = match found.is_history_wrong {
                 true => Timing::Stored { stream: history::REPAIR, seen_at: read_by },
                 false => Timing::ReadBy(read_by),
             };
-            Ok(Change::new(
-                Origin::unstreamed(&self.table.source, timing),
-                found.key.clone(),
-                token,
-                action,
-            ))
+            Origin::unstreamed(&self.table.source, timing)
         };
-        // An update would keep both twins, so they are deleted first.
+        // An update would keep both of two duplicate rows, so they are deleted first.
         let just_before = OrderToken::new(stamp.time() - 1, Sequence::ZERO).unwrap_or(stamp);
         let (mut deletes, mut puts) = (Vec::new(), Vec::new());
-        for found in differences {
-            if found.item.is_none() || found.fault == Fault::Duplicated {
-                let token = if found.item.is_some() { just_before } else { stamp };
-                let delete = Action::Delete { old: found.stored.clone(), expired: false };
-                deletes.push(change(found, token, delete));
+        for found @ Difference { key, item, stored, .. } in differences {
+            if item.is_none() || found.fault == Fault::Duplicated {
+                let token = if item.is_some() { just_before } else { stamp };
+                deletes.push(Ok(StoredChange::new(
+                    origin(found),
+                    key.clone(),
+                    token,
+                    Event::Delete,
+                    stored.clone(),
+                )));
             }
-            puts.extend(found.item.clone().map(|item| change(found, stamp, Action::Put(item))));
+            puts.extend(
+                item.clone().map(|item| {
+                    Ok(Change::new(origin(found), key.clone(), stamp, Action::Put(item)))
+                }),
+            );
         }
-        // The deletes' images come from the table, where they are hashed already.
-        for (pipeline, records) in [(&self.pipeline.rewriting(), deletes), (self.pipeline, puts)] {
-            pipeline.apply(&records).await.into_result()?;
-            pipeline.merge_table(&self.table.source.name).await?;
-        }
+        self.pipeline.writer.apply(&deletes).await.into_result()?;
+        self.pipeline.merge_table(&self.table.source.name).await?;
+        self.pipeline.writer.apply(&puts).await.into_result()?;
+        self.pipeline.merge_table(&self.table.source.name).await?;
         let keys: Vec<_> = differences.iter().map(|found| found.key.clone()).collect();
         Ok(self.differences(&keys).await?.into_iter().map(|found| found.key).collect())
     }

@@ -8,17 +8,16 @@ use std::io::{self, Read, Seek, Write};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+pub use entry::Entry;
+use entry::is_past;
 use futures_util::{Stream, StreamExt, stream};
+pub use lines::{Fetched, Lines};
 use md5::{Digest, Md5};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use entry::Entry;
-use entry::is_past;
-pub use lines::{Fetched, Lines};
-
 use super::location::{Location, unreadable};
-use crate::aws::Table;
+use crate::aws::{Aws, Table};
 use crate::base::error::{Error, Result};
 use crate::base::threads::blocking;
 use crate::base::time::{self, Micros};
@@ -65,8 +64,8 @@ impl DataFile {
 
 impl Export {
     /// Every export below `location`, which must hold nothing of an unfinished one.
-    pub fn open_all(location: &str) -> Result<Vec<Self>> {
-        let files = Location::parse(location)?.files()?;
+    pub fn open_all(aws: &Aws, location: &str) -> Result<Vec<Self>> {
+        let files = Location::parse(aws, location)?.files()?;
         let summaries: Vec<_> = files.iter().filter(|file| file.name() == SUMMARY).collect();
         if summaries.is_empty() {
             return Err(Error::usage(format!(
@@ -151,8 +150,8 @@ impl Export {
     }
 
     /// The export whose summary is at this place, without a look at what else is there.
-    pub fn at(summary: &str) -> Result<Self> {
-        Self::read(&Location::parse(summary)?).map_err(|error| error.at(summary))
+    pub fn at(aws: &Aws, summary: &str) -> Result<Self> {
+        Self::read(&Location::parse(aws, summary)?).map_err(|error| error.at(summary))
     }
 
     /// A table that was deleted and made again has the same ARN, and another id.

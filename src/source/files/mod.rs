@@ -5,12 +5,14 @@ mod lookalike;
 
 use std::sync::Arc;
 
-use tokio::{sync::mpsc, task::JoinHandle};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 
 use super::RecordReader;
 use super::export::{Entry, SUMMARY};
 use super::forms::{Found, Listed};
 use super::location::Location;
+use crate::aws::Aws;
 use crate::base::error::{Error, Result};
 use crate::change::{Action, Change, OrderToken};
 use crate::item::explain;
@@ -47,8 +49,8 @@ pub struct Batches<T = Change> {
 }
 
 /// Starts reading on another thread, which stays one batch ahead.
-pub fn read(sources: &[String], table: Option<&str>) -> Result<Batches> {
-    let (sources, mut reader) = (places(sources)?, RecordReader::new(table));
+pub fn read(aws: &Aws, sources: &[String], table: Option<&str>) -> Result<Batches> {
+    let (sources, mut reader) = (places(aws, sources)?, RecordReader::new(table));
     let convert = move |found: Found| {
         let Found::Record(json) = found else { return None };
         let record = reader.read(json);
@@ -59,8 +61,13 @@ pub fn read(sources: &[String], table: Option<&str>) -> Result<Batches> {
 }
 
 /// Likewise, for the items of `table`. Those that have no time of their own get `stamp`.
-pub fn read_items(sources: &[String], table: &str, stamp: OrderToken) -> Result<Batches<FileItem>> {
-    let (sources, table) = (places(sources)?, table.to_owned());
+pub fn read_items(
+    aws: &Aws,
+    sources: &[String],
+    table: &str,
+    stamp: OrderToken,
+) -> Result<Batches<FileItem>> {
+    let (sources, table) = (places(aws, sources)?, table.to_owned());
     let convert = move |found: Found| {
         let (json, entry, key_names) = match found {
             Found::Exported(json) => (json, Entry::read(json, None), &[][..]),
@@ -86,8 +93,8 @@ pub fn read_items(sources: &[String], table: &str, stamp: OrderToken) -> Result<
     }))
 }
 
-fn places(sources: &[String]) -> Result<Vec<Location>> {
-    sources.iter().map(|source| Location::parse(source)).collect()
+fn places(aws: &Aws, sources: &[String]) -> Result<Vec<Location>> {
+    sources.iter().map(|source| Location::parse(aws, source)).collect()
 }
 
 impl<T> Default for FileBatch<T> {

@@ -8,13 +8,14 @@ use aws_sdk_dynamodbstreams::types::{OperationType, Record, ShardIteratorType};
 
 use super::record::{no_new_image, stream_token};
 use super::wire::Identity;
-use crate::aws;
+use crate::aws::Aws;
 use crate::base::error::{Error, Result};
 use crate::change::{Action, Before, Change, Origin};
 use crate::item::Key;
 use crate::source::sdk::stream_item;
 
 pub struct ShardReader {
+    aws: Aws,
     client: Client,
     stream: String,
     pub id: String,
@@ -39,13 +40,15 @@ const GONE: [Option<&str>; 2] =
 
 impl ShardReader {
     pub async fn new(
+        aws: &Aws,
         stream: &str,
         id: &str,
         origin: Arc<Origin>,
         position: Option<String>,
     ) -> Self {
         Self {
-            client: Client::new(aws::config().await),
+            aws: aws.clone(),
+            client: Client::new(aws.config().await),
             stream: stream.to_owned(),
             id: id.to_owned(),
             origin,
@@ -75,7 +78,9 @@ impl ShardReader {
                     (None, true) => return Err(Error::transient("an open shard was not found")),
                     (None, false) => None,
                 },
-                reply => reply.map_err(aws::failed("dynamodb:GetShardIterator"))?.shard_iterator,
+                reply => {
+                    reply.map_err(self.aws.failed("dynamodb:GetShardIterator"))?.shard_iterator
+                }
             };
         }
         let Some(iterator) = &self.iterator else {
@@ -89,7 +94,7 @@ impl ShardReader {
                 self.iterator = None;
                 return Err(Error::transient("the shard's iterator expired"));
             }
-            reply => reply.map_err(aws::failed("dynamodb:GetRecords"))?,
+            reply => reply.map_err(self.aws.failed("dynamodb:GetRecords"))?,
         };
         let records = reply.records.unwrap_or_default();
         let last = records.last().and_then(|record| record.dynamodb()?.sequence_number.clone());

@@ -6,12 +6,12 @@
 
 mod arrange;
 
+pub use arrange::{Placement, arrange};
 use serde::{Deserialize, Serialize};
 
-pub use arrange::{Placement, arrange};
-
 use crate::base::time::{DAY, Micros, SECOND};
-use crate::change::{Change, OrderToken};
+use crate::change::OrderToken;
+use crate::target::StoredChange;
 
 /// The window is extended this long before it ends, so that one writer does it for all.
 const NOTICE: Micros = 3600 * SECOND;
@@ -31,7 +31,7 @@ pub enum Carrier {
 
 impl Carrier {
     /// `None` for a snapshot or an export.
-    pub fn of(change: &Change) -> Option<Self> {
+    pub fn of(change: &StoredChange) -> Option<Self> {
         let origin = &change.origin;
         origin.kinesis.map(|_| Self::Kinesis).or(origin.stream.as_ref().map(|_| Self::Streams))
     }
@@ -59,7 +59,7 @@ pub struct Window {
 
 impl Ties {
     /// Opens or extends the window as these changes need.
-    pub fn cover(&mut self, changes: &[&Change], shape: &str, now: Micros) {
+    pub fn cover(&mut self, changes: &[&StoredChange], shape: &str, now: Micros) {
         if let Some(window) = self.window.as_mut().filter(|window| window.shape != shape) {
             (window.since, window.unlogged) = (now + CLOCK_MARGIN, Carrier::Kinesis);
             shape.clone_into(&mut window.shape);
@@ -81,7 +81,10 @@ impl Ties {
         }
     }
 
-    fn first_uncovered<'a>(&mut self, changes: &[&'a Change]) -> Option<(&'a Change, Carrier)> {
+    fn first_uncovered<'a>(
+        &mut self,
+        changes: &[&'a StoredChange<'a>],
+    ) -> Option<(&'a StoredChange<'a>, Carrier)> {
         let until = self.window.as_ref().map_or(0, |window| window.until);
         let mut carried = changes.iter().filter_map(|change| Some((*change, Carrier::of(change)?)));
         carried.find(|(change, carrier)| {
@@ -110,7 +113,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn token_of(change: &Change) -> OrderToken {
+    pub fn token_of(change: &StoredChange) -> OrderToken {
         match change.origin.kinesis {
             Some(kinesis) if kinesis.is_coarse && kinesis.time % SECOND == 0 => {
                 change.token.plus(FIRST_PLACE)
@@ -124,4 +127,13 @@ impl Link {
         self.after == other.after
             && self.before.zip(other.before).is_none_or(|(ours, theirs)| ours == theirs)
     }
+}
+
+/// A link as the log of links holds it.
+#[derive(Clone, Debug)]
+pub struct Logged {
+    pub key_digest: String,
+    pub link: Link,
+    /// The link was made from a stored row, and not from a record.
+    pub is_row: bool,
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::forgetting::erase;
 use super::history::{HISTORY, set};
+use crate::destination::Destination;
 use crate::pipeline::Bulk;
 use crate::source::RecordReader;
 use crate::tests::bed::Bed;
@@ -17,7 +18,7 @@ async fn load(bed: &Bed, bulk: &mut Bulk, records: &[Record]) {
 }
 
 pub async fn a_bulk_load_keeps_every_guard(bed: &Bed) {
-    let (stream, mut bulk) = (bed.writer(), Bulk::new(&bed.writer().pipeline, &bed.table));
+    let (stream, mut bulk) = (bed.writer(), Bulk::new(&bed.writer().pipeline.writer, &bed.table));
     stream.commit(&[set(1, "older", "stream"), set(20, "newer", "stream")]).await;
     load(bed, &mut bulk, &[set(10, "older", "bulk"), set(10, "newer", "bulk")]).await;
     load(bed, &mut bulk, &[set(10, "deleted", "bulk")]).await;
@@ -40,7 +41,7 @@ pub async fn a_bulk_load_keeps_every_guard(bed: &Bed) {
 pub async fn gathered_rows_do_not_outlast_an_erasure(bed: &Bed) {
     let (stream, loader) = (bed.configured(HISTORY), bed.configured(HISTORY));
     stream.commit(&[set(1, "k", "SECRET"), remove(3, id("k"))]).await;
-    let mut bulk = Bulk::new(&loader.pipeline, &bed.table);
+    let mut bulk = Bulk::new(&loader.pipeline.writer, &bed.table);
     load(bed, &mut bulk, &[set(2, "k", "SECRET 2"), set(2, "other", "kept")]).await;
     erase(bed, id("k")).await;
     bulk.merge().await.unwrap();
@@ -50,7 +51,7 @@ pub async fn gathered_rows_do_not_outlast_an_erasure(bed: &Bed) {
 
 pub async fn a_large_part_is_one_write(bed: &Bed) {
     let (warehouse, scripts) = recorded(&bed.warehouse);
-    let mut bulk = Bulk::new(&bed.writer_on(warehouse, None).pipeline, &bed.table);
+    let mut bulk = Bulk::new(&bed.writer_on(warehouse, None).pipeline.writer, &bed.table);
     let records: Vec<_> =
         (0..2400).map(|number| set(1, &number.to_string(), "tab\t'\\N é")).collect();
     for part in records.chunks(1200) {
@@ -61,5 +62,5 @@ pub async fn a_large_part_is_one_write(bed: &Bed) {
     let rows = bed.rows().await;
     assert!(rows.len() == 2400 && rows.iter().all(|row| row["v"] == "tab\t'\\N é"));
     let sent = scripts.lock().unwrap().iter().filter(|script| script.carries("N é")).count();
-    assert_eq!(sent, if bed.warehouse.buffer_bytes().is_some() { 1 } else { 2 });
+    assert_eq!(sent, if bed.warehouse.capabilities().buffer_bytes.is_some() { 1 } else { 2 });
 }

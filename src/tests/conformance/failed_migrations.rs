@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::migrating::migrate;
+use crate::base::deadline::Deadline;
 use crate::base::error::Error;
-use crate::destination::{Deadline, Payload, RowSet, Script, Warehouse};
-use crate::target::Target;
-use crate::target::{ColumnType, State, Step, names};
-use crate::tests::bed::Bed;
-use crate::tests::bed::on_engine;
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::{Payload, Script, Syntax};
+use crate::destination::{Destination, RowSet};
+use crate::target::{ColumnType, State, Target, names, tables};
+use crate::tests::bed::{Bed, migration_lock, on_engine};
 use crate::tests::faults::{Fault, dying_after, inject};
 use crate::tests::records::{id, put, remove, s};
 
@@ -31,7 +32,7 @@ async fn writers_go_on(bed: &Bed) -> bool {
         false => json!({"id": "k", "v": "1", "ssn": "SECRET"}),
     };
     bed.assert_rows(json!([row])).await;
-    assert!(!state.status.is_backfill_due() && state.status.migration.is_none());
+    assert!(!state.status.is_backfill_due() && state.status.lock.is_none());
     is_migrated
 }
 
@@ -60,7 +61,7 @@ async fn kill_at_first_rename(bed: &Bed) -> String {
         if is_dead { Fault::Refuse(Error::fatal("injected: killed")) } else { Fault::None }
     });
     refusal(bed, dying).await;
-    bed.target().await.state.status.swap().unwrap().staging.clone()
+    bed.target().await.state.status.swap().unwrap().id.clone()
 }
 
 pub fn is_rename(script: &Script) -> bool {
@@ -76,11 +77,10 @@ pub async fn set_lease(bed: &Bed, until: Option<i64>) {
 }
 
 pub async fn set_lease_of(bed: &Bed, name: &str, until: Option<i64>) {
-    let Some(target) = bed.warehouse.load(name).await.unwrap() else { return };
-    let set = |state: &mut State| {
-        state.status.migration.iter_mut().for_each(|mark| mark.leased_until = until)
-    };
-    bed.warehouse.revise(&target, target.state.revised(set)).await.unwrap();
+    let Some(target) = bed.warehouse.schema().load(name).await.unwrap() else { return };
+    let set =
+        |state: &mut State| state.status.lock.iter_mut().for_each(|lock| lock.leased_until = until);
+    bed.warehouse.writes().revise(&target, target.state.revised(set)).await.unwrap();
 }
 
 pub async fn a_killed_migration_is_finished_by_the_next(bed: &Bed) {
@@ -102,9 +102,8 @@ pub async fn a_killed_migration_lets_writers_go_on(bed: &Bed) {
     bed.clean_up().await;
     load(bed).await;
     kill_at_first_rename(bed).await;
-    let mut hasty = bed.writer();
-    hasty.pipeline = hasty.pipeline.with_patience(Duration::ZERO);
-    assert!(hasty.refusal(&[put(4, id("k"), json!({}))]).await.contains("being migrated"));
+    let impatient = bed.writer().impatient();
+    assert!(impatient.refusal(&[put(4, id("k"), json!({}))]).await.contains("being migrated"));
     set_lease(bed, Some(0)).await;
     assert!(!writers_go_on(bed).await);
 }
@@ -123,7 +122,7 @@ pub async fn a_failed_migration_lets_writers_go_on(bed: &Bed) {
         assert!(refusal(bed, refusing).await.contains("writers go on as before"));
         assert!(!writers_go_on(bed).await);
     }
-    if bed.warehouse.inbox_limits().is_some() {
+    if bed.warehouse.capabilities().inbox.is_some() {
         bed.configured("inbox = true").commit(&[put(2, id("gone"), json!({}))]).await;
         let picky = inject(&bed.warehouse, |script| match script.carries("newness") {
             true => Fault::Refuse(Error::rejected("injected: bad value")),
@@ -137,14 +136,16 @@ pub async fn a_failed_migration_lets_writers_go_on(bed: &Bed) {
 pub async fn a_missing_staging_is_not_taken_for_swapped(bed: &Bed) {
     load(bed).await;
     let staging = kill_at_first_rename(bed).await;
-    bed.warehouse.schema().drop_tables(&[staging]).await.unwrap();
+    bed.warehouse.admin(None).drop_tables(&[staging]).await.unwrap();
     assert!(refusal(bed, bed.warehouse.clone()).await.contains("run this again"));
     assert!(!writers_go_on(bed).await);
 
     // As an earlier release would have left it: with no lease, and no way back.
     let staging = kill_at_first_rename(bed).await;
     set_lease(bed, None).await;
-    bed.writer().pipeline.drop_staging(&staging).await.unwrap();
+    for name in [names::backup(&staging), staging] {
+        bed.warehouse.admin(None).drop_tables(&Vec::from_iter(tables::all(&name))).await.unwrap();
+    }
     let _ = migrate(&bed.configured(NEW)).await;
     assert!(bed.target().await.state.status.is_backfill_due());
 }
@@ -164,7 +165,7 @@ pub async fn a_cut_result_is_not_taken_for_whole(bed: &Bed) {
     assert!(
         cutting
             .reads()
-            .read_whole(&target, &catalogue, RowSet::All, async |_| Ok(()))
+            .read_whole(&target, &catalogue, RowSet::All, &mut async |_| Ok(()))
             .await
             .is_err()
     );
@@ -192,7 +193,7 @@ pub async fn a_copy_that_lacks_rows_is_not_swapped_in(bed: &Bed) {
 pub async fn an_illegible_rescued_value_stops_the_copy(bed: &Bed) {
     load(bed).await;
     let target = bed.target().await;
-    let spoil = |syntax: &dyn crate::destination::Syntax| {
+    let spoil = |syntax: &dyn Syntax| {
         let (table, column) = (syntax.table(&bed.table), syntax.column("", target.rescued()));
         let value = syntax.literal(r#"{"v":"bare"}"#);
         match bed.name {
@@ -218,17 +219,14 @@ pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
     load(bed).await;
     other.configured("inbox = true").commit(&[put(1, id("k"), json!({}))]).await;
     let (target, pipeline) = (bed.target().await, bed.writer().pipeline);
-    let marked = target.state.revised(|state| {
-        state.status.migration =
-            Some(pipeline.mark(&format!("{}held", names::STAGING), Step::Copying));
-    });
-    bed.warehouse.revise(&target, marked).await.unwrap();
+    let locked = target.state.revised(|state| state.status.lock = Some(migration_lock()));
+    bed.warehouse.writes().revise(&target, locked).await.unwrap();
     let hurried = pipeline.until(Deadline::after(Duration::from_secs(if bed.is_in_process {
         4
     } else {
         20
     })));
-    let outcomes = hurried.merge_each(vec![bed.table.clone(), other.table.clone()]).await;
+    let outcomes = hurried.merger.merge_each(vec![bed.table.clone(), other.table.clone()]).await;
     assert!(matches!(&outcomes[..], [(_, Ok(_)), (_, Err(_))]), "{outcomes:?}");
     other.assert_rows(json!([{"id": "k"}])).await;
     other.clean_up().await;
@@ -284,7 +282,7 @@ pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
     // One that no state names, as a stalled process can leave it.
     let target = bed.target().await;
     let orphan = Target::new(&names::new_staging(&bed.table), target.state.clone(), &target.rules);
-    bed.warehouse.create(&orphan).await.unwrap();
+    bed.warehouse.writes().create(&orphan).await.unwrap();
     assert_eq!(own_stagings(bed).await, 1);
     super::forgetting::erase(bed, id("gone")).await;
     assert_eq!(own_stagings(bed).await, 0);

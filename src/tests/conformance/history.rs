@@ -7,6 +7,7 @@ use super::failed_migrations::{is_rename, set_lease};
 use super::migrating::migrate;
 use super::sweeping::sweep;
 use crate::base::error::Error;
+use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject, unreliable};

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::base::error::Error;
 use crate::destination::Counting;
+use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject, recorded};
@@ -16,7 +17,7 @@ pub async fn appends_wait_for_a_merge(bed: &Bed) {
     older.commit(&[put(1, id("old"), json!({"v": s("1")})), put(2, id("gone"), json!({}))]).await;
     newer.commit(&[put(4, id("new"), json!({"w": s("4")})), remove(3, id("gone"))]).await;
     older.commit(&[put(3, id("new"), json!({"v": s("stale")}))]).await;
-    if bed.warehouse.inbox_limits().is_some() {
+    if bed.warehouse.capabilities().inbox.is_some() {
         // The last change's first append found that the layout had changed, and was taken back.
         assert_eq!((bed.rows().await.len(), bed.waiting().await), (0, 5));
         let merged = bed.merge().await;
@@ -26,7 +27,7 @@ pub async fn appends_wait_for_a_merge(bed: &Bed) {
     assert_eq!((bed.waiting().await, bed.totals().await.tombstones), (0, 1));
 
     let (warehouse, scripts) = recorded(&bed.warehouse);
-    bed.writer_on(warehouse, None).pipeline.merge(&bed.table).await.unwrap();
+    bed.writer_on(warehouse, None).pipeline.merger.merge(&bed.table).await.unwrap();
     assert!(
         scripts
             .lock()
@@ -41,15 +42,16 @@ pub async fn a_merge_removes_only_what_it_consumed(bed: &Bed) {
     let writer = bed.configured(INBOX);
     writer.commit(&[put(1, id("early"), json!({}))]).await;
     let target = bed.target().await;
-    let chosen = bed
+    let waiting = bed
         .warehouse
-        .inbox()
+        .reads()
         .waiting(&target, &bed.warehouse.schema().catalogue(&target).await.unwrap())
         .await
         .unwrap();
+    let chosen = Vec::from_iter(waiting.iter().map(|append| append.id.as_str()));
     writer.commit(&[put(2, id("late"), json!({}))]).await;
-    if bed.warehouse.inbox_limits().is_some() {
-        bed.warehouse.inbox().merge(&target, &chosen, Counting::Exact).await.unwrap();
+    if bed.warehouse.capabilities().inbox.is_some() {
+        bed.warehouse.inbox().unwrap().merge(&target, &chosen, Counting::Exact).await.unwrap();
         bed.assert_rows(json!([{"id": "early"}])).await;
         assert_eq!(bed.merge().await.merged, 1);
     }
@@ -64,7 +66,7 @@ pub async fn a_rejected_append_holds_up_no_other(bed: &Bed) {
     let target = bed.target().await;
     let waiting = bed
         .warehouse
-        .inbox()
+        .reads()
         .waiting(&target, &bed.warehouse.schema().catalogue(&target).await.unwrap())
         .await
         .unwrap();
@@ -73,19 +75,19 @@ pub async fn a_rejected_append_holds_up_no_other(bed: &Bed) {
             true => Fault::Refuse(Error::rejected("injected: bad value")),
             false => Fault::None,
         });
-        let error = bed.writer_on(picky, None).pipeline.merge(&bed.table).await.unwrap_err();
+        let error = bed.writer_on(picky, None).pipeline.merger.merge(&bed.table).await.unwrap_err();
         assert!(error.to_string().contains(&waiting[0].id));
         assert_eq!((bed.rows().await.len(), bed.waiting().await), (2, 1));
 
         // Dropping the inbox loses that change, which must not pass unnoticed.
-        bed.warehouse.schema().drop_tables(&[target.table(names::INBOX)]).await.unwrap();
+        bed.warehouse.admin(None).drop_tables(&[target.table(names::INBOX)]).await.unwrap();
     }
     writer.commit(&[put(2, id("d"), json!({}))]).await;
     assert_eq!(bed.target().await.state.status.is_backfill_due(), !waiting.is_empty());
 }
 
 pub async fn an_oversized_batch_merges_only_itself(bed: &Bed) {
-    if bed.warehouse.inbox_limits().is_none_or(|limits| limits.write_bytes == usize::MAX) {
+    if bed.warehouse.capabilities().inbox.is_none_or(|limits| limits.write_bytes == usize::MAX) {
         return assert!(
             ["duckdb", "motherduck", "clickhouse", "postgres", "pgbouncer"].contains(&bed.name)
         );

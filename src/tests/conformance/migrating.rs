@@ -7,8 +7,7 @@ use crate::base::time::SECOND;
 use crate::jobs::migrate::{Migrator, Plan};
 use crate::target::{ColumnType, Field};
 use crate::tests::bed::{Bed, Writer, hashed};
-use crate::tests::records::{START, id, n, put, remove, s};
-use crate::tests::records::{b, gzipped};
+use crate::tests::records::{START, b, gzipped, id, n, put, remove, s};
 
 pub async fn migrate(writer: &Writer) -> Result<Plan> {
     let migrator = Migrator { pipeline: &writer.pipeline, table: &writer.table, adopted: None };

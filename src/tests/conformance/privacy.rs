@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use crate::tests::bed::{Bed, hashed};
 use crate::tests::faults::recorded;
-use crate::tests::records::{b, gzipped};
-use crate::tests::records::{id, put, s};
+use crate::tests::records::{b, gzipped, id, put, s};
 
 async fn check(bed: &Bed, section: &str, items: &[Value], expected: Value) {
     let (warehouse, scripts) = recorded(&bed.warehouse);

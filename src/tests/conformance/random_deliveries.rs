@@ -34,7 +34,7 @@ async fn check_histories(bed: &Bed, section: &str, kept: Kept, hidden: Option<&s
             for (round, batch) in batches.iter().skip(number).step_by(2).enumerate() {
                 writer.commit(batch).await;
                 if round % 2 == number {
-                    writer.pipeline.merge(&bed.table).await.unwrap();
+                    writer.pipeline.merger.merge(&bed.table).await.unwrap();
                 }
             }
         });

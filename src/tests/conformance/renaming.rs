@@ -5,7 +5,8 @@ use serde_json::json;
 use super::failed_migrations::set_lease_of;
 use super::history::{HISTORY, set};
 use crate::base::error::{Error, Result};
-use crate::destination::Warehouse;
+use crate::destination::Destination;
+use crate::destination::sql::client::Warehouse;
 use crate::jobs::drop;
 use crate::jobs::migrate::Migrator;
 use crate::tests::bed::{Bed, Writer};
@@ -36,7 +37,7 @@ async fn assert_whole(bed: &Bed) -> String {
     let writer = bed.writer();
     writer.commit(&[set(2, "gone", "x")]).await;
     let target = bed.target().await;
-    writer.pipeline.merge(&target.name).await.unwrap();
+    writer.pipeline.merger.merge(&target.name).await.unwrap();
     assert!(!target.state.status.is_backfill_due());
     bed.assert_rows(json!([{"id": "k", "v": "y"}])).await;
     let moved = bed.for_table(&target.name);
@@ -79,7 +80,7 @@ pub async fn a_killed_rename_ends_under_one_name(bed: &Bed) {
         } else {
             for name in [&bed.table, &new] {
                 set_lease_of(bed, name, Some(0)).await;
-                warm.pipeline.merge(name).await.unwrap();
+                warm.pipeline.merger.merge(name).await.unwrap();
             }
             assert_whole(bed).await;
         }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::base::error::Error;
+use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, dying_after, inject, recorded};
@@ -11,7 +12,7 @@ use crate::tests::records::{id, n, put, remove, s};
 pub async fn a_dropped_table_comes_back(bed: &Bed) {
     let writer = bed.writer();
     writer.commit(&[put(1, id("lost"), json!({"v": s("1")})), remove(3, id("deleted"))]).await;
-    bed.warehouse.schema().drop_tables(std::slice::from_ref(&bed.table)).await.unwrap();
+    bed.warehouse.admin(None).drop_tables(std::slice::from_ref(&bed.table)).await.unwrap();
     writer
         .commit(&[
             put(2, id("deleted"), json!({"v": s("ghost")})),
@@ -93,10 +94,10 @@ pub async fn what_is_not_ours_is_refused(bed: &Bed) {
     );
 
     let target = bed.target().await;
-    bed.warehouse.schema().drop_tables(&[target.table(names::STATE)]).await.unwrap();
+    bed.warehouse.admin(None).drop_tables(&[target.table(names::STATE)]).await.unwrap();
     assert!(bed.writer().refusal(&record).await.contains("dynamerge did not make it"));
-    assert!(bed.warehouse.load(&bed.table).await.unwrap().is_none());
-    bed.warehouse.schema().drop_target(&target).await.unwrap();
+    assert!(bed.warehouse.schema().load(&bed.table).await.unwrap().is_none());
+    bed.drop_target(&target).await;
 }
 
 pub async fn a_steady_batch_costs_no_ddl(bed: &Bed) {

@@ -4,11 +4,13 @@ use serde_json::json;
 
 use crate::base::time::SECOND;
 use crate::change::{OrderToken, Sequence};
+use crate::destination::Destination;
 use crate::destination::RowSet;
 use crate::item::Key;
 use crate::jobs::backfill;
 use crate::jobs::backfill::{Options, Snapshot};
 use crate::pipeline::{Checkpoint, SourceTable};
+use crate::target::Concealer;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::records::{START, id, n, put, remove, s};
 
@@ -85,12 +87,9 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
         .rows(&target, &catalogue, RowSet::Keys(vec![target.encode_key(&key)]))
         .await
         .unwrap();
-    let expected = target.encode_content(
-        &key,
-        Some(&serde_json::from_value(item).unwrap()),
-        None,
-        &mut Default::default(),
-    );
+    let (item, seen) = (serde_json::from_value(item).unwrap(), &mut Default::default());
+    let stored = Concealer { target: &target, hash_key: None }.item(&key, &item, seen);
+    let expected = target.encode_content(&key, Some(&stored), seen);
     assert_eq!(
         rows.iter().map(|row| (target.key_of(row), target.content(row))).collect::<Vec<_>>(),
         [(Some(key), target.content(&expected))]
@@ -120,6 +119,7 @@ pub async fn the_floor_outlasts_a_dropped_column(bed: &Bed) {
     let target = bed.target().await;
     let floor = OrderToken::snapshot((START + 900) * SECOND).unwrap();
     bed.warehouse
+        .writes()
         .sweep(&target, &target.state.revised(|state| state.floor = Some(floor)), floor, 0)
         .await
         .unwrap();

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use crate::base::hash;
+use crate::destination::Destination;
 use crate::destination::RowSet;
 use crate::tests::bed::Bed;
 use crate::tests::records::{id, n, put, remove, s};
@@ -18,7 +19,7 @@ fn rescued(attributes: Value) -> String {
 
 /// The row, as a warehouse that cannot hold NUL has it if `originals` hold one.
 fn stored(bed: &Bed, mut row: Value, originals: Value) -> Value {
-    if bed.warehouse.rules().holds_nul || !originals.to_string().contains("\\u0000") {
+    if bed.warehouse.capabilities().rules.holds_nul || !originals.to_string().contains("\\u0000") {
         return row;
     }
     for cell in row.as_object_mut().unwrap().values_mut() {
@@ -41,7 +42,7 @@ pub async fn nul_outlasts_a_migration(bed: &Bed) {
         let target = bed.target().await;
         let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
         let rows = bed.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
-        let mut read = target.item_of(&rows[0]);
+        let mut read = (*target.item_of(&rows[0])).clone();
         read.remove("id");
         assert_eq!(read.to_dynamodb_json(), item.to_string());
         assert_eq!(target.key_of(&rows[0]).unwrap().to_json(), id("a\0").to_string());
@@ -66,7 +67,7 @@ pub async fn number_keys_are_exact(bed: &Bed) {
         {"id": "0", "step": "5", "_skippr_rescued": rescued(json!({"id": n(tiny(129))}))},
         {"id": "100", "step": "8"},
     ]);
-    if bed.warehouse.rules().holds_any_number {
+    if bed.warehouse.capabilities().rules.holds_any_number {
         expected[2] = json!({"id": wider, "step": "4"});
         expected[3] = json!({"id": tiny(129), "step": "5"});
     }
@@ -115,7 +116,7 @@ pub async fn numbers_keep_their_digits(bed: &Bed) {
     let (huge, fine) = (format!("1{}", "0".repeat(50)), "0.12345678951234567890123456789012345678");
     let item = json!({"fits": n(fits), "huge": n(&huge), "fine": n(fine), "tiny": n("1E-130"), "price": n("19.990")});
     let originals = rescued(json!({"fine": n(fine), "huge": n(&huge), "tiny": n(tiny(129))}));
-    let row = match bed.warehouse.rules().holds_any_number {
+    let row = match bed.warehouse.capabilities().rules.holds_any_number {
         true => {
             json!({"id": "k", "fits": fits, "fine": fine, "huge": huge, "tiny": tiny(129), "price": "19.99"})
         }
@@ -251,7 +252,7 @@ pub async fn a_table_named_order(bed: &Bed) {
     for name in [format!("order{suffix}"), format!("x\"'`];--{suffix}")] {
         let bed = bed.for_table(&name);
         bed.check(&[&[put(1, id("k"), json!({}))]], json!([{"id": "k"}])).await;
-        bed.warehouse.schema().drop_target(&bed.target().await).await.unwrap();
+        bed.clean_up().await;
     }
 }
 

@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
+use crate::destination::Destination;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject};
 use crate::tests::records::{id, n, put, remove, s};
@@ -56,7 +57,7 @@ pub async fn a_table_that_a_rival_made_narrower_is_not_damaged(bed: &Bed) {
     bed.writer().commit(&[put(1, id("a"), json!({}))]).await;
     let target = bed.target().await;
     let unbuilt = target.state.revised(|state| state.status.built_columns = None);
-    bed.warehouse.revise(&target, unbuilt).await.unwrap();
+    bed.warehouse.writes().revise(&target, unbuilt).await.unwrap();
     let mut is_early = true;
     let early = inject(&bed.warehouse, move |script| {
         if script.carries("SELECT TABLE_NAME, COLUMN_NAME") && std::mem::take(&mut is_early) {

@@ -8,10 +8,12 @@ use tokio::time::sleep;
 use super::link::Process;
 use super::{Carrier, History, Simulation};
 use crate::aws::Table;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::base::time;
 use crate::change::SNAPSHOT_MARGIN;
-use crate::destination::{Deadline, Script};
+use crate::destination::Destination;
+use crate::destination::sql::Script;
 use crate::jobs::backfill;
 use crate::jobs::backfill::Options;
 use crate::jobs::migrate::Migrator;
@@ -136,7 +138,7 @@ impl Simulation {
             "merge" => {
                 for _ in 0..8 {
                     sleep(self.up_to(4)).await;
-                    pipeline.merge(name).await?;
+                    pipeline.merger.merge(name).await?;
                 }
                 Ok(())
             }
@@ -165,15 +167,15 @@ impl Simulation {
     }
 
     async fn repair(&self, pipeline: &Pipeline) -> Result<()> {
-        let table = &Table::describe(&self.bed.table).await?;
+        let table = &Table::describe(&self.bed.aws, &self.bed.table).await?;
         let (reader, settle) =
-            (TableReader::new(pipeline, table, None).await, Duration::from_secs(3));
+            (TableReader::new(&pipeline.retry, table, None).await, Duration::from_secs(3));
         let verifier = Verifier { pipeline, table, reader, settle, repairs: true, export: None };
         Box::pin(verifier.run(|_, _| Ok(()))).await.map(drop)
     }
 
     async fn backfill(&self, pipeline: &Pipeline) -> Result<()> {
-        let table = Table::describe(&self.bed.table).await?;
+        let table = Table::describe(&self.bed.aws, &self.bed.table).await?;
         {
             // A snapshot cannot correct the five minutes before it.
             let mut world = self.world();
@@ -207,7 +209,13 @@ impl Simulation {
     pub(super) async fn recover(&self) {
         sleep(Duration::from_secs(400)).await;
         // The first writer ends a migration that was left, which decides the configuration.
-        self.start("operator", "", false).writer.pipeline.merge(&self.bed.table).await.unwrap();
+        self.start("operator", "", false)
+            .writer
+            .pipeline
+            .merger
+            .merge(&self.bed.table)
+            .await
+            .unwrap();
         let writer = self.start("operator", &self.section(self.is_strict()), false).writer;
 
         let is_due = || self.stored().is_none_or(|target| target.state.status.is_backfill_due());
@@ -220,11 +228,11 @@ impl Simulation {
                     "{waiting} batches stay in the bucket"
                 );
             }
-            writer.pipeline.merge(&self.bed.table).await.unwrap();
+            writer.pipeline.merger.merge(&self.bed.table).await.unwrap();
             if std::mem::take(&mut self.world().owes_backfill) || is_due() {
                 self.note("operator", "backfills");
                 let options = Options { allow_deletes: true, restart: true, ..Options::default() };
-                let table = Table::describe(&self.bed.table).await.unwrap();
+                let table = Table::describe(&self.bed.aws, &self.bed.table).await.unwrap();
                 Box::pin(backfill::from_scan(&writer.pipeline, &table, options)).await.unwrap();
             }
         }
@@ -250,7 +258,7 @@ impl Simulation {
 
     pub(super) fn stored(&self) -> Option<Target> {
         let (warehouse, table) = (&self.bed.warehouse, &self.bed.table);
-        on_engine(async || warehouse.load(table).await.unwrap())
+        on_engine(async || warehouse.schema().load(table).await.unwrap())
     }
 
     pub(super) fn is_strict(&self) -> bool {

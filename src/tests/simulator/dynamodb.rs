@@ -1,6 +1,6 @@
 //! Answers the AWS SDK's calls from the simulated table, in this process.
 
-use std::cell::RefCell;
+use std::sync::Arc;
 
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_dynamodb::config::http::{HttpRequest, HttpResponse};
@@ -10,43 +10,40 @@ use aws_sdk_dynamodb::config::{
 use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
 };
-use jiff::{Timestamp, fmt::rfc2822::DateTimePrinter};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimePrinter;
 use serde_json::{Value, json};
 
 use super::Simulation;
+use crate::aws::Aws;
 use crate::tests::records::s;
 
-thread_local! {
-    static CURRENT: RefCell<Option<Simulation>> = const { RefCell::new(None) };
+/// Returns an account whose calls the simulation answers.
+pub fn account(simulation: Simulation) -> Aws {
+    let connector = SharedHttpConnector::new(DynamoDb(simulation));
+    let config = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new("us-east-1"))
+        .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
+            "a", "b", None, None, "test",
+        )))
+        // This measures by the real clock, which no seed repeats.
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+        .http_client(http_client_fn(move |_, _| connector.clone()));
+    Aws { sdk: Arc::new(config.build().into()), ..Aws::default() }
 }
 
-pub fn serve(simulation: &Simulation) {
-    CURRENT.set(Some(simulation.clone()));
-    if crate::aws::SIMULATED.get().is_none() {
-        let config = SdkConfig::builder()
-            .behavior_version(BehaviorVersion::latest())
-            .region(Region::new("us-east-1"))
-            .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
-                "a", "b", None, None, "test",
-            )))
-            // It measures by the real clock, which no seed repeats.
-            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-            .http_client(http_client_fn(|_, _| SharedHttpConnector::new(DynamoDb)));
-        crate::aws::SIMULATED.set(Some(Box::leak(Box::new(config.build()))));
+struct DynamoDb(Simulation);
+
+impl std::fmt::Debug for DynamoDb {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("DynamoDb")
     }
 }
 
-/// DuckDB keeps thread-locals of its own, so it must not be closed while a thread's are destroyed.
-pub fn stop_serving() {
-    CURRENT.set(None);
-}
-
-#[derive(Debug)]
-struct DynamoDb;
-
 impl HttpConnector for DynamoDb {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let simulation = CURRENT.with_borrow(Clone::clone).unwrap();
+        let simulation = self.0.clone();
         HttpConnectorFuture::new(async move {
             tokio::time::sleep(simulation.up_to(2)).await;
             let operation =
@@ -62,7 +59,10 @@ impl HttpConnector for DynamoDb {
             response
                 .headers_mut()
                 .insert("date", DateTimePrinter::new().timestamp_to_rfc9110_string(&now).unwrap());
-            tokio::time::sleep(simulation.up_to(if simulation.one_in(10) { 90 } else { 2 })).await;
+            // A slow scan is written in several parts.
+            let usual = if operation == "Scan" { 12 } else { 2 };
+            tokio::time::sleep(simulation.up_to(if simulation.one_in(10) { 90 } else { usual }))
+                .await;
             Ok(response)
         })
     }

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::source::Version;
 use super::{History, Simulation};
-use crate::destination::{RowSet, Script};
+use crate::destination::Destination;
+use crate::destination::RowSet;
+use crate::destination::sql::Script;
 use crate::target::{is_set, slot};
 use crate::tests::bed::on_engine;
 use crate::tests::records::START;
@@ -30,7 +32,7 @@ impl Simulation {
         assert!(is_versioned || keys.len() == rows.len(), "a key has two rows: {rows:?}");
         if has_migrated && rows.iter().flatten().flatten().any(|cell| cell.contains("CARD")) {
             let state = self.stored().unwrap().state;
-            let is_excluded = state.policy.exclude.len() > 1 && state.status.migration.is_none();
+            let is_excluded = state.policy.exclude.len() > 1 && state.status.lock.is_none();
             assert!(!is_excluded, "an excluded value is stored: {rows:?}");
         }
     }
@@ -40,7 +42,7 @@ impl Simulation {
             (&self.bed.warehouse, self.stored().unwrap(), self.is_strict());
         let rows = on_engine(async || {
             let catalogue = warehouse.schema().catalogue(&target).await.unwrap();
-            assert_eq!(warehouse.inbox().waiting(&target, &catalogue).await.unwrap().len(), 0);
+            assert_eq!(warehouse.reads().waiting(&target, &catalogue).await.unwrap().len(), 0);
             warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap()
         });
         let (mut live, mut kept) = (BTreeMap::new(), BTreeMap::new());

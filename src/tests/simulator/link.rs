@@ -7,10 +7,10 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Simulation;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
-use crate::destination::{Deadline, Pages, Script, Transport};
-use crate::target::Row;
-use crate::target::names;
+use crate::destination::sql::{Pages, Script, Transport};
+use crate::target::{Row, names};
 use crate::tests::bed::{Writer, on_engine};
 
 #[derive(Clone, Copy, Debug)]

@@ -17,14 +17,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use fastrand::Rng;
+use forgetting::Forgotten;
 use futures_util::future::join_all;
+use source::{Carrier, Source};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::bed::{Bed, on_engine};
 use super::records::START;
 use crate::base::time::{self, Micros, SECOND};
-use forgetting::Forgotten;
-use source::{Carrier, Source};
 
 /// Once the faults stop, this must be enough for a lease to run out and the stream to be read.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(900);
@@ -147,18 +147,19 @@ impl Simulation {
 /// Returns the trace, which the same seed repeats exactly, or the report of a failure.
 fn simulate(bed: &Bed, seed: u64) -> Result<Vec<String>, String> {
     let bed = bed.for_table(&format!("dmtest_{}", &crate::base::hash::random_id()[..12]));
-    let simulation = Simulation::new(bed, seed);
+    let mut simulation = Simulation::new(bed, seed);
+    simulation.bed.aws = dynamodb::account(simulation.clone());
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let run = async {
         fastrand::seed(seed);
         time::VIRTUAL.set(Some((START * SECOND, Instant::now())));
-        dynamodb::serve(&simulation);
+
         Box::pin(simulation.run()).await;
     };
     let outcome = catch_unwind(AssertUnwindSafe(|| runtime.unwrap().block_on(run)));
     time::VIRTUAL.set(None);
-    dynamodb::stop_serving();
+
     let trace = std::mem::take(&mut simulation.world().trace);
     if outcome.is_err() {
         let lines = std::env::var("DYNAMERGE_TEST_TRACE")

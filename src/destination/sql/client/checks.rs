@@ -1,21 +1,21 @@
-//! What can be said about a warehouse's set-up, mostly by `doctor`.
+//! Asks a warehouse about its grants, its settings, and what users have attached to a target.
 
+use async_trait::async_trait;
 use secrecy::ExposeSecret;
 
-use super::Checks;
+use super::SqlChecks;
 use crate::base::error::{Error, Result};
-use crate::destination::sql::syntax::Setting;
-use crate::destination::sql::tables;
-use crate::target::Target;
+use crate::destination::sql::views;
+use crate::destination::{Checks, Dependent, Setting};
+use crate::target::{Row, Target, tables};
 
-impl Checks<'_> {
-    /// The statements that give this user what it needs.
-    pub fn grants(&self) -> String {
+#[async_trait(?Send)]
+impl Checks for SqlChecks<'_> {
+    fn grants(&self) -> String {
         self.0.syntax().grants()
     }
 
-    /// The settings that are wrong, or that cannot be seen to be right.
-    pub async fn unsafe_settings(&self) -> Vec<&'static Setting> {
+    async fn unsafe_settings(&self) -> Vec<&'static Setting> {
         let mut wrong = Vec::new();
         for setting in self.0.syntax().settings() {
             if !self.holds(setting).await.unwrap_or(false) {
@@ -25,8 +25,7 @@ impl Checks<'_> {
         wrong
     }
 
-    /// Before a target is made: fails for a wrong setting that is required, and warns of any other.
-    pub async fn check_settings(&self) -> Result<()> {
+    async fn check_settings(&self) -> Result<()> {
         for setting @ Setting { risk, fix, is_required, .. } in self.0.syntax().settings() {
             if *is_required && !self.holds(setting).await? {
                 return Err(Error::fatal(format!("{risk}; {fix}")));
@@ -38,25 +37,18 @@ impl Checks<'_> {
         Ok(())
     }
 
-    /// The statements that would keep the public from reading the target's tables and views.
-    pub async fn revokes(&self, target: &Target) -> Result<Vec<String>> {
+    async fn revokes(&self, target: &Target) -> Result<Vec<String>> {
         let names: Vec<_> =
             tables::all(&target.name).chain(target.state.status.views.owned.clone()).collect();
         let Some(select) = self.0.syntax().select_revokes(&names) else { return Ok(Vec::new()) };
         Ok(self.0.query(select).await?.into_iter().flatten().flatten().map(String::from).collect())
     }
 
-    async fn holds(&self, setting: &Setting) -> Result<bool> {
-        let rows = self.0.query(setting.query.to_owned()).await?;
-        Ok(rows.iter().flatten().flatten().any(|cell| cell.eq_ignore_ascii_case(setting.expected)))
-    }
-
-    pub async fn has_secret(&self) -> Result<bool> {
+    async fn has_secret(&self) -> Result<bool> {
         Ok(!self.0.secret.get().await?.expose_secret().is_empty())
     }
 
-    /// For a vendor's text, which may repeat the secret, a field of it, or a token made from it.
-    pub async fn without_secret(&self, text: &str) -> String {
+    async fn without_secret(&self, text: &str) -> String {
         let secret = self.0.secret.get().await.unwrap_or_default();
         let secret = secret.expose_secret();
         let fields: serde_json::Map<_, _> = serde_json::from_str(secret).unwrap_or_default();
@@ -70,4 +62,81 @@ impl Checks<'_> {
             .filter(|piece| !piece.is_empty())
             .fold(text.to_owned(), |text, piece| text.replace(piece, "[secret]"))
     }
+
+    async fn dependents(
+        &self,
+        target: &Target,
+        next: &Target,
+        staging: Option<&str>,
+    ) -> Result<Vec<Dependent>> {
+        let syntax = self.0.syntax();
+        let Some(sql) = syntax.dependents() else { return Ok(Vec::new()) };
+        let mut dependents = Vec::new();
+        for (staging, prefix) in staging.iter().flat_map(|staging| {
+            tables::shaped(&target.state.policy).map(move |prefix| (staging, prefix))
+        }) {
+            let has_successor = tables::shaped(&next.state.policy).any(|kept| kept == prefix);
+            let select = sql.select(&target.table(prefix), &format!("{prefix}{staging}"));
+            let rows = self.0.query(select).await?;
+            let of_table = rows.iter().filter_map(|row| dependent(row, target, next));
+            dependents.extend(
+                of_table
+                    .filter(|dependent| has_successor || !matches!(dependent, Dependent::Kept(_))),
+            );
+        }
+        for view in views::narrowed(syntax, target, next) {
+            let rows = self.0.query(sql.select(&view, &view)).await?;
+            let of_view = rows.iter().filter_map(|row| dependent(row, target, next));
+            dependents.extend(of_view.filter(|dependent| !matches!(dependent, Dependent::Kept(_))));
+        }
+        Ok(dependents)
+    }
+
+    async fn in_the_way(&self, target: &Target, names: &[String]) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for name in names {
+            let Some(dependents) = self.0.syntax().dependents() else { break };
+            for row in self.0.query(dependents.select(name, name)).await? {
+                if let Some(Dependent::InTheWay(what)) = dependent(&row, target, target) {
+                    found.push(what);
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl SqlChecks<'_> {
+    async fn holds(&self, setting: &Setting) -> Result<bool> {
+        let rows = self.0.query(setting.query.to_owned()).await?;
+        Ok(rows.iter().flatten().flatten().any(|cell| cell.eq_ignore_ascii_case(setting.expected)))
+    }
+}
+
+fn dependent(row: &Row, target: &Target, next: &Target) -> Option<Dependent> {
+    let [what, view, blocks, statement, columns, ..] = &row[..] else { return None };
+    if view
+        .as_ref()
+        .is_some_and(|view| target.state.status.views.owned.iter().any(|ours| ours == view))
+    {
+        return None;
+    }
+    let columns: Vec<String> =
+        columns.as_ref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let (before, after) = (target.row_fields(), next.row_fields());
+    let stays = |name: &String| {
+        // Two columns may have swapped their names.
+        let attribute = |target: &Target| {
+            let mut columns = target.state.layout.all_columns();
+            columns.find(|column| column.name == *name).map(|column| column.attribute.clone())
+        };
+        attribute(target) == attribute(next)
+            && before.iter().any(|field| field.name == *name && field.is_among(&after))
+    };
+    let what = what.as_deref().unwrap_or_default().to_owned();
+    Some(match statement {
+        _ if blocks.is_some() => Dependent::InTheWay(what),
+        Some(statement) if columns.iter().all(stays) => Dependent::Kept(statement.to_string()),
+        _ => Dependent::Lost(what),
+    })
 }

@@ -1,7 +1,7 @@
 //! The inbox's table, and what a protocol does with it.
 
-use super::Counting;
 use crate::destination::sql::Script;
+use crate::destination::{Counting, Limits};
 use crate::target::{ColumnType, Row, Target};
 
 /// One row per append, with all its changes as one JSON text. So an append is seen whole or not at
@@ -25,29 +25,8 @@ pub const COLUMNS: [(&str, ColumnType); 6] = [
     (column::ROWS, ColumnType::Text),
 ];
 
-/// Sizes are of rows as JSON.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    /// The most that one request can write directly.
-    pub write_bytes: usize,
-    pub append_bytes: usize,
-    /// The most that one merge takes on, and so how much a backfill appends between merges.
-    pub merge_bytes: u64,
-    pub bills_table_per_merge: bool,
-}
-
-impl Limits {
-    /// Escaped once more, 4 MB still fits BigQuery's request of 10 MB.
-    pub const REMOTE: Self = Self {
-        write_bytes: 4_000_000,
-        append_bytes: 4_000_000,
-        merge_bytes: 4 << 30,
-        bills_table_per_merge: false,
-    };
-}
-
 /// The part of a protocol that only warehouses with transactions have.
-pub trait Inbox {
+pub trait InboxSql {
     fn limits(&self) -> Limits;
 
     /// How many times a write repeats its rows in the request.

@@ -1,22 +1,23 @@
-//! The contract that both ways of writing keep.
+//! The two ways of keeping the contract of `Writes` in SQL.
 
 pub mod inbox;
 pub mod merging;
 
-pub use inbox::{Inbox, Limits};
+pub use inbox::InboxSql;
 
 use crate::change::OrderToken;
 use crate::destination::sql::script::field_name;
 use crate::destination::sql::syntax::all;
-use crate::destination::sql::{Catalogue, Script, Syntax};
+use crate::destination::sql::{Script, Syntax};
+use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, Target};
+
+/// The columns of the table of checkpoints.
+pub const NAME: &str = "name";
+pub const NOTE: &str = "note";
 
 /// Builds the scripts that change a target. There are two: `Merging`, for warehouses with
 /// transactions, and ClickHouse's, which only inserts.
-///
-/// Batches may repeat, overlap, race or arrive late. Whatever their order, each key ends at its
-/// latest change, a deleted key stays deleted, and a script built for a state that is no longer
-/// the stored one fails with a stale layout before it can write a wrong row.
 pub trait Protocol: Send + Sync {
     fn syntax(&self) -> &dyn Syntax;
 
@@ -77,12 +78,14 @@ pub trait Protocol: Send + Sync {
     fn fence(&self, target: &Target, script: Script, is_definition: bool) -> Vec<Script>;
 
     /// Replaces the note of that name.
-    fn save_note(&self, target: &Target, name: &str, note: &str) -> Script;
+    fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Script;
 
     /// How much memory a bulk load may fill with rows for one write. `None` where it uses the inbox.
     fn buffer_bytes(&self) -> Option<usize>;
 
-    fn inbox(&self) -> Option<&(dyn Inbox + Sync)> {
+    fn has_transactions(&self) -> bool;
+
+    fn inbox(&self) -> Option<&(dyn InboxSql + Sync)> {
         None
     }
 
@@ -90,11 +93,4 @@ pub trait Protocol: Send + Sync {
     fn prepare_table(&self, _target: &Target, _catalogue: &Catalogue) -> Vec<String> {
         Vec::new()
     }
-}
-
-/// Some warehouses take a further request to tell which changes won.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Counting {
-    Exact,
-    IfFree,
 }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::aws::Secret;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::destination::sql::Deadline;
 
 const SCOPE: &str = "https://www.googleapis.com/auth/bigquery";
 

@@ -1,11 +1,12 @@
 //! BigQuery's SQL.
 
+use crate::destination::Limits;
 use crate::destination::sql::Script;
 use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::Limits;
 use crate::destination::sql::protocol::merging::{Dialect, field_name};
-use crate::destination::sql::syntax::{Role, Syntax, TableSpec, backslashed, list};
+use crate::destination::sql::syntax::{Syntax, backslashed, list};
 use crate::item::Number;
+use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, names};
 
 #[derive(Clone)]

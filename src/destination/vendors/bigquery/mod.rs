@@ -8,17 +8,18 @@ mod transport;
 
 use std::sync::Arc;
 
+use auth::Login;
+use dialect::BigQuery;
 use serde_json::json;
+use transport::Jobs;
 
 use super::http::segment;
 use super::{Address, Scheme};
 use crate::aws::Secret;
 use crate::base::error::Result;
+use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::protocol::merging::Merging;
-use auth::Login;
-use dialect::BigQuery;
-use transport::Jobs;
 
 pub(super) const SCHEMES: &[Scheme] = &[Scheme {
     form: "bigquery://PROJECT/DATASET",
@@ -28,7 +29,7 @@ pub(super) const SCHEMES: &[Scheme] = &[Scheme {
     connect: |address, secret, _| connect(address, secret),
 }];
 
-fn connect(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
     let (server, [dataset]) = address.server()?;
     if server.user.is_some() || server.port.is_some() {
         return Err(address.wrong("takes a project, with no user or port"));
@@ -52,5 +53,5 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
     );
     let dialect = BigQuery { project, dataset };
     let transport = Jobs::new(url, options, dialect.clone(), Login::new(secret.clone()));
-    Ok(Warehouse::new(Merging(dialect), transport, secret))
+    Ok(Warehouse::open(Merging(dialect), transport, secret))
 }

@@ -9,12 +9,14 @@ mod transport;
 
 use std::sync::Arc;
 
+use syntax::ClickHouse;
+use transport::Http;
+
 use super::{Address, Scheme};
 use crate::aws::Secret;
 use crate::base::error::Result;
+use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
-use syntax::ClickHouse;
-use transport::Http;
 
 pub(super) const SCHEMES: &[Scheme] = &[
     Scheme {
@@ -33,11 +35,11 @@ pub(super) const SCHEMES: &[Scheme] = &[
     },
 ];
 
-fn connect(address: &Address, secret: Arc<Secret>, uses_tls: bool) -> Result<Warehouse> {
+fn connect(address: &Address, secret: Arc<Secret>, uses_tls: bool) -> Result<Arc<dyn Destination>> {
     let (server, [database]) = address.server()?;
     let (scheme, default_port) = if uses_tls { ("https", 8443) } else { ("http", 8123) };
     let url = format!("{scheme}://{}:{}", server.host, server.port.unwrap_or(default_port));
     let user = server.user.unwrap_or_else(|| "default".to_owned());
     let transport = Http::new(url, user.clone(), database.clone(), secret.clone());
-    Ok(Warehouse::new(ClickHouse { database, user }, transport, secret))
+    Ok(Warehouse::open(ClickHouse { database, user }, transport, secret))
 }

@@ -9,13 +9,14 @@ use super::row_binary::RowBinary;
 use super::syntax::{ClickHouse, MARKER};
 use crate::base::hash;
 use crate::change::OrderToken;
-use crate::destination::sql::protocol::{Counting, Protocol};
+use crate::destination::sql::protocol::Protocol;
 use crate::destination::sql::removal::identity_and_token;
 use crate::destination::sql::script::{field_name, inline_marker, rows_to_json};
 use crate::destination::sql::syntax::{Syntax, list};
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Catalogue, Payload, Script, state_row, tables};
-use crate::target::{Batch, Field, Row, State, Target, is_set, names, slot};
+use crate::destination::sql::{Payload, Script, state_row};
+use crate::destination::{Catalogue, Counting};
+use crate::target::{Batch, Field, Row, State, StoredLock, Target, is_set, names, slot, tables};
 
 const GUARD: &str = "_skippr_guard_";
 /// An INSERT's text travels in the URL, escaped, and proxies commonly take 8 KB of that.
@@ -211,7 +212,7 @@ impl Protocol for ClickHouse {
         vec![Script::command(check), script]
     }
 
-    fn save_note(&self, target: &Target, name: &str, note: &str) -> Script {
+    fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Script {
         Script::command(format!(
             "INSERT INTO {} SELECT {}, {}",
             self.table(&target.table(names::PROGRESS)),
@@ -223,6 +224,10 @@ impl Protocol for ClickHouse {
     // Each insert makes a part, so few and large ones leave the server the least to merge.
     fn buffer_bytes(&self) -> Option<usize> {
         Some(96 << 20)
+    }
+
+    fn has_transactions(&self) -> bool {
+        false
     }
 
     fn prepare_table(&self, target: &Target, catalogue: &Catalogue) -> Vec<String> {
@@ -258,7 +263,7 @@ fn guard(state: &State) -> String {
         floor,
         state.source.name,
         state.policy,
-        state.status.mark(),
+        StoredLock::of(state.status.lock.as_ref()).migration,
         state.format,
         state.status.streams,
         state.status.ties

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind};
-use crate::destination::sql::Deadline;
 
 /// A profile may set any of these so that a limit cuts a result, or an INSERT's SELECT, with no error.
 const WHOLE_OR_NOTHING: [(&str, &str); 13] = [

@@ -2,8 +2,10 @@
 
 use crate::base::time::DAY;
 use crate::change::OrderToken;
+use crate::destination::Setting;
 use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::syntax::{Role, Setting, Syntax, TableSpec, backslashed, list};
+use crate::destination::sql::syntax::{Syntax, backslashed, list};
+use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
 
 /// Set on the row that marks a delete. Markers are what keeps a replay from bringing a row back.

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use clickhouse::{Client, Compression, error::Error as ClientError};
+use clickhouse::error::Error as ClientError;
+use clickhouse::{Client, Compression};
 use secrecy::ExposeSecret;
 
 use super::settings::{RequestKind, Settings};
 use crate::aws::Secret;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result, root_cause};
 use crate::destination::sql::vendor_error::{
     BAD_SECRET, BAD_VALUE, BUSY, Known, MISSING_OBJECT, NO_GRANT, VendorError, known, unreachable,
 };
-use crate::destination::sql::{Deadline, Pages, Payload, Script, Transport};
+use crate::destination::sql::{Pages, Payload, Script, Transport};
 
 const VENDOR: &str = "ClickHouse";
 

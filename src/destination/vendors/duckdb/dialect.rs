@@ -2,9 +2,9 @@
 
 use super::statements::{delete_then_insert, in_order, winners_first};
 use crate::change::OrderToken;
+use crate::destination::Limits;
 use crate::destination::sql::Script;
 use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::Limits;
 use crate::destination::sql::protocol::merging::{
     Changes, Dialect, Replacement, Steps, apply_in_steps, field_name,
 };

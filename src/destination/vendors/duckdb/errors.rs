@@ -1,7 +1,8 @@
 //! Sorts DuckDB's and MotherDuck's errors, which have only their text to go by.
 
 use crate::base::error::{Error, Kind};
-use crate::destination::sql::vendor_error::{MISSING_OBJECT, STALE_MARKER, WITHHELD, stale_layout};
+use crate::destination::sql::vendor_error::{MISSING_OBJECT, STALE_MARKER, WITHHELD};
+use crate::destination::stale_layout;
 
 /// The first entry with a word in the message decides. Those that may quote a value come first,
 /// so that no value is taken for another error's words.

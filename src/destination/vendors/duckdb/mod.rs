@@ -11,14 +11,16 @@ mod transport;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Access, Address, Scheme};
-use crate::aws::Secret;
-use crate::base::error::{Error, Result};
-use crate::destination::sql::client::Warehouse;
-use crate::destination::sql::protocol::merging::Merging;
 use database::Storage;
 use dialect::DuckDb;
 use transport::Engine;
+
+use super::{Access, Address, Scheme};
+use crate::aws::Secret;
+use crate::base::error::{Error, Result};
+use crate::destination::Destination;
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::protocol::merging::Merging;
 
 /// DuckDB keeps these schemas in every database.
 const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "pg_catalog"];
@@ -42,12 +44,12 @@ pub(super) const SCHEMES: &[Scheme] = &[
     },
 ];
 
-fn local(address: &Address, secret: Arc<Secret>, access: Access) -> Result<Warehouse> {
+fn local(address: &Address, secret: Arc<Secret>, access: Access) -> Result<Arc<dyn Destination>> {
     refuse_schemas(address, &[&SYSTEM_SCHEMAS[..], &OTHER_DATABASES].concat())?;
     Ok(open(address, file(address, access)?, None, secret))
 }
 
-fn motherduck(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+fn motherduck(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
     refuse_schemas(address, &SYSTEM_SCHEMAS)?;
     let name = address.decode(&address.path)?;
     if name.is_empty() || name.contains(['/', '?', '&', '@']) {
@@ -58,7 +60,7 @@ fn motherduck(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
 
 /// Runs MotherDuck's statements on a local file, which is as near to the service as tests get.
 #[cfg(test)]
-pub fn local_as_motherduck(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+pub fn local_as_motherduck(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
     Ok(open(address, file(address, Access::Write)?, Some(database::ALIAS.to_owned()), secret))
 }
 
@@ -108,8 +110,8 @@ fn open(
     storage: Storage,
     hosted: Option<String>,
     secret: Arc<Secret>,
-) -> Warehouse {
+) -> Arc<dyn Destination> {
     let schema = address.option("schema").unwrap_or("main").to_owned();
     let engine = Engine::new(storage, schema.clone(), secret.clone());
-    Warehouse::new(Merging(DuckDb { schema, hosted }), engine, secret)
+    Warehouse::open(Merging(DuckDb { schema, hosted }), engine, secret)
 }

@@ -13,10 +13,11 @@ use super::database::{Database, Storage};
 use super::errors::translate;
 use super::staging::{self, Lent};
 use crate::aws::Secret;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::threads::blocking;
 use crate::destination::sql::script::stage_name;
-use crate::destination::sql::{Deadline, Pages, Payload, Script, Transport};
+use crate::destination::sql::{Pages, Payload, Script, Transport};
 use crate::target::Row;
 
 /// How long a file stays locked without use. Only one process can have it open for writing.

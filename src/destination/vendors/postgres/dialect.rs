@@ -3,12 +3,11 @@
 use super::dependents;
 use crate::destination::sql::Script;
 use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::Limits;
 use crate::destination::sql::protocol::merging::{Dialect, field_name, stage_as_json};
-use crate::destination::sql::syntax::{
-    DependentsSql, Role, Setting, Syntax, TableSpec, ViewSpec, doubling, list,
-};
+use crate::destination::sql::syntax::{DependentsSql, Syntax, ViewSpec, doubling, list};
 use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::destination::{Limits, Setting};
+use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Row, Rules, Target, names, slot};
 
 /// It cuts a longer name without an error.

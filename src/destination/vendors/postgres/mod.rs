@@ -11,16 +11,17 @@ mod transport;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dialect::{NAME_BYTES, Postgres};
+use tls::Tls;
 use tokio_postgres::config::ChannelBinding;
+use transport::Server;
 
 use super::{Access, Address, Scheme};
 use crate::aws::Secret;
 use crate::base::error::Result;
+use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::protocol::merging::Merging;
-use dialect::{NAME_BYTES, Postgres};
-use tls::Tls;
-use transport::Server;
 
 const OPTIONS: &[&str] = &["schema", "sslmode", "sslrootcert", "channel_binding"];
 
@@ -41,7 +42,7 @@ pub(super) const SCHEMES: &[Scheme] = &[
     },
 ];
 
-fn connect(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Warehouse> {
+fn connect(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Arc<dyn Destination>> {
     let (server, [database]) = address.server()?;
     let user = server.user.ok_or_else(|| address.wrong("has no user"))?;
     let schema = address.option("schema").unwrap_or("public").to_owned();
@@ -69,5 +70,5 @@ fn connect(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Warehous
     // A command has no deadline, and must notice a server that has gone without a word.
     config.keepalives_idle(Duration::from_secs(30)).keepalives_interval(Duration::from_secs(10));
     let transport = Server::new(config, tls, secret.clone());
-    Ok(Warehouse::new(Merging(Postgres { database, schema, user }), transport, secret))
+    Ok(Warehouse::open(Merging(Postgres { database, schema, user }), transport, secret))
 }

@@ -19,9 +19,10 @@ use super::errors::{may_be_the_sslmode, translate};
 use super::payload::send;
 use super::tls::Tls;
 use crate::aws::Secret;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::destination::sql::script::stage_name;
-use crate::destination::sql::{Deadline, Pages, Payload, Script, Transport};
+use crate::destination::sql::{Pages, Payload, Script, Transport};
 use crate::destination::vendors::idle::Idle;
 
 /// Long enough for a suspended server to wake.

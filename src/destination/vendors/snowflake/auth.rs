@@ -14,8 +14,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::aws;
-use crate::aws::Secret;
+use crate::aws::{Aws, Secret};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, Micros, SECOND};
 
@@ -25,8 +24,9 @@ const ROLE_TOKEN_SECONDS: i32 = 300;
 pub struct Login {
     /// `ACCOUNT.USER`
     subject: String,
-    /// `None` to log in as this process's AWS role.
-    secret: Option<Arc<Secret>>,
+    secret: Arc<Secret>,
+    /// If this is set, it logs in as this process's AWS role and needs no secret.
+    uses_aws_role: bool,
     /// Kept, since decrypting a key is slow on purpose, with the time until which it serves.
     credential: Mutex<Option<(Arc<Credential>, Micros)>>,
 }
@@ -45,12 +45,13 @@ pub enum Credential {
 }
 
 impl Login {
-    pub fn new(account: &str, user: &str, secret: Option<Arc<Secret>>) -> Self {
+    pub fn new(account: &str, user: &str, secret: Arc<Secret>, uses_aws_role: bool) -> Self {
         // A locator's region and `.privatelink` belong to the host name only.
         let account = account.split('.').next().unwrap_or(account);
         Self {
             subject: format!("{account}.{user}").to_uppercase(),
             secret,
+            uses_aws_role,
             credential: Mutex::new(None),
         }
     }
@@ -60,20 +61,21 @@ impl Login {
         if let Some((credential, _)) = kept.as_ref().filter(|(_, until)| time::now() < *until) {
             return Ok(credential.clone());
         }
-        let (credential, until) = match &self.secret {
-            Some(secret) => (
-                self.read(secret.get().await?.expose_secret().trim()).map_err(unusable)?,
+        let (credential, until) = match self.uses_aws_role {
+            false => (
+                self.read(self.secret.get().await?.expose_secret().trim()).map_err(unusable)?,
                 Micros::MAX,
             ),
-            None => {
-                (role_token().await?, time::now() + Micros::from(ROLE_TOKEN_SECONDS / 2) * SECOND)
-            }
+            true => (
+                role_token(&self.secret.aws).await?,
+                time::now() + Micros::from(ROLE_TOKEN_SECONDS / 2) * SECOND,
+            ),
         };
         Ok(kept.insert((Arc::new(credential), until)).0.clone())
     }
 
     pub fn needs_secret(&self) -> bool {
-        self.secret.is_some()
+        !self.uses_aws_role
     }
 
     pub async fn forget(&self) {
@@ -146,13 +148,13 @@ impl Credential {
     }
 }
 
-async fn role_token() -> Result<Credential> {
-    let request = aws_sdk_sts::Client::new(aws::config().await)
+async fn role_token(aws: &Aws) -> Result<Credential> {
+    let request = aws_sdk_sts::Client::new(aws.config().await)
         .get_web_identity_token()
         .audience("snowflakecomputing.com")
         .signing_algorithm("ES384")
         .duration_seconds(ROLE_TOKEN_SECONDS);
-    let reply = request.send().await.map_err(aws::failed("sts:GetWebIdentityToken"))?;
+    let reply = request.send().await.map_err(aws.failed("sts:GetWebIdentityToken"))?;
     let token = format!("WIF.AWS.{}", reply.web_identity_token.unwrap_or_default());
     Ok(Credential::Token {
         token: token.into(),

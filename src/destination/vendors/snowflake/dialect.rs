@@ -4,10 +4,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::destination::sql::Script;
 use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::Limits;
 use crate::destination::sql::protocol::merging::{Dialect, field_name};
 use crate::destination::sql::script::inline_marker;
-use crate::destination::sql::syntax::{Role, Setting, Syntax, TableSpec, ViewSpec, doubling, list};
+use crate::destination::sql::syntax::{Syntax, ViewSpec, doubling, list};
+use crate::destination::{Limits, Setting};
+use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, names};
 
 pub struct Snowflake {

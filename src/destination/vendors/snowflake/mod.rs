@@ -8,16 +8,17 @@ mod transport;
 
 use std::sync::Arc;
 
+use auth::Login;
+use dialect::Snowflake;
 use serde_json::{Map, Value};
+use transport::SqlApi;
 
 use super::{Address, Scheme};
 use crate::aws::Secret;
 use crate::base::error::Result;
+use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::protocol::merging::Merging;
-use auth::Login;
-use dialect::Snowflake;
-use transport::SqlApi;
 
 pub(super) const SCHEMES: &[Scheme] = &[Scheme {
     form: "snowflake://USER@ACCOUNT/DATABASE/SCHEMA",
@@ -27,7 +28,7 @@ pub(super) const SCHEMES: &[Scheme] = &[Scheme {
     connect: |address, secret, _| connect(address, secret),
 }];
 
-fn connect(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
     let (server, [database, schema]) = address.server()?;
     let user = server.user.ok_or_else(|| address.wrong("has no user"))?;
     let host = server.host.to_lowercase();
@@ -52,9 +53,9 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
         Some("aws") => true,
         Some(_) => return Err(address.wrong("takes only aws for `auth`")),
     };
-    let login = Login::new(account, &user, Some(secret.clone()).filter(|_| !uses_aws_role));
+    let login = Login::new(account, &user, secret.clone(), uses_aws_role);
     let transport = SqlApi::new(endpoint, context, login);
-    Ok(Warehouse::new(Merging(Snowflake { database, schema, warehouse, role }), transport, secret))
+    Ok(Warehouse::open(Merging(Snowflake { database, schema, warehouse, role }), transport, secret))
 }
 
 /// As in Snowflake's own SQL, a name is upper case unless it is written in double quotes.

@@ -7,9 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::auth::Login;
 use super::errors::{VENDOR, translate};
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::destination::sql::script::inline_marker;
-use crate::destination::sql::{Deadline, Pages, Script, Transport};
+use crate::destination::sql::{Pages, Script, Transport};
 use crate::destination::vendors::http::{Http, Reply, cell, pause, request_id, segment};
 use crate::target::Row;
 

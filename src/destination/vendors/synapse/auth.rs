@@ -7,8 +7,8 @@ use serde_json::Value;
 use tiberius::AuthMethod;
 
 use crate::aws::Secret;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::destination::sql::Deadline;
 use crate::destination::sql::vendor_error::{BAD_SECRET, BUSY, VendorError, known};
 use crate::destination::vendors::http::{Http, base_url, segment};
 

@@ -3,8 +3,9 @@
 use crate::destination::sql::Script;
 use crate::destination::sql::expressions::Expressions;
 use crate::destination::sql::protocol::merging::{Dialect, field_name};
-use crate::destination::sql::syntax::{Role, Syntax, TableSpec, ViewSpec, doubling, list};
+use crate::destination::sql::syntax::{Syntax, ViewSpec, doubling, list};
 use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules};
 
 pub struct Synapse {

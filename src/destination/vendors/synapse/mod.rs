@@ -8,14 +8,16 @@ mod transport;
 
 use std::sync::Arc;
 
-use super::{Address, Scheme};
-use crate::aws::Secret;
-use crate::base::error::Result;
-use crate::destination::sql::client::Warehouse;
-use crate::destination::sql::protocol::merging::Merging;
 use auth::Login;
 use dialect::Synapse;
 use transport::Tds;
+
+use super::{Address, Scheme};
+use crate::aws::Secret;
+use crate::base::error::Result;
+use crate::destination::Destination;
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::protocol::merging::Merging;
 
 /// They answer over TDS too, and would fail only at the first table.
 const OTHER_PRODUCTS: [(&str, &str); 3] = [
@@ -32,7 +34,7 @@ pub(super) const SCHEMES: &[Scheme] = &[Scheme {
     connect: |address, secret, _| connect(address, secret),
 }];
 
-fn connect(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
+fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
     let (server, [database]) = address.server()?;
     let user = server.user.ok_or_else(|| address.wrong("has no user"))?;
     let host = server.host.to_lowercase();
@@ -57,5 +59,5 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Warehouse> {
     }
     let schema = address.option("schema").unwrap_or("dbo").to_owned();
     let transport = Tds::new(config, Login::new(user.clone(), secret.clone()));
-    Ok(Warehouse::new(Merging(Synapse { schema, user }), transport, secret))
+    Ok(Warehouse::open(Merging(Synapse { schema, user }), transport, secret))
 }

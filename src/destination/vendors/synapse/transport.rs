@@ -4,16 +4,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use tiberius::{Client, ColumnData, Command, Config, error::Error as TdsError};
+use tiberius::error::Error as TdsError;
+use tiberius::{Client, ColumnData, Command, Config};
 use tokio::net::TcpStream;
 use tokio_util::compat::{Compat, TokioAsyncWriteCompatExt};
 
 use super::auth::Login;
 use super::dialect::parameter_name;
 use super::errors::translate;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::destination::sql::syntax::list;
-use crate::destination::sql::{Deadline, Pages, Payload, Script, Transport};
+use crate::destination::sql::{Pages, Payload, Script, Transport};
 use crate::destination::vendors::idle::Idle;
 use crate::item::Text;
 

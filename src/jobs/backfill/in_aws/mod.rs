@@ -8,7 +8,6 @@ mod watcher;
 mod worker;
 
 use serde::{Deserialize, Serialize};
-
 #[cfg(feature = "cli")]
 pub use watcher::{Cost, EarlierRun, Watcher};
 #[cfg(feature = "lambda")]

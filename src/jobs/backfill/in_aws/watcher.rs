@@ -7,17 +7,16 @@ use serde_json::{Value, json};
 
 use super::mailbox::{Mailbox, Topic};
 use super::{Job, Request};
-use crate::aws::{Bucket, Execution, Machine, Table};
+use crate::aws::{Execution, Machine, Table};
 use crate::base::error::{Error, Result};
-use crate::base::{hash, progress, suggest, time};
-use crate::pipeline::Pipeline;
+use crate::base::retry::Retry;
+use crate::base::{hash, progress, time};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const WAITING: &str = "waiting for the export";
 
 pub struct Watcher<'a> {
-    /// Only for its retries: the workers have their own warehouse and configuration.
-    pipeline: &'a Pipeline,
+    retry: &'a Retry,
     machine: Machine,
     mailbox: Mailbox,
     request: Request,
@@ -48,13 +47,13 @@ impl Cost {
 
 impl<'a> Watcher<'a> {
     pub async fn new(
-        pipeline: &'a Pipeline,
+        retry: &'a Retry,
         stack: &str,
         table: &Table,
         request: Request,
     ) -> Result<Self> {
-        let machine = Machine::beside(&table.arn, &format!("{stack}-backfill")).await;
-        let definition = pipeline.attempt(async || machine.definition().await).await?;
+        let machine = Machine::beside(table, &format!("{stack}-backfill")).await;
+        let definition = retry.run(async || machine.definition().await).await?;
         let definition: Value =
             serde_json::from_str(&definition.unwrap_or_default()).unwrap_or_default();
         let parameters = &definition["States"]["Prepare"]["Parameters"]["backfill"];
@@ -74,14 +73,12 @@ impl<'a> Watcher<'a> {
                 request.table
             )));
         }
-        Ok(Self { pipeline, machine, mailbox: Mailbox(Bucket(bucket.to_owned())), request })
+        Ok(Self { retry, machine, mailbox: Mailbox(table.aws.bucket(bucket)), request })
     }
 
     pub async fn left(&self) -> Result<EarlierRun> {
-        let id = self
-            .pipeline
-            .attempt(async || self.mailbox.unreported(&self.request.table).await)
-            .await?;
+        let id =
+            self.retry.run(async || self.mailbox.unreported(&self.request.table).await).await?;
         let Some(id) = id else { return Ok(EarlierRun::Nothing) };
         let Some(execution) = self.execution(&id).await? else { return Ok(EarlierRun::Nothing) };
         let mut theirs = job_in(&execution.input).request;
@@ -91,7 +88,7 @@ impl<'a> Watcher<'a> {
             (None, _) if restarts || theirs != self.request => Err(Error::usage(format!(
                 "a backfill of this table is under way, with other flags; give the same to rejoin it, \
                  or stop it with `{} stepfunctions stop-execution --execution-arn {}`",
-                suggest::aws(),
+                self.mailbox.0.aws.cli(),
                 execution.arn
             ))),
             (None, _) => {
@@ -119,19 +116,19 @@ impl<'a> Watcher<'a> {
             self.mailbox.set_unreported(table, Some(&id)).await?;
             self.machine.start(&id, &input.to_string()).await
         };
-        self.pipeline.attempt(start).await?;
+        self.retry.run(start).await?;
         tracing::info!("started {id}; it goes on if you leave, and the same command rejoins it");
         Ok(id)
     }
 
     pub async fn wait(&self, id: &str) -> Result<Job> {
-        let (pipeline, mailbox) = (self.pipeline, &self.mailbox);
+        let (retry, mailbox) = (self.retry, &self.mailbox);
         let (mut bar, mut seen, mut pause) =
             (progress::bar(WAITING, 0), HashSet::new(), LONGEST_PAUSE / 50);
         let execution = loop {
             let execution = self.execution(id).await?;
             for warning in
-                pipeline.attempt(async || mailbox.read(id, Topic::Warning, &mut seen).await).await?
+                retry.run(async || mailbox.read(id, Topic::Warning, &mut seen).await).await?
             {
                 tracing::warn!("{warning}");
             }
@@ -158,11 +155,9 @@ impl<'a> Watcher<'a> {
         drop(bar);
         let failures = match execution.output {
             Some(_) => Vec::new(),
-            None => {
-                pipeline.attempt(async || mailbox.read(id, Topic::Failure, &mut seen).await).await?
-            }
+            None => retry.run(async || mailbox.read(id, Topic::Failure, &mut seen).await).await?,
         };
-        pipeline.attempt(async || mailbox.set_unreported(&self.request.table, None).await).await?;
+        retry.run(async || mailbox.set_unreported(&self.request.table, None).await).await?;
         failures.iter().for_each(|failure| tracing::error!("{failure}"));
         execution.output.as_deref().map(job_in).ok_or_else(|| {
             Error::fatal(format!(
@@ -173,7 +168,7 @@ impl<'a> Watcher<'a> {
     }
 
     async fn execution(&self, id: &str) -> Result<Option<Execution>> {
-        self.pipeline.attempt(async || self.machine.execution(id).await).await
+        self.retry.run(async || self.machine.execution(id).await).await
     }
 }
 

@@ -4,18 +4,19 @@ use serde::{Deserialize, Serialize};
 
 use super::mailbox::{Mailbox, Topic};
 use super::{Job, Located};
-use crate::aws::{Bucket, Table, exports};
+use crate::aws::exports;
+use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::logging::with_warnings;
+use crate::base::suggest::Suggestions;
 use crate::base::threads::blocking;
 use crate::base::time::{self, DAY, Micros};
-use crate::destination::Deadline;
 use crate::item::explain;
 use crate::jobs::backfill::coverage::Coverage;
 use crate::jobs::backfill::export_load::{self, ExportLoad, Loader};
 use crate::jobs::backfill::stamp::late_enough_stamp;
 use crate::jobs::reappeared;
-use crate::pipeline::{Bulk, Checkpoint, Merged, Pipeline, SourceTable};
+use crate::pipeline::{Bulk, Caller, Checkpoint, Merged, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::source::location::Location;
 
@@ -52,20 +53,25 @@ struct Load {
     swept: Option<u64>,
 }
 
-pub async fn work(pipeline: &Pipeline, call: &str) -> Result<Job> {
+pub async fn work(pipeline: &Pipeline, suggestions: &Suggestions, call: &str) -> Result<Job> {
     let Call { step, bucket, mut job, file } = serde_json::from_str(call).map_err(|error| {
         Error::fatal(format!("this is no step of the stack's backfill: {}", explain(&error)))
     })?;
-    let (mailbox, pipeline) =
-        (Mailbox(Bucket(bucket)), &pipeline.apart().until(pipeline.deadline()));
+    let mailbox = Mailbox(pipeline.settings.aws.bucket(&bucket));
+    // Each call starts afresh, so that it posts its own warnings.
+    let restarted = |caller| pipeline.restarted(caller).until(pipeline.retry.deadline);
     let (outcome, warnings) = with_warnings(async {
         match step {
             // With no deadline, a warehouse that cannot be reached is reported within a minute.
             Stage::Prepare => {
-                Box::pin(prepare(&pipeline.until(Deadline::NONE), &mailbox, &mut job)).await
+                Box::pin(prepare(&pipeline.restarted(Caller::Function), &mailbox, &mut job)).await
             }
-            Stage::Load => Box::pin(load(pipeline, &mailbox, &mut job, &file)).await,
-            Stage::Finish => Box::pin(finish(&pipeline.as_command(), &mailbox, &mut job)).await,
+            Stage::Load => {
+                Box::pin(load(&restarted(Caller::Function), &mailbox, &mut job, &file)).await
+            }
+            Stage::Finish => {
+                Box::pin(finish(&restarted(Caller::Command), &mailbox, &mut job)).await
+            }
         }
     })
     .await;
@@ -74,15 +80,16 @@ pub async fn work(pipeline: &Pipeline, call: &str) -> Result<Job> {
         failure.into_iter().chain(warnings.into_iter().map(|text| (Topic::Warning, text)))
     {
         // The log has it too.
-        let _ = mailbox.post(&job.id, topic, text).await;
+        let _ = mailbox.post(&job.id, topic, suggestions.complete(&text)).await;
     }
-    outcome.map(|is_step_done| Job { is_step_done, ..job })
+    let gap = job.gap.map(|gap| suggestions.complete(&gap));
+    outcome.map(|is_step_done| Job { is_step_done, gap, ..job })
 }
 
 /// The target is opened first, so that no export is paid for that could not be loaded.
 async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let request = &job.request;
-    let table = pipeline.attempt(async || Table::describe(&request.table).await).await?;
+    let table = pipeline.describe(&request.table).await?;
     let source_table = SourceTable::of_table(&table);
     let (checkpoint, target, saved) =
         Checkpoint::open::<Load>(pipeline, &source_table, NOTE).await?;
@@ -114,20 +121,27 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
         late_enough_stamp(pipeline, &table, &target).await?;
         let token = crate::base::hash::short(&load.id, 32);
         load.export_arn = Some(
-            pipeline.attempt(async || exports::start(&table, &mailbox.0.0, &token).await).await?,
+            pipeline
+                .retry
+                .run(async || exports::start(&table, &mailbox.0.name, &token).await)
+                .await?,
         );
     }
     checkpoint.save(&load).await?;
     job.load = load.id;
     let location = match load.export_arn {
-        Some(arn) => pipeline.attempt(async || exports::folder(&arn).await).await?,
+        Some(arn) => pipeline.retry.run(async || exports::folder(&table.aws, &arn).await).await?,
         None => load.from_export,
     };
     let Some(location) = location else { return Ok(false) };
-    let is_elsewhere = !location.starts_with(&format!("s3://{}/", mailbox.0.0));
-    let export = export_load::open(&location).await.map_err(|error| match is_elsewhere {
-        true => error.and("the workers may read only the stack's bucket and its OtherExportBucket"),
-        false => error,
+    let is_elsewhere = !location.starts_with(&format!("s3://{}/", mailbox.0.name));
+    let export = export_load::open(&pipeline.settings.aws, &location).await.map_err(|error| {
+        match is_elsewhere {
+            true => {
+                error.and("the workers may read only the stack's bucket and its OtherExportBucket")
+            }
+            false => error,
+        }
     })?;
     if !export.is_of(&table) {
         return Err(Error::usage(
@@ -147,7 +161,7 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
         items,
         files,
         summary: export.summary.to_string(),
-        bucket,
+        bucket: bucket.name,
         key,
     };
     Ok(true)
@@ -156,11 +170,12 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
 /// Loads the file from the job's line, for three quarters of the time. The rest is for the last write.
 async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) -> Result<bool> {
     let pause = pipeline
-        .deadline()
+        .retry
+        .deadline
         .remaining()
         .map_or(Deadline::NONE, |left| Deadline::after(left * 3 / 4));
-    let summary = job.export.summary.clone();
-    let export = blocking(move || Export::at(&summary)).await?.bounded(job.export.bound);
+    let (aws, summary) = (pipeline.settings.aws.clone(), job.export.summary.clone());
+    let export = blocking(move || Export::at(&aws, &summary)).await?.bounded(job.export.bound);
     let file = export.files.iter().find(|file| file.data_file_s3_key == key);
     let file =
         file.ok_or_else(|| Error::fatal("the export's manifest has changed; run this again"))?;
@@ -171,7 +186,7 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
     own_load(pipeline, &source_table, job).await?;
     let loader = Loader::new(export.clone(), &source_table.source, &source_table.keys);
     let (mut bulk, first_line) =
-        (Bulk::new(pipeline, &job.request.table).without_merging(), job.line);
+        (Bulk::new(&pipeline.writer, &job.request.table).without_merging(), job.line);
     for lines in export.fetch(file).await?.lines(first_line) {
         let lines = lines?;
         if job.line > first_line && pause.has_passed() {
@@ -193,7 +208,7 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
         .max_by_key(|file| file.item_count)
         .is_some_and(|largest| std::ptr::eq(largest, file))
     {
-        pipeline.report_all_unmatched();
+        pipeline.writer.opener.report_all_unmatched();
     }
     mailbox.give_receipt(&job.load, &export, file).await.map(|()| true)
 }
@@ -202,7 +217,9 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
 async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let (source_table, table) = (source_table(pipeline, job).await?, &job.request.table);
     let (checkpoint, load) = own_load(pipeline, &source_table, job).await?;
-    let export = export_load::open(&job.export.location).await?.bounded(job.export.bound);
+    let export = export_load::open(&pipeline.settings.aws, &job.export.location)
+        .await?
+        .bounded(job.export.bound);
     if let missing @ 1.. = mailbox.files_without_receipt(&job.load, &export).await? {
         return Err(Error::fatal(format!(
             "{missing} of the export's {} files were not loaded, so nothing is swept; run this again",
@@ -210,13 +227,7 @@ async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result
         )));
     }
     let mut merged = Merged::default();
-    match pipeline
-        .merge_counting(
-            &pipeline.attempt(async || pipeline.find(table).await).await?.name,
-            &mut merged,
-        )
-        .await
-    {
+    match pipeline.merger.merge_counting(&pipeline.target(table).await?.name, &mut merged).await {
         Err(error) if error.kind() == Kind::Transient && merged.merged > 0 => return Ok(false),
         outcome => outcome?,
     }
@@ -233,7 +244,11 @@ async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result
 
 /// From the target, so that one which was dropped meanwhile is not made again.
 async fn source_table(pipeline: &Pipeline, job: &Job) -> Result<SourceTable> {
-    let state = pipeline.attempt(async || pipeline.find_own(&job.request.table).await).await?.state;
+    let state = pipeline
+        .retry
+        .run(async || pipeline.registry.find_own(&job.request.table).await)
+        .await?
+        .state;
     Ok(SourceTable::keyed(state.source, state.layout.key_schema()))
 }
 

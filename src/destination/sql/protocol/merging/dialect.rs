@@ -2,7 +2,7 @@
 
 use super::{Changes, Replacement, Steps, apply_in_steps};
 use crate::change::OrderToken;
-use crate::destination::sql::protocol::Limits;
+use crate::destination::Limits;
 use crate::destination::sql::script::rows_to_json;
 use crate::destination::sql::syntax::Syntax;
 use crate::destination::sql::vendor_error::STALE_MARKER;

@@ -2,14 +2,14 @@
 
 use super::steps::{Changes, Steps};
 use super::{Dialect, Merging, field_name};
-use crate::destination::sql::protocol::Counting;
-use crate::destination::sql::protocol::inbox::{COLUMNS, Inbox, Limits, column};
+use crate::destination::sql::protocol::inbox::{COLUMNS, InboxSql, column};
 use crate::destination::sql::script::rows_to_json;
 use crate::destination::sql::syntax::list;
 use crate::destination::sql::{Payload, Script};
+use crate::destination::{Counting, Limits};
 use crate::target::{Row, Target, names, slot};
 
-impl<D: Dialect> Inbox for Merging<D> {
+impl<D: Dialect> InboxSql for Merging<D> {
     fn limits(&self) -> Limits {
         self.0.limits()
     }

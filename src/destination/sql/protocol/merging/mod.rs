@@ -6,17 +6,18 @@ mod order;
 mod steps;
 mod sweep;
 
-pub use crate::destination::sql::script::field_name;
 pub use dialect::{Dialect, stage_as_json};
 #[cfg(feature = "duckdb")]
 pub use order::with_times;
 pub use steps::{Changes, Replacement, Steps, apply_in_steps};
 
-use super::{Counting, Inbox, Protocol};
+use super::{InboxSql, NAME, NOTE, Protocol};
 use crate::change::OrderToken;
+use crate::destination::Counting;
 use crate::destination::sql::removal::{identity_and_token, match_column};
+pub use crate::destination::sql::script::field_name;
 use crate::destination::sql::syntax::{Syntax, all, list};
-use crate::destination::sql::{Script, state_row, tables};
+use crate::destination::sql::{Script, state_row};
 use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot};
 
 /// Every transaction increments this one column, since DuckDB detects conflicts per column.
@@ -150,13 +151,11 @@ impl<D: Dialect> Protocol for Merging<D> {
         vec![script]
     }
 
-    fn save_note(&self, target: &Target, name: &str, note: &str) -> Script {
+    fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Script {
         let dialect = &self.0;
         let table = dialect.table(&target.table(names::PROGRESS));
-        let ([name_column, note_column], name) = (
-            [tables::NAME, tables::NOTE].map(|column| dialect.quote(column)),
-            dialect.literal(name),
-        );
+        let ([name_column, note_column], name) =
+            ([NAME, NOTE].map(|column| dialect.quote(column)), dialect.literal(name));
         self.transaction(target, |script| {
             script.push(format!("DELETE FROM {table} WHERE {name_column} = {name}"));
             script.push(format!(
@@ -170,7 +169,11 @@ impl<D: Dialect> Protocol for Merging<D> {
         self.0.buffer_bytes()
     }
 
-    fn inbox(&self) -> Option<&(dyn Inbox + Sync)> {
+    fn has_transactions(&self) -> bool {
+        true
+    }
+
+    fn inbox(&self) -> Option<&(dyn InboxSql + Sync)> {
         Some(self)
     }
 }

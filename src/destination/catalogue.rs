@@ -1,0 +1,76 @@
+//! The tables and columns that a destination says exist.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::error::Error;
+use crate::target::tables::specs;
+use crate::target::{Target, names};
+
+/// The tables and views that concern one target, with their columns.
+#[derive(Clone, Debug, Default)]
+pub struct Catalogue {
+    columns: BTreeMap<String, Vec<String>>,
+    /// The targets whose state tables are among them.
+    targets: BTreeSet<String>,
+}
+
+impl Catalogue {
+    /// What exists once `target` is fully made.
+    pub fn completed(mut self, target: &Target) -> Self {
+        for table in specs(target) {
+            table.fields.iter().for_each(|field| self.add(&table.name, &field.name));
+        }
+        self
+    }
+
+    pub fn has(&self, table: &str) -> bool {
+        self.columns.contains_key(&names::comparable(table))
+    }
+
+    /// Whether none of the tables that hold its items or their keys is missing.
+    pub fn has_tables_of(&self, target: &Target) -> bool {
+        specs(target).all(|table| self.has(&table.name))
+    }
+
+    pub fn columns(&self, table: &str) -> &[String] {
+        self.columns.get(&names::comparable(table)).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_column(&self, table: &str, column: &str) -> bool {
+        self.columns(table).contains(&names::comparable(column))
+    }
+
+    /// The part that concerns these tables.
+    pub fn only(&self, tables: impl IntoIterator<Item = String>) -> Self {
+        let entry = |table: String| self.columns.get_key_value(&names::comparable(&table));
+        let columns = tables
+            .into_iter()
+            .filter_map(entry)
+            .map(|(table, columns)| (table.clone(), columns.clone()))
+            .collect();
+        Self { columns, targets: BTreeSet::new() }
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &String> {
+        self.targets.iter()
+    }
+
+    pub fn add(&mut self, table: &str, column: &str) {
+        if !self.has(table) {
+            self.targets.extend(table.to_lowercase().strip_prefix(names::STATE).map(String::from));
+        }
+        if !self.has_column(table, column) {
+            self.columns
+                .entry(names::comparable(table))
+                .or_default()
+                .push(names::comparable(column));
+        }
+    }
+}
+
+pub fn foreign(table: &str) -> Error {
+    Error::fatal(format!(
+        "{table} exists and dynamerge did not make it, so it is left alone; rename or drop it, \
+         write to another schema, or choose another name (`target`) in the configuration"
+    ))
+}

@@ -1,0 +1,180 @@
+//! Reading a target's rows. Each cell comes back as it would be encoded.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use super::Catalogue;
+use crate::base::error::Result;
+use crate::base::time::Micros;
+use crate::change::OrderToken;
+use crate::item::Key;
+use crate::target::{Field, Row, Target};
+/// Each reading by key is a query, which BigQuery bills; each item may be 400 KB.
+pub const KEYS_AT_ONCE: usize = 1000;
+
+pub enum RowSet {
+    /// Live rows, in key order.
+    Live { limit: Option<u64> },
+    /// Live and kept rows, in any order.
+    All,
+    /// Live and kept rows of these keys, as `Target::encode_key` gives them.
+    Keys(Vec<Row>),
+    /// The newest tombstone of each key, in any order.
+    Tombstones,
+    /// Each record of the history once, deletes included, in any order.
+    Records,
+    /// The history's current versions: all, or those of these keys.
+    OpenVersions(Option<Vec<Row>>),
+}
+
+/// Takes rows a page at a time, so that no table has to fit in memory.
+#[async_trait(?Send)]
+pub trait Sink {
+    async fn take(&mut self, page: Vec<Row>) -> Result<()>;
+}
+
+#[async_trait(?Send)]
+impl<F: AsyncFnMut(Vec<Row>) -> Result<()>> Sink for F {
+    async fn take(&mut self, page: Vec<Row>) -> Result<()> {
+        self(page).await
+    }
+}
+
+/// A read sees every write that was acknowledged before it began, but not what waits in the inbox.
+#[async_trait(?Send)]
+pub trait Reads: Statistics {
+    /// Hands over rows a page at a time, by slot, with each cell as it would be encoded.
+    async fn read(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        take: &mut dyn Sink,
+    ) -> Result<()>;
+
+    /// Like `read`, for all live rows, rows, tombstones or records. Whatever cut the result, it fails
+    /// if fewer came than were counted, less the deletes in between. Says how many came.
+    async fn read_whole(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        take: &mut dyn Sink,
+    ) -> Result<u64>;
+
+    /// Every token from `earliest` on that the table with this prefix holds of these keys.
+    async fn tokens(
+        &self,
+        target: &Target,
+        prefix: &str,
+        keys: &[&Key],
+        earliest: OrderToken,
+    ) -> Result<Vec<(Key, OrderToken)>>;
+
+    /// The keys whose live row has the very token of their tombstone, so that either may be the later.
+    async fn tied(&self, target: &Target) -> Result<Vec<(Key, OrderToken)>>;
+
+    /// Hands over the key and token of whatever any table holds of these keys, old versions too.
+    /// With `partition`, the keys have only that attribute, and a loose collation may add others.
+    async fn traces(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        keys: &[Row],
+        partition: Option<&Field>,
+        take: &mut dyn FnMut(Key, OrderToken),
+    ) -> Result<()>;
+
+    /// Returns all the rows of a selection that is known to be small.
+    async fn rows(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+    ) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.read(target, catalogue, selection, &mut collect_into(&mut rows)).await?;
+        Ok(rows)
+    }
+}
+
+pub fn collect_into(rows: &mut Vec<Row>) -> impl AsyncFnMut(Vec<Row>) -> Result<()> {
+    async |page| {
+        rows.extend(page);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub rows: u64,
+    /// Rows of deleted items, which `rows` leaves out.
+    pub kept: u64,
+    pub tombstones: u64,
+    /// Rows with anything in `_skippr_rescued`.
+    pub rescued: u64,
+}
+
+/// Two surveys are equal only if nothing was written in between.
+#[derive(PartialEq)]
+pub struct Fingerprint {
+    pub totals: Totals,
+    /// Of the history, where there is one.
+    pub records: u64,
+    /// By the table's prefix.
+    pub last_loads: BTreeMap<&'static str, Vec<Row>>,
+}
+
+/// An append that waits in the inbox.
+#[derive(Clone, Debug)]
+pub struct Waiting {
+    pub id: String,
+    pub bytes: u64,
+    pub changes: u64,
+    pub since: Micros,
+}
+
+#[async_trait(?Send)]
+pub trait Statistics {
+    async fn totals(&self, target: &Target, catalogue: &Catalogue) -> Result<Totals>;
+
+    async fn fingerprint(&self, target: &Target, catalogue: &Catalogue) -> Result<Fingerprint>;
+
+    /// How many versions the history has: in all, or of these keys. `None` if there is no history.
+    async fn count_versions(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        keys: Option<Vec<Row>>,
+    ) -> Result<Option<u64>>;
+
+    /// How many tombstones are from before `time`, and how many versions had ended by then.
+    async fn count_before(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        time: Micros,
+        with_versions: bool,
+    ) -> Result<(u64, u64)>;
+
+    /// How many live rows lie below `floor`, and how many there are in all.
+    async fn count_below(&self, target: &Target, floor: OrderToken) -> Result<(u64, u64)>;
+
+    /// In how many rows each attribute is rescued. No dialect is asked to take the JSON apart.
+    async fn count_rescued(&self, target: &Target) -> Result<BTreeMap<String, u64>>;
+
+    /// The greatest token among rows, tombstones and history, or the greatest of those `below` another.
+    async fn newest(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        below: Option<OrderToken>,
+    ) -> Result<Option<OrderToken>>;
+
+    /// When a row or a tombstone was last written, by the warehouse's clock.
+    async fn last_loaded_at(&self, target: &Target) -> Result<Option<Micros>>;
+
+    /// The appends that wait, oldest first.
+    async fn waiting(&self, target: &Target, catalogue: &Catalogue) -> Result<Vec<Waiting>>;
+}

@@ -1,0 +1,129 @@
+//! The statements that drop, rename and delete.
+
+use async_trait::async_trait;
+
+use super::SqlAdmin;
+use super::logs::{ID, TOKEN};
+use crate::base::error::Result;
+use crate::base::time::Micros;
+use crate::change::OrderToken;
+use crate::destination::sql::history::History;
+use crate::destination::sql::removal::{identity_and_token, match_columns};
+use crate::destination::sql::script::field_name;
+use crate::destination::sql::syntax::all;
+use crate::destination::sql::{Script, views};
+use crate::destination::{Admin, Catalogue, Dependent, Destination};
+use crate::item::Key;
+use crate::target::{Field, Target, names, slot, tables};
+
+#[async_trait(?Send)]
+impl Admin for SqlAdmin {
+    async fn drop_views(&self, target: &Target) -> Result<()> {
+        self.0
+            .define(
+                target
+                    .state
+                    .status
+                    .views
+                    .owned
+                    .iter()
+                    .map(|view| self.0.syntax().drop_view(view))
+                    .collect(),
+            )
+            .await
+    }
+
+    async fn drop_tables(&self, tables: &[String]) -> Result<()> {
+        self.0.define(tables.iter().map(|table| self.0.syntax().drop_table(table)).collect()).await
+    }
+
+    async fn rename_tables(&self, renames: Vec<(String, String)>) -> Result<()> {
+        self.0
+            .define(
+                renames.iter().map(|(from, to)| self.0.syntax().rename_table(from, to)).collect(),
+            )
+            .await
+    }
+
+    async fn release_views(&self, target: &Target) -> Result<()> {
+        if self.0.capabilities().keeps_dependents { Ok(()) } else { self.drop_views(target).await }
+    }
+
+    async fn rebind_views(&self, target: &Target) -> Result<()> {
+        let follows = self.0.capabilities().keeps_dependents;
+        self.0
+            .define(if follows { views::rebind(self.0.syntax(), target) } else { Vec::new() })
+            .await
+    }
+
+    async fn copy_access(&self, table: &str, successor: &str) -> Result<()> {
+        let Some(dependents) = self.0.syntax().dependents() else { return Ok(()) };
+        let rows = self.0.query(dependents.select_access(table, successor)).await?;
+        self.0.define(rows.into_iter().flatten().flatten().map(String::from).collect()).await
+    }
+
+    async fn carry_over(&self, dependents: Vec<Dependent>) -> Result<()> {
+        let statement = |dependent| {
+            if let Dependent::Kept(statement) = dependent { Some(statement) } else { None }
+        };
+        self.0.define(dependents.into_iter().filter_map(statement).collect()).await
+    }
+
+    async fn erase(&self, target: &Target, keys: &[(Key, OrderToken)]) -> Result<()> {
+        let syntax = self.0.syntax();
+        let row = |(key, token): &(Key, OrderToken)| {
+            let mut row = target.encode_key(key);
+            row[slot::TOKEN] = Some(token.to_text());
+            row
+        };
+        let mut fields: Vec<_> = identity_and_token(target).cloned().collect();
+        fields.sort_by_key(|field| field.slot);
+        let compare = |field: &Field, sign: &str| {
+            format!("{} {sign} s.{}", syntax.column("t", field), field_name(field.slot))
+        };
+        for prefix in
+            tables::shaped(&target.state.policy).filter(|prefix| *prefix != names::TOMBSTONES)
+        {
+            let mut script = Script::default();
+            let staged =
+                self.0.protocol.stage(target, &fields, keys.iter().map(row).collect(), &mut script);
+            let selected = format!(
+                "SELECT DISTINCT {} FROM {} AS t JOIN ({staged}) AS s ON {} WHERE {}",
+                match_columns(syntax, target),
+                syntax.table(&target.table(prefix)),
+                all(target.identity(), |field| compare(field, "=")),
+                compare(target.field(slot::TOKEN), "<=")
+            );
+            script.statements.extend(self.0.protocol.delete(target, prefix, &selected));
+            self.0.run_all(self.0.fenced(script, false)).await?;
+        }
+        Ok(())
+    }
+
+    async fn prune(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        time: Micros,
+        with_versions: bool,
+    ) -> Result<()> {
+        let (syntax, protocol, horizon) =
+            (self.0.syntax(), &self.0.protocol, OrderToken::first_at(time));
+        let mut statements = protocol.prune_table(target, horizon);
+        for (prefix, token) in [
+            (names::TOMBSTONES, &*target.field(slot::TOKEN).name),
+            (names::ERASED, TOKEN),
+            (names::TIES, ID),
+        ] {
+            let is_old = format!("{} < {}", syntax.quote(token), syntax.token(horizon));
+            let table = target.table(prefix);
+            statements.extend(catalogue.has(&table).then(|| syntax.delete_where(&table, &is_old)));
+        }
+        if let Some(history) = History::of(syntax, target).filter(|_| with_versions) {
+            statements.extend(protocol.prune_history(target, &history.prunable(horizon)));
+        }
+        let scripts =
+            statements.into_iter().flat_map(|sql| self.0.fenced(Script::command(sql), false));
+        self.0.run_all(scripts.collect()).await.map(drop)
+    }
+}

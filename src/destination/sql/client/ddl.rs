@@ -1,0 +1,70 @@
+//! The statements that give a target the tables, columns and views that it lacks.
+
+use crate::base::error::Result;
+use crate::destination::sql::client::Warehouse;
+use crate::destination::sql::{state_row, views};
+use crate::destination::{Catalogue, foreign};
+use crate::target::tables::Role;
+use crate::target::{ColumnType, FORMAT, Field, Target, names, slot, tables};
+#[derive(Debug, Default)]
+pub struct Ddl {
+    pub statements: Vec<String>,
+    /// Each fails unless a table that was to be created has its last column. A writer with fewer
+    /// claims may have created it first.
+    pub checks: Vec<String>,
+    /// A table or column that held data was dropped.
+    pub is_damaged: bool,
+}
+
+impl Ddl {
+    pub fn new(warehouse: &Warehouse, target: &Target, catalogue: &Catalogue) -> Result<Self> {
+        let syntax = warehouse.syntax();
+        let built_columns = target.state.status.built_columns;
+        let first_unbuilt =
+            target.fields().len() - target.state.layout.columns.len() + built_columns.unwrap_or(0);
+        let was_built = |field: &&Field| built_columns.is_some() && field.slot < first_unbuilt;
+        let mut ddl = Self::default();
+        for table in tables::specs(target) {
+            let is_missing = |field: &&Field| !catalogue.has_column(&table.name, &field.name);
+            let missing: Vec<&Field> = table.fields.iter().copied().filter(is_missing).collect();
+            if !catalogue.has(&table.name) {
+                ddl.statements.push(syntax.create_table(&table));
+                let last = target.data_fields().last().filter(|_| table.role != Role::Tombstones);
+                ddl.checks.extend(last.map(|last| {
+                    let (table, column) = (syntax.table(&table.name), syntax.column("t", last));
+                    format!(
+                        "SELECT {} FROM {table} AS t WHERE 1 = 0",
+                        syntax.to_text(&column, last.kind)
+                    )
+                }));
+            } else if is_missing(&target.field(slot::TOKEN))
+                || table.identity.iter().any(is_missing)
+            {
+                return Err(foreign(&table.name));
+            } else if !missing.is_empty() {
+                ddl.statements.extend(syntax.add_columns(&table.name, &missing));
+            }
+            ddl.is_damaged |= missing.iter().any(was_built);
+        }
+        ddl.is_damaged |=
+            target.state.status.has_inbox && !catalogue.has(&target.table(names::INBOX));
+        let state = target.table(names::STATE);
+        if target.state.format == FORMAT
+            && catalogue.has(&state)
+            && !target.name.starts_with(names::RESERVED)
+        {
+            let hints = state_row::hints(target)
+                .into_iter()
+                .filter(|hint| !catalogue.has_column(&state, hint));
+            let hints: Vec<_> =
+                hints.map(|hint| Field::new(slot::FIRST_KEY, &hint, ColumnType::Integer)).collect();
+            if !hints.is_empty() {
+                ddl.statements
+                    .extend(syntax.add_columns(&state, &hints.iter().collect::<Vec<_>>()));
+            }
+        }
+        ddl.statements.extend(warehouse.protocol.prepare_table(target, catalogue));
+        ddl.statements.extend(views::repairs(syntax, target, catalogue)?);
+        Ok(ddl)
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads rows, the same way on every warehouse.
+
+use async_trait::async_trait;
+
+use super::SqlReads;
+use crate::base::error::{Error, Result};
+use crate::change::OrderToken;
+use crate::destination::sql::Script;
+use crate::destination::sql::history::History;
+use crate::destination::sql::removal::identity_and_token;
+use crate::destination::sql::syntax::{all, list};
+use crate::destination::{Catalogue, Reads, RowSet, Sink, Statistics, Totals, collect_into};
+use crate::item::Key;
+use crate::target::{Field, Row, Target, names, normalise, slot, tables};
+
+#[async_trait(?Send)]
+impl Reads for SqlReads<'_> {
+    async fn read(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        take: &mut dyn Sink,
+    ) -> Result<()> {
+        let (table, mut fields) = match selection {
+            RowSet::Tombstones => (target.table(names::TOMBSTONES), target.tombstone_fields()),
+            RowSet::Records | RowSet::OpenVersions(_) => {
+                (target.table(names::HISTORY), target.history_fields())
+            }
+            _ => (target.name.clone(), target.row_fields()),
+        };
+        require(catalogue, &table)?;
+        // A column that is claimed but not yet added, or dropped, reads as NULL.
+        fields.retain(|field| catalogue.has_column(&table, &field.name));
+        let script = self.select(target, &fields, selection);
+        self.by_slot(target, &fields, script, async |page| take.take(page).await).await
+    }
+
+    async fn read_whole(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        take: &mut dyn Sink,
+    ) -> Result<u64> {
+        let before = self.fingerprint(target, catalogue).await?;
+        let (Totals { rows, kept, tombstones, .. }, mut read) = (before.totals, 0);
+        let counted = match selection {
+            RowSet::Live { limit } => rows.min(limit.unwrap_or(u64::MAX)),
+            RowSet::All => rows + kept,
+            RowSet::Tombstones => tombstones,
+            RowSet::Records => before.records,
+            RowSet::Keys(_) | RowSet::OpenVersions(_) => 0,
+        };
+        let cut = |read| {
+            format!(
+                "the warehouse returned {read} of the {counted} rows of {}; lift the limit on the size of this user's results",
+                target.name
+            )
+        };
+        let mut count = async |page: Vec<Row>| {
+            read += page.len() as u64;
+            take.take(page).await
+        };
+        self.read(target, catalogue, selection, &mut count).await?;
+        // Only a delete takes a row away, and each renews a tombstone.
+        if read >= counted || counted - read <= self.deletes_since(target, &before).await? {
+            return Ok(read);
+        }
+        Err(Error::fatal(cut(read)))
+    }
+
+    async fn tokens(
+        &self,
+        target: &Target,
+        prefix: &str,
+        keys: &[&Key],
+        earliest: OrderToken,
+    ) -> Result<Vec<(Key, OrderToken)>> {
+        // They are part of the query's text on some warehouses.
+        const KEYS_PER_QUERY: usize = 10_000;
+        let (syntax, mut found) = (self.0.syntax(), Vec::new());
+        let recent = format!(
+            "(SELECT * FROM {} WHERE {} >= {})",
+            syntax.table(&target.table(prefix)),
+            syntax.column("", target.field(slot::TOKEN)),
+            syntax.token(earliest)
+        );
+        let identity: Vec<_> = target.identity().collect();
+        for keys in keys.chunks(KEYS_PER_QUERY) {
+            let keys = keys.iter().map(|key| target.encode_key(key)).collect();
+            self.tokens_in(target, &recent, &identity, keys, |key, token| found.push((key, token)))
+                .await?;
+        }
+        Ok(found)
+    }
+
+    async fn tied(&self, target: &Target) -> Result<Vec<(Key, OrderToken)>> {
+        let (syntax, mut found) = (self.0.syntax(), Vec::new());
+        let fields: Vec<_> =
+            target.key_fields().iter().chain([target.field(slot::TOKEN)]).collect();
+        let same = all(identity_and_token(target), |field| {
+            format!("{} = {}", syntax.column("t", field), syntax.column("g", field))
+        });
+        let select = format!(
+            "SELECT {} FROM {} AS t JOIN {} AS g ON {same} WHERE {}",
+            list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind)),
+            syntax.rows(target),
+            syntax.tombstones(target),
+            syntax.is_live("t", target)
+        );
+        self.by_slot(target, &fields, Script::query(select), collect_into(&mut found)).await?;
+        Ok(found.iter().filter_map(|row| target.key_and_token(row)).collect())
+    }
+
+    async fn traces(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        keys: &[Row],
+        partition: Option<&Field>,
+        take: &mut dyn FnMut(Key, OrderToken),
+    ) -> Result<()> {
+        let matched: Vec<_> =
+            partition.map_or_else(|| target.identity().collect(), |field| vec![field]);
+        for table in tables::shaped(&target.state.policy).map(|prefix| target.table(prefix)) {
+            require(catalogue, &table)?;
+            let table = self.0.syntax().table(&table);
+            self.tokens_in(target, &table, &matched, keys.to_vec(), &mut *take).await?;
+        }
+        Ok(())
+    }
+}
+
+impl SqlReads<'_> {
+    /// Runs a SELECT of these fields as text.
+    pub(super) async fn by_slot(
+        &self,
+        target: &Target,
+        fields: &[&Field],
+        script: Script,
+        mut take: impl AsyncFnMut(Vec<Row>) -> Result<()>,
+    ) -> Result<()> {
+        let by_slot = |read: Row| {
+            if read.len() != fields.len() {
+                return Err(Error::transient("the warehouse returned something other than a row"));
+            }
+            let mut row = vec![None; target.fields().len()];
+            for (field, cell) in fields.iter().zip(read) {
+                row[field.slot] = cell.map(|text| normalise(text, field.kind, &target.rules));
+            }
+            Ok(row)
+        };
+        self.0
+            .stream(script, async |page| {
+                take(page.into_iter().map(by_slot).collect::<Result<_>>()?).await
+            })
+            .await
+    }
+
+    /// Hands over the key and token of each row of `relation` that equals one of `keys` in `matched`.
+    pub(super) async fn tokens_in(
+        &self,
+        target: &Target,
+        relation: &str,
+        matched: &[&Field],
+        keys: Vec<Row>,
+        mut take: impl FnMut(Key, OrderToken),
+    ) -> Result<()> {
+        let (syntax, mut script) = (self.0.syntax(), Script::default());
+        let fields: Vec<_> =
+            target.key_fields().iter().chain([target.field(slot::TOKEN)]).collect();
+        let columns = list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind));
+        let choice = self.matching(target, matched, keys, &mut script);
+        script.push_query(format!("SELECT {columns} FROM {relation} AS t {choice}"));
+        let take = async |page: Vec<Row>| {
+            page.iter()
+                .filter_map(|row| target.key_and_token(row))
+                .for_each(|(key, token)| take(key, token));
+            Ok(())
+        };
+        self.by_slot(target, &fields, script, take).await
+    }
+
+    fn select(&self, target: &Target, fields: &[&Field], selection: RowSet) -> Script {
+        let syntax = self.0.syntax();
+        let columns = list(fields, |field| syntax.to_text(&syntax.column("t", field), field.kind));
+        let rows = syntax.rows(target);
+        let mut script = Script::default();
+        let select = match selection {
+            RowSet::Keys(keys) => format!(
+                "SELECT {columns} FROM {rows} AS t {}",
+                self.with_keys(target, keys, &mut script)
+            ),
+            RowSet::All => format!("SELECT {columns} FROM {rows} AS t"),
+            RowSet::Tombstones => {
+                format!("SELECT {columns} FROM {} AS t", syntax.tombstones(target))
+            }
+            RowSet::Records => {
+                let records = History::of(syntax, target).map(|history| history.records());
+                format!("SELECT {columns} FROM {} AS t", records.unwrap_or_default())
+            }
+            RowSet::OpenVersions(keys) => {
+                let open =
+                    self.history(target, keys, &mut script).map(|history| history.open_versions());
+                format!("SELECT {columns} FROM {} AS t", open.unwrap_or_default())
+            }
+            RowSet::Live { limit } => {
+                let sortable =
+                    target.key_fields().iter().filter(|field| syntax.can_sort(field.kind));
+                let order = list(sortable, |field| syntax.column("t", field));
+                let select = format!(
+                    "{columns} FROM {rows} AS t WHERE {} ORDER BY {order}",
+                    syntax.is_live("t", target)
+                );
+                match limit {
+                    Some(limit) => syntax.select_first(limit, &select),
+                    None => format!("SELECT {select}"),
+                }
+            }
+        };
+        script.push_query(select);
+        script
+    }
+
+    fn with_keys(&self, target: &Target, keys: Vec<Row>, script: &mut Script) -> String {
+        self.matching(target, &target.identity().collect::<Vec<_>>(), keys, script)
+    }
+
+    /// What follows `FROM … AS t` to choose the rows that equal one of `keys` in these key fields.
+    pub(super) fn matching(
+        &self,
+        target: &Target,
+        fields: &[&Field],
+        mut keys: Vec<Row>,
+        script: &mut Script,
+    ) -> String {
+        keys.iter_mut().for_each(|key| key.truncate(target.rescued().slot));
+        let staged: Vec<_> = fields.iter().copied().cloned().collect();
+        self.0.protocol.choose(fields, &self.0.protocol.stage(target, &staged, keys, script))
+    }
+
+    pub(super) fn history<'a>(
+        &'a self,
+        target: &'a Target,
+        keys: Option<Vec<Row>>,
+        script: &mut Script,
+    ) -> Option<History<'a>> {
+        let history = History::of(self.0.syntax(), target)?;
+        Some(match keys {
+            Some(keys) => history.choosing(&self.with_keys(target, keys, script)),
+            None => history,
+        })
+    }
+}
+
+pub(super) fn require(catalogue: &Catalogue, table: &str) -> Result<()> {
+    if catalogue.has(table) {
+        return Ok(());
+    }
+    Err(Error::fatal(format!("{table} was dropped; `dynamerge backfill TABLE` makes it again")))
+}

@@ -1,0 +1,76 @@
+//! Runs the protocol's scripts that change a target.
+
+use async_trait::async_trait;
+
+use super::ddl::Ddl;
+use super::{SqlWrites, changed_count};
+use crate::base::error::Result;
+use crate::base::time::Micros;
+use crate::change::OrderToken;
+use crate::destination::sql::Script;
+use crate::destination::sql::history::History;
+use crate::destination::{Catalogue, Counting, Destination, Writes};
+use crate::target::{Batch, State, Target};
+
+#[async_trait(?Send)]
+impl Writes for SqlWrites<'_> {
+    async fn create(&self, target: &Target) -> Result<()> {
+        self.0.run_all(self.0.protocol.create_state(target)).await.map(drop)
+    }
+
+    async fn revise(&self, target: &Target, next: State) -> Result<Target> {
+        self.0.run(self.0.protocol.swap_state(target, &next)).await?;
+        Ok(target.with_state(next))
+    }
+
+    async fn repair(&self, target: &Target, catalogue: &Catalogue) -> Result<()> {
+        let ddl = Ddl::new(self.0, target, catalogue)?;
+        self.0.define(ddl.statements).await?;
+        self.0.run_all(ddl.checks.into_iter().map(Script::query).collect()).await.map(drop)
+    }
+
+    async fn write(
+        &self,
+        target: &Target,
+        batch: Batch,
+        counting: Counting,
+    ) -> Result<Option<u64>> {
+        if batch.rows().is_empty() {
+            // Even leaving a change out is a decision, which a stale layout must not make.
+            return self.0.schema().confirm(target).await.map(|()| Some(0));
+        }
+        Ok(changed_count(&self.0.run_all(self.0.protocol.write(target, batch, counting)).await?))
+    }
+
+    async fn sweep(
+        &self,
+        target: &Target,
+        next: &State,
+        floor: OrderToken,
+        read_by: Micros,
+    ) -> Result<()> {
+        let ends =
+            History::of(self.0.syntax(), target).map(|history| history.sweep(floor, read_by));
+        self.0.run_all(self.0.protocol.sweep(target, next, floor, ends)).await.map(drop)
+    }
+
+    fn explain(
+        &self,
+        stored: Option<&Target>,
+        next: &Target,
+        catalogue: &Catalogue,
+        batch: Batch,
+    ) -> Result<Vec<String>> {
+        let mut scripts = match stored {
+            None => self.0.protocol.create_state(next),
+            Some(stored) if stored.state != next.state => {
+                vec![self.0.protocol.swap_state(stored, &next.state)]
+            }
+            Some(_) => Vec::new(),
+        };
+        scripts
+            .extend(Ddl::new(self.0, next, catalogue)?.statements.into_iter().map(Script::command));
+        scripts.extend(self.0.protocol.write(next, batch, Counting::IfFree));
+        Ok(scripts.into_iter().flat_map(|script| script.statements).collect())
+    }
+}

@@ -1,0 +1,125 @@
+//! Changing a target's state and its rows. Only the pipeline gets these traits.
+
+use async_trait::async_trait;
+
+use super::{Catalogue, Waiting};
+use crate::base::error::Result;
+use crate::base::time::Micros;
+use crate::change::OrderToken;
+use crate::target::tables::Log;
+use crate::target::ties::Logged;
+use crate::target::{Batch, Erasure, Erasures, State, Target};
+/// Some warehouses take a further request to tell which changes won.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counting {
+    Exact,
+    IfFree,
+}
+
+/// Batches may repeat, overlap, race or arrive late. Whatever their order, each key ends at its latest
+/// change, and a deleted key stays deleted. A call whose `target` is no longer the stored state fails
+/// with a stale layout before it can write a wrong row.
+#[async_trait(?Send)]
+pub trait Writes: Logs {
+    /// Creates the state table with its row, unless it exists. Load it to see whose row it has.
+    async fn create(&self, target: &Target) -> Result<()>;
+
+    /// Replaces the state, unless another writer has done so since `target` was loaded.
+    async fn revise(&self, target: &Target, next: State) -> Result<Target>;
+
+    /// Makes the tables, columns and views that `catalogue` lacks.
+    async fn repair(&self, target: &Target, catalogue: &Catalogue) -> Result<()>;
+
+    /// Applies the batch, and says how many of its changes won, if that was counted.
+    async fn write(&self, target: &Target, batch: Batch, counting: Counting)
+    -> Result<Option<u64>>;
+
+    /// Stores `next`, whose floor is `floor`, and removes the live rows below it. The snapshot was
+    /// `read_by` that time.
+    async fn sweep(
+        &self,
+        target: &Target,
+        next: &State,
+        floor: OrderToken,
+        read_by: Micros,
+    ) -> Result<()>;
+
+    /// The statements that would take the target from `stored` to `next`, and apply the batch.
+    fn explain(
+        &self,
+        stored: Option<&Target>,
+        next: &Target,
+        catalogue: &Catalogue,
+        batch: Batch,
+    ) -> Result<Vec<String>>;
+}
+
+/// A writer adds its links before it reads the others, so of two that race, at least one sees both.
+#[async_trait(?Send)]
+pub trait Logs {
+    async fn create_log(&self, target: &Target, log: Log) -> Result<()>;
+
+    /// Returns the text that was last saved under this name.
+    async fn checkpoint(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        name: &str,
+    ) -> Result<Option<String>>;
+
+    async fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Result<()>;
+
+    async fn add_links(&self, target: &Target, entries: &[Logged]) -> Result<()>;
+
+    /// All that have the key of one of `entries`, from among their times, in the order of their logging.
+    async fn links_beside(&self, target: &Target, entries: &[Logged]) -> Result<Vec<Logged>>;
+
+    async fn forget_links_before(&self, target: &Target, time: Micros) -> Result<()>;
+
+    /// Fails with a stale layout if their table is missing.
+    async fn erasures(&self, target: &Target) -> Result<Erasures>;
+
+    async fn add_erasures(&self, target: &Target, erasures: &[Erasure]) -> Result<()>;
+}
+
+/// Changes wait in an inbox to be merged many at once. An append takes no lock.
+#[async_trait(?Send)]
+pub trait Inbox {
+    /// Says whether the batch is too large to be written in one request.
+    fn is_oversized(&self, target: &Target, batch: &Batch, counting: Counting) -> bool;
+
+    /// Returns the bytes appended. An append that is repeated gets a new id, and merges harmlessly.
+    /// `ids` gets each id before it is used, since an append that fails may have been committed.
+    async fn append(&self, target: &Target, batch: &Batch, ids: &mut Vec<String>) -> Result<u64>;
+
+    /// Removes appends that were never acknowledged.
+    async fn discard(&self, target: &Target, ids: &[&str]) -> Result<()>;
+
+    /// The appends in as few parts as can be merged at a time.
+    fn merge_parts<'a>(&self, waiting: &'a [Waiting], most_bytes: u64) -> Vec<&'a [Waiting]>;
+
+    /// Applies these appends and removes them, atomically. Returns how many changes won, if that was counted.
+    async fn merge(&self, target: &Target, ids: &[&str], counting: Counting)
+    -> Result<Option<u64>>;
+}
+
+/// Sizes are of rows as JSON.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most that one request can write directly.
+    pub write_bytes: usize,
+    pub append_bytes: usize,
+    /// The most that one merge takes on, and so how much a backfill appends between merges.
+    pub merge_bytes: u64,
+    pub bills_table_per_merge: bool,
+}
+
+impl Limits {
+    /// Escaped once more, 4 MB still fits BigQuery's request of 10 MB.
+    pub const REMOTE: Self = Self {
+        write_bytes: 4_000_000,
+        append_bytes: 4_000_000,
+        merge_bytes: 4 << 30,
+        bills_table_per_merge: false,
+    };
+}

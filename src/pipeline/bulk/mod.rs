@@ -1,0 +1,205 @@
+//! Loads many changes on every core, and seldom takes the target's lock.
+//!
+//! Where a large write is cheap, the parts' rows are gathered into one. Elsewhere each part is
+//! appended to the inbox, which is merged at the end.
+
+mod buffer;
+
+use std::sync::{Arc, Mutex};
+
+use buffer::{Buffer, Encoded, Part};
+use tokio::sync::OnceCell;
+
+use super::Counts;
+use super::writer::by_source;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::threads::{ThreadPool, locked};
+use crate::change::{Change, OrderToken};
+use crate::destination::Counting;
+use crate::pipeline::Writer;
+use crate::target::Storable;
+
+/// After an error, rows may be lost, so it must not be used again.
+pub struct Bulk<C = Change> {
+    shared: Arc<Shared<C>>,
+    pool: ThreadPool<Counts>,
+
+    has_begun: bool,
+    merges: bool,
+    pub counts: Counts,
+}
+
+struct Shared<C> {
+    writer: Writer,
+    table: String,
+    /// This is `None` where the parts go to the inbox.
+    buffer_bytes: Option<usize>,
+    buffer: Mutex<Buffer<C>>,
+    /// Lanes write in turns, since two at once would only undo each other.
+    turn: tokio::sync::Mutex<()>,
+    /// The target's greatest token before the first write.
+    newest: OnceCell<Option<OrderToken>>,
+}
+
+impl<C: Storable + 'static> Bulk<C> {
+    pub fn new(writer: &Writer, table: &str) -> Self {
+        let shared = Shared {
+            writer: writer.clone(),
+            table: table.to_owned(),
+            buffer_bytes: writer.destination().capabilities().buffer_bytes,
+            buffer: Mutex::new(Buffer::new()),
+            turn: Default::default(),
+            newest: OnceCell::new(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            pool: ThreadPool::new(),
+            has_begun: false,
+            merges: true,
+            counts: Counts::default(),
+        }
+    }
+
+    /// For one of many loaders, of which only the last should merge.
+    pub fn without_merging(self) -> Self {
+        Self { merges: false, ..self }
+    }
+
+    /// Takes on the changes that `make` gives, from about `bytes` that it holds. It is called on
+    /// another thread, and again if their write fails. Nothing is durable before `flush`.
+    pub async fn load(
+        &mut self,
+        bytes: usize,
+        make: impl Fn() -> Result<Vec<C>> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (shared, part) = (self.shared.clone(), Part { make: Arc::new(make), bytes });
+        self.counts +=
+            self.pool.start(async move || shared.load(part).await).await?.unwrap_or_default();
+        // The first items alone decide the columns' order and types, so that every run gives the same.
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.join().await?;
+        }
+        let limits = self.shared.writer.destination().capabilities().inbox.filter(|_| self.merges);
+        let is_due = limits.is_some_and(|limits| self.counts.appended_bytes >= limits.merge_bytes);
+        if is_due { self.merge().await } else { Ok(()) }
+    }
+
+    /// `Ok` means that all changes so far are durable, though they may still wait in the inbox.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.join().await?;
+        self.counts += self.shared.write(|buffer| !buffer.is_empty()).await?;
+        self.counts.stale = self.counts.read.saturating_sub(self.counts.changed);
+        Ok(())
+    }
+
+    /// Flushes, and empties the inbox.
+    pub async fn merge(&mut self) -> Result<()> {
+        self.flush().await?;
+        let Shared { writer: Writer { opener, merger, .. }, table, .. } = &*self.shared;
+        let name = match &opener.staging {
+            Some(name) => name.clone(),
+            None => {
+                opener.registry.retry.run(async || opener.registry.find(table).await).await?.name
+            }
+        };
+        self.counts.settle(merger.merge(&name).await?);
+        Ok(())
+    }
+
+    async fn join(&mut self) -> Result<()> {
+        while let Some(counts) = self.pool.next().await? {
+            self.counts += counts;
+        }
+        Ok(())
+    }
+}
+
+impl<C: Storable> Shared<C> {
+    async fn load(&self, part: Part<C>) -> Result<Counts> {
+        let Some(limit) = self.buffer_bytes else { return self.apply(&[part]).await };
+        let changes = (part.make)()?;
+        if changes.is_empty() {
+            return Ok(Counts::default());
+        }
+        let encoded =
+            self.encode(&changes, limit).await.or_else(|error| self.leave_to_apply(error))?;
+        let read = changes.len() as u64;
+        drop(changes);
+        locked(&self.buffer).add(part, encoded);
+        Ok(Counts { read, ..self.write(|buffer| buffer.is_full(limit)).await? })
+    }
+
+    /// Returns `None` if a change is refused or the rows swell past `most_bytes`, which `apply` deals with.
+    async fn encode(&self, changes: &[C], most_bytes: usize) -> Result<Option<Encoded>> {
+        let numbered: Vec<_> = changes.iter().map(|change| change as _).enumerate().collect();
+        let admitted = self.writer.admit(&numbered, false).await?;
+        let rows = self.writer.plan_rows(&admitted.opened, &admitted.changes).await?;
+        let encoded = Encoded::new(
+            admitted.opened.clone(),
+            &rows,
+            self.writer.encode(&admitted, &rows),
+            most_bytes,
+        );
+        Ok(encoded.filter(|_| admitted.refused.is_empty()))
+    }
+
+    /// Writes buffered rows until `is_due` is false. The counts lack `read`, which `load` has counted.
+    async fn write(&self, is_due: impl Fn(&Buffer<C>) -> bool) -> Result<Counts> {
+        let mut total = Counts::default();
+        while is_due(&locked(&self.buffer)) {
+            let _turn = self.turn.lock().await;
+            // The thread that had the turn before may have taken the rows.
+            let taken = Some(locked(&self.buffer))
+                .filter(|buffer| is_due(buffer))
+                .map(|mut buffer| buffer.take());
+            let Some((parts, encoded)) = taken.map(Buffer::into_batch) else { break };
+            let written = match encoded {
+                Some(encoded) => self
+                    .deliver(encoded)
+                    .await
+                    .map(Some)
+                    .or_else(|error| self.leave_to_apply(error))?,
+                None => None,
+            };
+            total += match written {
+                Some(counts) => counts,
+                None => Counts { read: 0, ..self.apply(&parts).await? },
+            };
+        }
+        Ok(total)
+    }
+
+    async fn deliver(&self, Encoded { opened, batch, oldest, .. }: Encoded) -> Result<Counts> {
+        let (destination, mut counting) =
+            (self.writer.destination(), self.writer.merger.counting());
+        // Without transactions counting takes requests of its own, which are spared if every change must win.
+        if counting == Counting::Exact && !destination.capabilities().has_transactions {
+            let ask =
+                async || destination.reads().newest(&opened.target, &opened.catalogue, None).await;
+            if self.newest.get_or_try_init(ask).await?.unwrap_or(OrderToken::first_at(0)) < oldest {
+                counting = Counting::IfFree;
+            }
+        }
+        self.writer.deliver(&opened, batch, false, counting).await
+    }
+
+    /// Ends the load after a fatal error. After any other, `apply` makes the next attempt.
+    fn leave_to_apply<T>(&self, error: Error) -> Result<Option<T>> {
+        match error.kind() {
+            Kind::Fatal => return Err(error),
+            // Threads that meet new attributes race for the columns, which is routine.
+            Kind::StaleLayout => {}
+            _ => self.writer.opener.registry.warnings.once(format!("{error} (retrying)")),
+        }
+        Ok(None)
+    }
+
+    /// Makes the parts' changes again, and writes them with retries and bisection.
+    async fn apply(&self, parts: &[Part<C>]) -> Result<Counts> {
+        let mut records = Vec::new();
+        for part in parts {
+            records.extend((part.make)()?.into_iter().map(Ok));
+        }
+        self.writer.apply_via(by_source(&records), self.buffer_bytes.is_none()).await.into_result()
+    }
+}

@@ -1,0 +1,160 @@
+//! What a job can do to a target for as long as it holds the lock.
+
+use std::time::Duration;
+
+use crate::base::error::{Error, Result};
+use crate::base::hash::random_id;
+use crate::base::time;
+use crate::change::OrderToken;
+use crate::destination::{Admin, Catalogue, KEYS_AT_ONCE};
+use crate::item::Key;
+use crate::pipeline::{Ending, Locks, Merged, Merger, Pipeline, lock_lost, sync_schema};
+use crate::target::tables::Log;
+use crate::target::{Erasure, Purpose, Status, Target};
+/// A guard names a lock that may have been lost by now, so each use looks at the stored state.
+pub struct Guard<'a> {
+    locks: &'a Locks,
+    name: String,
+    pub id: String,
+}
+
+impl<'a> Guard<'a> {
+    /// Nothing is stored before `acquire`.
+    pub fn new(locks: &'a Locks, target: &str, id: &str) -> Self {
+        Self { locks, name: target.to_owned(), id: id.to_owned() }
+    }
+
+    /// Runs `work` with the table's target locked and its inbox merged. The writers go on whatever
+    /// the outcome is, and also once `stop` is ready.
+    pub async fn hold<T>(
+        pipeline: &'a Pipeline,
+        table: &str,
+        purpose: Purpose,
+        work: impl AsyncFnOnce(&Guard) -> Result<T>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<T> {
+        let Pipeline { retry, registry, locks, merger, .. } = pipeline;
+        let name = retry.run(async || registry.find_own(table).await).await?.name;
+        let guard = Guard::new(locks, &name, &random_id());
+        let acquire = async || {
+            let target = match guard.locked().await? {
+                Some(locked) => locked,
+                None => locks.writable(registry.find_own(table).await?).await?,
+            };
+            guard.acquire(&target, purpose.clone()).await
+        };
+        let merge_and_work = async {
+            guard.merge_inbox(merger).await?;
+            work(&guard).await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = Box::pin(async { retry.run(acquire).await?; guard.renewing(merge_and_work).await }) => outcome,
+            () = stop => Err(Error::fatal("interrupted; run this again")),
+        };
+        let released =
+            guard.release().await.map_err(|error| error.and("writers wait for a few minutes"));
+        let value = outcome?;
+        // The merge removes appends of the old shape, which may hold what is now gone.
+        released.and(merger.merge(&name).await).map(|_| value)
+    }
+
+    /// Takes the lock, even from another holder, and makes the tables match the state.
+    pub async fn acquire(&self, target: &Target, purpose: Purpose) -> Result<()> {
+        let mut state = target.state.clone();
+        state.status.replace_lock(Some(self.locks.lease(&self.id, purpose)));
+        sync_schema(&*self.locks.destination, target, |_| Ok(state)).await.map(drop)
+    }
+
+    /// Is like `acquire`, but mends no table, since the target is about to be dropped.
+    pub async fn acquire_to_drop(&self, target: &Target) -> Result<Target> {
+        self.locks.store(target, self.locks.lease(&self.id, Purpose::Drop)).await
+    }
+
+    /// Returns the target, if it has this lock.
+    pub async fn locked(&self) -> Result<Option<Target>> {
+        let target = self.locks.destination.schema().load(&self.name).await?;
+        Ok(target.filter(|target| {
+            target.state.status.lock.as_ref().is_some_and(|lock| lock.id == self.id)
+        }))
+    }
+
+    /// Runs `work` and renews the lease meanwhile. It fails as soon as the lock is found lost.
+    pub async fn renewing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let renew = async {
+            loop {
+                tokio::time::sleep(Duration::from_micros(
+                    self.locks.lease_length().unsigned_abs() / 6,
+                ))
+                .await;
+                // The next renewal makes up for one that fails.
+                match self.locked().await {
+                    Ok(Some(locked)) => drop(self.locks.renew(&locked).await),
+                    Ok(None) => return Err(lock_lost()),
+                    Err(_) => {}
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = Box::pin(work) => outcome,
+            lost = renew => lost,
+        }
+    }
+
+    /// Retries `work`, each time on the target as it then is. It fails if the lock is lost.
+    pub async fn retry<T>(
+        &self,
+        mut work: impl AsyncFnMut(&Target, &Catalogue) -> Result<T>,
+    ) -> Result<T> {
+        let attempt = async || {
+            let target = self.locked().await?.ok_or_else(lock_lost)?;
+            work(&target, &self.locks.destination.schema().catalogue(&target).await?).await
+        };
+        self.locks.retry.run(attempt).await
+    }
+
+    /// Empties the inbox, and returns the target, which no writer can change from now on.
+    pub async fn merge_inbox(&self, merger: &Merger) -> Result<(Target, Catalogue)> {
+        let merge = async |target: &Target, catalogue: &Catalogue| {
+            merger.merge_once(target, catalogue, &mut Merged::default()).await?;
+            Ok((target.clone(), catalogue.clone()))
+        };
+        self.retry(merge).await
+    }
+
+    pub fn admin(&self, locked: &Target) -> Box<dyn Admin> {
+        self.locks.destination.admin(Some(locked))
+    }
+
+    /// Stores a change of the rules, so that no row that was built under the former ones is written or merged.
+    pub async fn change_rules(&self, change: impl Fn(&mut Status)) -> Result<()> {
+        let revise = async |target: &Target, _: &Catalogue| {
+            let mut next = target.state.revised(|state| change(&mut state.status));
+            next.status.shape = random_id();
+            self.locks.destination.writes().revise(target, next).await.map(drop)
+        };
+        self.retry(revise).await
+    }
+
+    /// Records that these keys are erased up to their tokens. Writers leave their values out from then on.
+    pub async fn record_erasures(&self, items: &[(Key, OrderToken)]) -> Result<()> {
+        let (logs, now) = (self.locks.destination.writes(), time::now());
+        self.retry(async |target, _| logs.create_log(target, Log::Erasures).await).await?;
+        for items in items.chunks(KEYS_AT_ONCE) {
+            let erasures: Vec<_> =
+                items.iter().map(|(key, token)| Erasure::new(key, *token, now)).collect();
+            self.retry(async |target, _| logs.add_erasures(target, &erasures).await).await?;
+        }
+        self.change_rules(|status| status.has_erased = true).await
+    }
+
+    /// Ends the lock, with retries. Returns `None` if it was lost before.
+    pub async fn release(&self) -> Result<Option<Ending>> {
+        let release = async || match self.locked().await? {
+            Some(locked) => self.locks.release(&locked).await.map(Some),
+            None => Ok(None),
+        };
+        self.locks.retry.run(release).await
+    }
+}

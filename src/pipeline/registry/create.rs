@@ -1,0 +1,188 @@
+//! Creates a target, once it is clear that no other target of the schema forbids it.
+
+use crate::aws::Table;
+use crate::base::error::{Error, Kind, Result};
+use crate::base::suggest::quote;
+use crate::destination::KEYS_AT_ONCE;
+use crate::pipeline::{Caller, Registry, SourceTable, check_global, warn_not_known_global};
+use crate::target::tables::Log;
+use crate::target::{Layout, State, Target, names};
+impl Registry {
+    pub(in crate::pipeline) async fn create_first(
+        &self,
+        source_table: &SourceTable,
+    ) -> Result<Target> {
+        let mut draft = self.draft(source_table).await?;
+
+        let predecessors = self.check_neighbours(&draft).await?;
+        self.inherit_erasures(&mut draft, &predecessors).await?;
+        self.create(draft).await
+    }
+
+    /// The target that a source would get.
+    pub(in crate::pipeline) async fn draft(&self, source_table: &SourceTable) -> Result<Target> {
+        let (table, rules) = (&source_table.source.name, self.destination.capabilities().rules);
+        let policy = self.settings.configured_policy(table).await?.unwrap_or_default();
+        let needs_order =
+            rules.sorts_by_key && policy.keys.is_empty() && !source_table.has_key_order;
+        let (mut keys, mut is_global) = (source_table.keys.clone(), source_table.is_global);
+        if self.caller == Caller::Command {
+            if let (true, [(first, _), ..]) = (needs_order, &keys[..]) {
+                self.warnings.once(format!(
+            "table {table:?}: {first:?} is taken to be the partition key, and the new target is sorted by it; if it is not, declare `keys` and run `migrate`"
+        ));
+            }
+        } else if needs_order || (policy.keeps_only_expired() && is_global.is_none()) {
+            match Table::describe(&self.settings.aws, table).await {
+                Ok(described) => {
+                    keys.sort_by_key(|(name, _)| described.key_names().position(|key| key == name));
+                    is_global = Some(described.has_replicas);
+                }
+                Err(error) if needs_order => {
+                    return Err(error.and("a new target is sorted by its partition key, which `keys` in the configuration can name too"));
+                }
+                Err(error) if error.kind() == Kind::Transient => return Err(error),
+                Err(error) => warn_not_known_global(&error),
+            }
+        }
+        check_global(&policy, is_global)?;
+        let layout = Layout::new(&keys, &policy, &rules)?;
+        let mut state = State::new(source_table.source.clone(), policy, layout);
+        self.settings.section(table)?.map_or(Ok(()), |section| state.set_views(&section.views))?;
+        Ok(Target::new(&self.settings.target_name(table)?, state, &rules))
+    }
+
+    pub(in crate::pipeline) async fn create(&self, draft: Target) -> Result<Target> {
+        self.destination.checks().check_settings().await?;
+        self.destination.schema().check_vacant(&draft).await?;
+        self.destination.writes().create(&draft).await?;
+        self.destination.schema().load(&draft.name).await?.ok_or_else(|| {
+            Error::stale(format!(
+                "{} has no row that can be read; drop it if it is empty",
+                draft.table(names::STATE)
+            ))
+        })
+    }
+
+    /// Fails if the new target could show something private. Returns the table's other targets.
+    pub(in crate::pipeline) async fn check_neighbours(
+        &self,
+        draft: &Target,
+    ) -> Result<Vec<Target>> {
+        let source = &draft.state.source;
+        self.settings.check_hash_key(&draft.state.policy).await?;
+        if self.settings.config.is_none() {
+            self.check_none_is_private(&source.name).await?;
+        }
+        let mut others = self.holders_of(&source.name).await?;
+        others.retain(|other| other.name != draft.name && other.state.source.matches(source));
+        for other in &others {
+            if other.is_dropped() {
+                check_successor(draft, other)?
+            } else {
+                check_second_target(draft, other)?
+            }
+        }
+        Ok(others)
+    }
+
+    /// Where one table has private paths there is a configuration, and this writer has lost it.
+    async fn check_none_is_private(&self, table: &str) -> Result<()> {
+        let neighbours = self.destination.schema().neighbours(table).await?;
+        for neighbour in neighbours.iter().filter(|neighbour| neighbour.may_be_private) {
+            let target = self.neighbour(&neighbour.name).await;
+            let target = target.map_err(|error| {
+                error.and("it may have private paths, so a new target needs a configuration")
+            })?;
+            let Some(other) = target.filter(|other| other.state.policy.is_private()) else {
+                continue;
+            };
+            let (theirs, or_forget) = (&other.state.source.name, other.is_dropped());
+            let has = if or_forget {
+                "had private paths before it was dropped"
+            } else {
+                "has private paths"
+            };
+            let forget =
+                or_forget.then(|| format!(", or run `dynamerge drop {} --forget`", quote(theirs)));
+            return Err(Error::usage(format!(
+                "no configuration was given, and the target of table {theirs:?} in this schema {has}, so no target is made for table {table:?}; \
+                 name the configuration with --config or DYNAMERGE_CONFIG (an empty [tables.{table:?}] stores everything){}",
+                forget.unwrap_or_default()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whoever was erased from one target of a table stays erased in the next.
+    pub(in crate::pipeline) async fn inherit_erasures(
+        &self,
+        draft: &mut Target,
+        others: &[Target],
+    ) -> Result<()> {
+        let logs = self.destination.writes();
+        for other in
+            others.iter().filter(|other| other.state.status.has_erased).map(Target::as_it_was)
+        {
+            draft.state.status.has_erased = true;
+            logs.create_log(draft, Log::Erasures).await?;
+            if other.name != draft.name {
+                let catalogue = self.destination.schema().catalogue(&other).await?;
+                for erasures in self.erasures(&other, &catalogue).await?.list().chunks(KEYS_AT_ONCE)
+                {
+                    logs.add_erasures(draft, erasures).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A second target for one table must not show what the first conceals. Otherwise a configuration
+/// that has lost its `target` line would quietly undo `exclude` and `hash`. Nor may it take a name
+/// that the first has left, and let that one go stale.
+fn check_second_target(draft: &Target, other: &Target) -> Result<()> {
+    let source = &draft.state.source;
+    if other.state.status.former_names.contains(&draft.name) {
+        return Err(Error::usage(format!(
+            "target {} of table {source} was renamed; set target = {:?}",
+            draft.name, other.name
+        )));
+    }
+    if !draft.state.policy.conceals_as_much_as(&other.state.policy) {
+        return Err(Error::usage(format!(
+            "target {0} holds table {source} and conceals values that a new target {1} would show; \
+             set target = {0:?}, or write to another schema",
+            other.name, draft.name
+        )));
+    }
+    // Without this configuration, `drop` would take the first target.
+    let table = quote(&source.name);
+    tracing::warn!(
+        "{0} becomes a second target of table {source}, beside {1}; to move {1} instead, \
+run `dynamerge drop {table} --forget`, which with this configuration drops {0}, and `dynamerge migrate {table} --rename`",
+        draft.name,
+        other.name
+    );
+    Ok(())
+}
+
+/// A writer that followed the stored policy must not go back to its older one once that is dropped.
+fn check_successor(draft: &Target, dropped: &Target) -> Result<()> {
+    let (policy, before) = (&draft.state.policy, &dropped.state);
+    if policy.conceals_as_much_as(&before.policy) {
+        return Ok(());
+    }
+    let source = &draft.state.source;
+    let fault = format!(
+        "the dropped target of table {source} had private paths that this configuration lacks"
+    );
+    if before.status.former.has_policy(policy, &before.layout) {
+        return Err(Error::usage(format!(
+            "{fault}, since it is from before a `migrate`; deploy the newer one, or to store those values run `dynamerge drop {} --forget`",
+            quote(&source.name)
+        )));
+    }
+    tracing::warn!("{fault}, so the new target stores their values");
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! Finds the target of a source table, or creates it, and says whether this writer may use it.
+
+use std::sync::Arc;
+
+use crate::base::error::{Error, Kind, Result};
+use crate::base::retry::Retry;
+use crate::base::suggest::quote;
+use crate::base::time::Micros;
+use crate::change::Source;
+use crate::destination::{Catalogue, Destination};
+use crate::pipeline::{Caller, Locks, Settings, Warnings, warn_backfill_due};
+use crate::target::{Erasures, Status, Target, names};
+mod create;
+mod dropped;
+mod policy;
+mod source_table;
+
+pub use policy::{check_global, check_source, warn_not_known_global};
+pub use source_table::SourceTable;
+
+#[derive(Clone)]
+pub struct Registry {
+    pub(super) destination: Arc<dyn Destination>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) retry: Retry,
+    pub(super) warnings: Arc<Warnings>,
+    pub(super) caller: Caller,
+}
+
+impl Registry {
+    /// The target of a table, to read. Nothing is created or mended.
+    pub async fn find(&self, table: &str) -> Result<Target> {
+        if let Some(target) = self.stored(&Source::named(table)).await? {
+            return Ok(target);
+        }
+        if table.contains(['*', '?']) {
+            return Err(Error::usage("this command takes one table's name, and no pattern"));
+        }
+        let way_out = match self.elsewhere(table).await.unwrap_or_default().first() {
+            Some(Target { name, .. }) => format!(
+                " under the configuration's name; set target = {name:?}, or move that one with `dynamerge migrate {} --rename`",
+                quote(table)
+            ),
+            None => "; `dynamerge status` lists those it has".to_owned(),
+        };
+        Err(Error::fatal(format!("this destination has no target for table {table:?}{way_out}")))
+    }
+
+    /// Like `find`, and fails if the target under that name is another table's.
+    pub async fn find_own(&self, table: &str) -> Result<Target> {
+        let target = self.find(table).await?;
+        check_source(&target, &Source::named(table)).map(|()| target)
+    }
+
+    /// What is stored under the name that `source` would get, which may be another source's.
+    pub async fn stored(&self, source: &Source) -> Result<Option<Target>> {
+        let name = self.settings.target_name(&source.name)?;
+        let named = self.destination.schema().load(&name).await?;
+        let is_ours = |target: &Target| target.state.source.matches(source);
+        if self.settings.config.is_some() || named.as_ref().is_some_and(is_ours) {
+            return Ok(named);
+        }
+        // A forgotten configuration must not start a second copy without the first one's policy.
+        let (mut ours, former): (Vec<_>, _) =
+            self.targets_of(&source.name).await?.into_iter().partition(is_ours);
+        if let [first, second, ..] = &ours[..] {
+            return Err(Error::usage(format!(
+                "{} and {} both hold table {source}; give a configuration whose `target` chooses one",
+                first.name, second.name
+            )));
+        }
+        Ok(ours.pop().or(named).or(former.into_iter().next()))
+    }
+
+    /// The table's targets that do not have the name that the configuration gives it.
+    pub async fn elsewhere(&self, table: &str) -> Result<Vec<Target>> {
+        let (name, mut targets) =
+            (self.settings.target_name(table)?, self.targets_of(table).await?);
+        targets.retain(|target| target.name != name && target.state.source.name == table);
+        Ok(targets)
+    }
+
+    /// By the configuration, or else by the stored policy.
+    pub async fn keeps_rows(&self, source: &Source) -> Result<bool> {
+        Ok(match self.settings.section(&source.name)? {
+            Some(section) => section.policy.keeps_rows(),
+            None => {
+                self.stored(source).await?.is_some_and(|target| target.state.policy.keeps_rows())
+            }
+        })
+    }
+
+    pub async fn all_targets(&self) -> Result<Vec<Target>> {
+        let mut targets = Vec::new();
+        for name in self.destination.schema().targets().await? {
+            targets.extend(self.neighbour(&name).await?);
+        }
+        Ok(targets)
+    }
+
+    /// Those whose source has or had this name.
+    pub async fn targets_of(&self, table: &str) -> Result<Vec<Target>> {
+        let mut targets = self.holders_of(table).await?;
+        targets.retain(|target| !target.is_dropped());
+        Ok(targets)
+    }
+
+    /// Like `targets_of`, with what `drop` has left of any.
+    pub async fn holders_of(&self, table: &str) -> Result<Vec<Target>> {
+        let mut holders = Vec::new();
+        for neighbour in self
+            .destination
+            .schema()
+            .neighbours(table)
+            .await?
+            .iter()
+            .filter(|neighbour| neighbour.may_hold)
+        {
+            match self.neighbour(&neighbour.name).await {
+                Err(error) if error.kind() == Kind::Fatal && !neighbour.has_hints => {
+                    self.warnings.once(format!("{error}; it is taken to be another table's"))
+                }
+                target => holders.extend(target?.filter(|target| target.state.has_held(table))),
+            }
+        }
+        Ok(holders)
+    }
+
+    /// Retried here, or among hundreds a shaky connection would never reach the last.
+    pub(super) async fn neighbour(&self, name: &str) -> Result<Option<Target>> {
+        let target = self.retry.run(async || self.destination.schema().load(name).await).await;
+        target.map_err(|error| error.at(format_args!("target {name}, in the same schema")))
+    }
+
+    /// Every erasure gives the state a new version, so these are whole for as long as it holds.
+    pub async fn erasures(&self, target: &Target, catalogue: &Catalogue) -> Result<Erasures> {
+        let table = target.table(names::ERASED);
+        if !target.state.status.has_erased && !catalogue.has(&table) {
+            return Ok(Erasures::default());
+        }
+        match self.destination.writes().erasures(target).await {
+            Err(error) if error.kind() == Kind::StaleLayout && !catalogue.has(&table) => {
+                tracing::warn!(
+                    "{table} was dropped, so a replay can bring erased values back; run `erase` again for those keys"
+                );
+                Ok(Erasures::default())
+            }
+            erasures => erasures,
+        }
+    }
+
+    /// Stores a change of the target's status, unless another writer has changed the state meanwhile.
+    pub async fn update_status(
+        &self,
+        target: &Target,
+        change: impl FnOnce(&mut Status),
+    ) -> Result<Target> {
+        self.destination
+            .writes()
+            .revise(target, target.state.revised(|state| change(&mut state.status)))
+            .await
+    }
+
+    /// Says whether a snapshot has made up for the changes of `source` up to `time`. If none has, a
+    /// backfill is due.
+    pub async fn make_up_for(&self, source: &Source, time: Micros) -> Result<bool> {
+        let note = async || {
+            let Some(target) = self.stored(source).await? else { return Ok(false) };
+            check_source(&target, source)?;
+            if target.state.floor.is_some_and(|floor| floor.time() > time) {
+                return Ok(true);
+            }
+            if target.state.status.backfill_due.is_none_or(|due| due.damaged_at < Some(time)) {
+                let target = Locks::of(self).writable(target).await?;
+                let target = self
+                    .update_status(&target, |status| status.require_backfill_after(time))
+                    .await?;
+                warn_backfill_due(&target, "lacks changes that cannot be redriven");
+            }
+            Ok(false)
+        };
+        self.retry.run(note).await
+    }
+}

@@ -1,0 +1,45 @@
+//! What is known of a source table when its target is opened.
+
+use crate::aws;
+use crate::change::Source;
+use crate::item::KeyType;
+use crate::target::Storable;
+/// A source, with the keys that a new target for it would get.
+#[derive(Clone)]
+pub struct SourceTable {
+    pub source: Source,
+    pub keys: Vec<(String, KeyType)>,
+    /// The label of the stream that is being read.
+    pub stream: Option<String>,
+    /// The partition key is known to come first. A record does not say which that is.
+    pub has_key_order: bool,
+    /// `None` unless DynamoDB has described the table.
+    pub is_global: Option<bool>,
+}
+
+impl SourceTable {
+    pub fn of(change: &dyn Storable) -> Self {
+        let keys =
+            change.key().schema().map(|(name, key_type)| (name.to_owned(), key_type)).collect();
+        let stream =
+            change.origin().stream.as_deref().filter(|label| !label.is_empty()).map(String::from);
+        Self { stream, ..Self::keyed(change.origin().source.clone(), keys) }
+    }
+
+    pub fn keyed(source: Source, keys: Vec<(String, KeyType)>) -> Self {
+        // Keys that were merely sorted by name come in that order.
+        let has_key_order = keys.len() < 2 || !keys.is_sorted_by_key(|(name, _)| name);
+        Self { source, keys, stream: None, has_key_order, is_global: None }
+    }
+
+    pub fn of_table(table: &aws::Table) -> Self {
+        let stream = table.stream.as_ref().map(|stream| stream.label().to_owned());
+        Self {
+            source: table.source.clone(),
+            keys: table.keys.clone(),
+            stream,
+            has_key_order: true,
+            is_global: Some(table.has_replicas),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Takes out of a stored item what a plan removes, and nothing else. What is stored is concealed
+//! already, and concealing it once more would, for one, look for paths inside a hash.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use super::{Policy, StoredItem};
+use crate::item::Item;
+
+pub struct Redaction {
+    next: Policy,
+    narrows: bool,
+    paths: BTreeSet<String>,
+    /// Attributes that every path has to be looked for in, since their `encoding` has changed.
+    searched: BTreeSet<String>,
+    was_packed: bool,
+}
+
+impl Redaction {
+    /// `removed` are the paths whose hashes no longer hold.
+    pub fn new(old: &Policy, next: &Policy, removed: &BTreeSet<String>) -> Self {
+        let places = old.declarations().chain(next.declarations()).map(|(place, ..)| place);
+        let searched = places.filter(|place| {
+            next.goes_into(place) && old.document_at(place) != next.document_at(place)
+        });
+        Self {
+            narrows: !old.includes_beyond(next).is_empty(),
+            paths: next.exclude.difference(&old.exclude).chain(removed).cloned().collect(),
+            searched: searched
+                .flat_map(|place| [place, place.split('.').next().unwrap_or(place)])
+                .map(String::from)
+                .collect(),
+            was_packed: old.packed,
+            next: next.clone(),
+        }
+    }
+
+    /// Returns what is left of the item, and whether text was removed that may have been a binary.
+    /// Only DynamoDB can tell if it was one.
+    pub fn apply(&self, stored: StoredItem) -> (StoredItem<'static>, bool) {
+        let item = &mut stored.0.into_owned();
+        if self.narrows {
+            self.next.keep_included_of_stored(item);
+        }
+        let mut has_guessed = false;
+        for path in &self.paths {
+            has_guessed |= self.next.remove_stored(item, path, self.was_packed).has_guessed;
+        }
+        for name in &self.searched {
+            let mut alone = Item::default();
+            item.remove(name).into_iter().for_each(|value| alone.insert(name, value));
+            self.next.keep_included_of_stored(&mut alone);
+            for path in &self.next.exclude {
+                self.next.remove_stored(&mut alone, path, false);
+            }
+            // What can no longer be searched goes whole, as it does in a live write.
+            if self.next.document_at(name).is_none() {
+                for path in
+                    self.next.hash.iter().filter(|path| crate::item::path::goes_into(path, name))
+                {
+                    self.next.remove_stored(&mut alone, path, false);
+                }
+            }
+            alone.remove(name).into_iter().for_each(|value| item.insert(name, value));
+        }
+        let item = match self.next.with_base64_as_text(item) {
+            Cow::Owned(item) => item,
+            Cow::Borrowed(_) => std::mem::take(item),
+        };
+        (StoredItem(Cow::Owned(item)), has_guessed)
+    }
+}
