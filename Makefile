@@ -15,7 +15,7 @@ export SAM_CLI_TELEMETRY := 0
 # Most tests wait for a service, so one thread a core would leave cores idle.
 export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
-.PHONY: dist packages check-deploy-tools simulate soak services services-stop certify
+.PHONY: check deploy-files dist packages check-deploy-tools simulate soak services services-stop certify
 .PHONY: build demo test lint lint-rust lint-python invoke package configure check-template prepare help
 
 build: prepare ## Build both binaries into target/release
@@ -98,6 +98,9 @@ packages: ## Build every function zip into dist/, for ARCH=...
 
 dist: build packages ## Build those, and the command's archive and Python wheel
 	@scripts/dist "$(ARCH)"
+
+deploy-files: prepare ## Write template.yaml and the Terraform settings from src/deploy/description.yaml
+	DYNAMERGE_TEST_REWRITE=1 cargo test $(CARGO_FLAGS) --lib deploy::files
 
 configure: ## Choose what `sam build` packages: WAREHOUSE=... ARCH=x86_64|arm64
 	@scripts/configure "$(WAREHOUSE)" "$(ARCH)"

@@ -1,52 +1,50 @@
+# `make deploy-files` writes this file from src/deploy/description.yaml.
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: dynamerge keeps a warehouse table equal to a DynamoDB table
 
-# `sam build` runs before `sam deploy` asks for parameters, so what the package holds is not a
-# parameter. `make configure WAREHOUSE=... ARCH=...` sets these two values and Destination's pattern.
+# `sam build` runs before there are parameters, so `make configure` sets these, and Destination's pattern.
 Mappings:
   Package:
     Build:
-      Warehouse: duckdb
       Architecture: x86_64
+      Warehouse: duckdb
 
 Parameters:
   Destination:
     Type: String
-    Description: The warehouse's URL, without its password
-    AllowedPattern: "md:.+" # set by `make configure`
-    ConstraintDescription: >-
-      must be a URL of the warehouse that the package was built for. For another one, run
-      `make configure WAREHOUSE=...` and `sam build`. A duckdb: file is refused, since Lambda would lose it
+    Description: "The warehouse's URL, without its password"
+    AllowedPattern: "md:.+"
+    ConstraintDescription: "must be a URL of the warehouse that the package was built for. For another one, run `make configure WAREHOUSE=...` and `sam build`. A duckdb: file is refused, since Lambda would lose it"
   SecretArn:
     Type: String
-    Description: The Secrets Manager secret that holds the password, token or key
+    Description: "The Secrets Manager secret that holds the password, token or key"
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[^*?]+-[A-Za-z0-9]{6})?"
-    ConstraintDescription: must be empty or a secret's complete ARN, with its six-character suffix
+    ConstraintDescription: "must be empty or a secret's complete ARN, with its six-character suffix"
   StreamArn:
     Type: String
-    Description: The table's stream, with view type NEW_AND_OLD_IMAGES
+    Description: "The table's stream, with view type NEW_AND_OLD_IMAGES"
     AllowedPattern: "arn:[a-z-]+:dynamodb:[a-z0-9-]+:[0-9]{12}:table/[A-Za-z0-9_.-]+/stream/[0-9T:.-]+"
     ConstraintDescription: must be the ARN of a DynamoDB stream (the table's LatestStreamArn)
   TableKeyArn:
     Type: String
-    Description: The customer-managed KMS key that encrypts the table, if it has one
+    Description: "The customer-managed KMS key that encrypts the table, if it has one"
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?"
-    ConstraintDescription: must be empty or the ARN of a KMS key, not of an alias
+    ConstraintDescription: "must be empty or the ARN of a KMS key, not of an alias"
   Config:
     Type: String
-    Description: dynamerge.toml to require the packaged copy of deploy/dynamerge.toml. If empty, that is read where it exists
+    Description: "dynamerge.toml to require the packaged copy of deploy/dynamerge.toml. If empty, that is read where it exists"
     Default: ""
     AllowedValues: ["", dynamerge.toml]
-    ConstraintDescription: must be empty or dynamerge.toml. Put the TOML in deploy/dynamerge.toml, and run `sam build`
+    ConstraintDescription: "must be empty or dynamerge.toml. Put the TOML in deploy/dynamerge.toml, and run `sam build`"
   HashKeyArn:
     Type: String
-    Description: The secret that holds the key for `hash`, if the configuration hashes attributes
+    Description: "The secret that holds the key for `hash`, if the configuration hashes attributes"
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[^*?]+-[A-Za-z0-9]{6})?"
-    ConstraintDescription: must be empty or a secret's complete ARN, with its six-character suffix
+    ConstraintDescription: "must be empty or a secret's complete ARN, with its six-character suffix"
   BatchSize:
     Type: Number
     Description: The most records in one batch
@@ -61,31 +59,33 @@ Parameters:
     MaxValue: 300
   MemoryMegabytes:
     Type: Number
+    Description: The function's memory
     Default: 512
     MinValue: 128
     MaxValue: 10240
   TimeoutSeconds:
     Type: Number
+    Description: The function's timeout
     Default: 120
     MinValue: 10
     MaxValue: 900
   SubnetIds:
     Type: CommaDelimitedList
-    Description: Subnets, if the function must run in a VPC
+    Description: "Subnets, if the function must run in a VPC"
     Default: ""
   SecurityGroupIds:
     Type: CommaDelimitedList
-    Description: Security groups, if the function must run in a VPC
+    Description: "Security groups, if the function must run in a VPC"
     Default: ""
   AlarmEmail:
     Type: String
-    Description: Where alarms should go, or none. Confirm the subscription that AWS mails there
+    Description: "Where alarms should go, or none. Confirm the subscription that AWS mails there"
     Default: ""
     AllowedPattern: "(none|[^@ ,;]+@[^@ ,;]+[.][^@ ,;]+)?"
-    ConstraintDescription: must be one e-mail address, or none
+    ConstraintDescription: "must be one e-mail address, or none"
   AlarmTopicArn:
     Type: String
-    Description: An SNS topic of yours for alarms. With neither this nor AlarmEmail, they notify nobody
+    Description: "An SNS topic of yours for alarms. With neither this nor AlarmEmail, they notify nobody"
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:.+)?"
     ConstraintDescription: must be empty or the ARN of an SNS topic
@@ -97,7 +97,7 @@ Parameters:
     MaxValue: 43200
   MergeEveryMinutes:
     Type: Number
-    Description: How often to merge the inboxes, or 0 for never. Needed with `inbox = true`
+    Description: "How often to merge the inboxes, or 0 for never. Needed with `inbox = true`"
     Default: 0
     MinValue: 0
     MaxValue: 1440
@@ -108,6 +108,7 @@ Parameters:
     AllowedValues: [300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400]
   LogRetentionDays:
     Type: Number
+    Description: How long logs are kept
     Default: 30
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
   FailureRetentionDays:
@@ -117,7 +118,7 @@ Parameters:
     MinValue: 1
   Redrive:
     Type: String
-    Description: Whether the function applies the bucket's failed batches, every five minutes
+    Description: "Whether the function applies the bucket's failed batches, every five minutes"
     Default: "true"
     AllowedValues: ["true", "false"]
 
@@ -129,20 +130,19 @@ Rules:
         AssertDescription: SubnetIds needs SecurityGroupIds
 
 Conditions:
-  HasSecret: !Not [!Equals [!Ref SecretArn, ""]]
+  HasEmail: !Not [!Or [!Equals [!Ref AlarmEmail, ""], !Equals [!Ref AlarmEmail, none]]]
   HasHashKey: !Not [!Equals [!Ref HashKeyArn, ""]]
+  HasSchedule: !Not [!Equals [!Ref MergeEveryMinutes, "0"]]
+  HasSecret: !Not [!Equals [!Ref SecretArn, ""]]
   HasTableKey: !Not [!Equals [!Ref TableKeyArn, ""]]
   HasTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
-  HasEmail: !Not [!Or [!Equals [!Ref AlarmEmail, ""], !Equals [!Ref AlarmEmail, none]]]
-  Redrives: !Equals [!Ref Redrive, "true"]
-  MergesEachMinute: !Equals [!Ref MergeEveryMinutes, "1"]
-  HasSchedule: !Not [!Equals [!Ref MergeEveryMinutes, "0"]]
-  LacksSchedule: !Not [!Condition HasSchedule]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
-  # Snowflake's ?auth=aws needs no secret.
+  LacksSchedule: !Not [!Condition HasSchedule]
   LogsInAsRole: !And
     - !Equals [!FindInMap [Package, Build, Warehouse], snowflake]
     - !Not [!Condition HasSecret]
+  Redrives: !Equals [!Ref Redrive, "true"]
+  MergesEachMinute: !Equals [!Ref MergeEveryMinutes, "1"]
 
 Resources:
   Function:
@@ -151,68 +151,65 @@ Resources:
       BuildMethod: makefile
     Properties:
       Description: Applies DynamoDB stream batches to a warehouse
+      Architectures: [!FindInMap [Package, Build, Architecture]]
       # SAM copies this folder before it builds. The repository's root would bring target/ along.
       CodeUri: deploy
-      Handler: bootstrap
-      Runtime: provided.al2023
-      Architectures:
-        - !FindInMap [Package, Build, Architecture]
-      MemorySize: !Ref MemoryMegabytes
-      Timeout: !Ref TimeoutSeconds
-      Role: !GetAtt Role.Arn
-      LoggingConfig:
-        LogGroup: !Ref Logs
-      VpcConfig: !If
-        - InVpc
-        - SubnetIds: !Ref SubnetIds
-          SecurityGroupIds: !Ref SecurityGroupIds
-        - !Ref AWS::NoValue
       Environment:
         Variables:
-          DYNAMERGE_DESTINATION: !Ref Destination
-          DYNAMERGE_SECRET_ARN: !Ref SecretArn
           DYNAMERGE_CONFIG: !Ref Config
-          DYNAMERGE_HASH_KEY_ARN: !Ref HashKeyArn
+          DYNAMERGE_DESTINATION: !Ref Destination
           DYNAMERGE_FAILURE_BUCKET: !Ref FailureBucket
           DYNAMERGE_FAILURE_RETENTION_DAYS: !Ref FailureRetentionDays
-          # Lambda sets none, and MotherDuck's extension may look for it.
-          HOME: /tmp
+          DYNAMERGE_HASH_KEY_ARN: !Ref HashKeyArn
+          DYNAMERGE_SECRET_ARN: !Ref SecretArn
+          HOME: "/tmp"
       Events:
         Stream:
           Type: DynamoDB
           Properties:
-            Stream: !Ref StreamArn
             BatchSize: !Ref BatchSize
-            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
-            # Without this, Lambda takes a reported failure for success and the records are lost.
-            FunctionResponseTypes: [ReportBatchItemFailures]
-            # LATEST can miss records while the mapping is being created.
-            StartingPosition: TRIM_HORIZON
-            # A batch that keeps failing goes to the bucket, and the shard moves on.
-            MaximumRetryAttempts: 10
-            # 22 hours: Lambda must give up on a record before the stream drops it, at 24.
-            MaximumRecordAgeInSeconds: 79200
             # The function finds a bad record itself. In an outage, halving only multiplies attempts.
             BisectBatchOnFunctionError: false
-            # Only S3 keeps the records. SQS and SNS get a pointer into a stream that expires.
             DestinationConfig:
               OnFailure:
                 Type: S3
                 Destination: !GetAtt FailureBucket.Arn
+            # Without this, Lambda takes a reported failure for success and the records are lost.
+            FunctionResponseTypes: [ReportBatchItemFailures]
+            MaximumBatchingWindowInSeconds: !Ref BatchWindowSeconds
+            # Lambda must give up on a record, after 22 hours, before the stream drops it at 24.
+            MaximumRecordAgeInSeconds: 79200
+            # A batch that keeps failing goes to the bucket, and the shard moves on.
+            MaximumRetryAttempts: 10
             MetricsConfig:
               Metrics: [EventCount]
+            # LATEST can miss records while the mapping is being created.
+            StartingPosition: TRIM_HORIZON
+            Stream: !Ref StreamArn
+      Handler: bootstrap
+      LoggingConfig:
+        LogGroup: !Ref Logs
+      MemorySize: !Ref MemoryMegabytes
+      Role: !GetAtt Role.Arn
+      Runtime: provided.al2023
+      Timeout: !Ref TimeoutSeconds
+      VpcConfig: !If
+        - InVpc
+        - SecurityGroupIds: !Ref SecurityGroupIds
+          SubnetIds: !Ref SubnetIds
+        - !Ref AWS::NoValue
 
-  # Written out, because the role that SAM generates may read every stream in the account.
   Role:
     Type: AWS::IAM::Role
     Properties:
+      # The role is written out, because the one that SAM generates may read every stream.
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
+            Action: sts:AssumeRole
             Principal:
               Service: lambda.amazonaws.com
-            Action: sts:AssumeRole
       Policies:
         - PolicyName: dynamerge
           PolicyDocument:
@@ -222,50 +219,33 @@ Resources:
                 Action: [logs:CreateLogStream, logs:PutLogEvents]
                 Resource: !GetAtt Logs.Arn
               - Effect: Allow
-                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
-                Resource: !Ref StreamArn
-              # Lambda requires this action, which cannot be limited to a resource.
-              - Effect: Allow
-                Action: dynamodb:ListStreams
+                Action: [dynamodb:ListStreams]
                 Resource: "*"
               - Effect: Allow
                 Action: [s3:DeleteObject, s3:GetObject, s3:ListBucket, s3:PutObject]
-                Resource: [!GetAtt FailureBucket.Arn, !Sub "${FailureBucket.Arn}/*"]
                 Condition:
                   StringEquals:
                     s3:ResourceAccount: !Ref AWS::AccountId
-              # A new target needs to know the partition key, and whether the table is a global one.
-              - Effect: Allow
-                Action: dynamodb:DescribeTable
-                Resource: !Join
-                  - /
-                  - - !Select [0, !Split [/, !Ref StreamArn]]
-                    - !Select [1, !Split [/, !Ref StreamArn]]
-              - !If
-                - HasTableKey
-                - Effect: Allow
-                  Action: kms:Decrypt
-                  Resource: !Ref TableKeyArn
-                - !Ref AWS::NoValue
+                Resource: [!GetAtt FailureBucket.Arn, !Sub "${FailureBucket.Arn}/*"]
               - !If
                 - HasSecret
                 - Effect: Allow
-                  Action: secretsmanager:GetSecretValue
+                  Action: [secretsmanager:GetSecretValue]
                   Resource: !Ref SecretArn
                 - !Ref AWS::NoValue
               - !If
                 - LogsInAsRole
                 - Effect: Allow
-                  Action: sts:GetWebIdentityToken
-                  Resource: "*"
+                  Action: [sts:GetWebIdentityToken]
                   Condition:
                     ForAllValues:StringEquals:
                       sts:IdentityTokenAudience: snowflakecomputing.com
+                  Resource: "*"
                 - !Ref AWS::NoValue
               - !If
                 - HasHashKey
                 - Effect: Allow
-                  Action: secretsmanager:GetSecretValue
+                  Action: [secretsmanager:GetSecretValue]
                   Resource: !Ref HashKeyArn
                 - !Ref AWS::NoValue
               - !If
@@ -280,51 +260,66 @@ Resources:
                     - ec2:UnassignPrivateIpAddresses
                   Resource: "*"
                 - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
+                Resource: !Ref StreamArn
+              - Effect: Allow
+                Action: [dynamodb:DescribeTable]
+                Resource: !Join
+                  - "/"
+                  - [!Select [0, !Split ["/", !Ref StreamArn]], !Select [1, !Split ["/", !Ref StreamArn]]]
+              - !If
+                - HasTableKey
+                - Effect: Allow
+                  Action: [kms:Decrypt]
+                  Resource: !Ref TableKeyArn
+                - !Ref AWS::NoValue
 
   Logs:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
 
-  # It may hold the only copy of a change, so it outlives the stack.
   FailureBucket:
     Type: AWS::S3::Bucket
+    # The bucket may hold the only copy of a change, so it outlives the stack.
     DeletionPolicy: RetainExceptOnCreate
-    UpdateReplacePolicy: Retain
     Properties:
       BucketEncryption:
         ServerSideEncryptionConfiguration:
           - ServerSideEncryptionByDefault:
               SSEAlgorithm: AES256
+      LifecycleConfiguration:
+        Rules:
+          - ExpirationInDays: !Ref FailureRetentionDays
+            Status: Enabled
+      OwnershipControls:
+        Rules:
+          - ObjectOwnership: BucketOwnerEnforced
       PublicAccessBlockConfiguration:
         BlockPublicAcls: true
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
-      OwnershipControls:
-        Rules:
-          - ObjectOwnership: BucketOwnerEnforced
-      LifecycleConfiguration:
-        Rules:
-          - Status: Enabled
-            ExpirationInDays: !Ref FailureRetentionDays
+    UpdateReplacePolicy: Retain
 
   FailureBucketPolicy:
     Type: AWS::S3::BucketPolicy
+    # The bucket may hold the only copy of a change, so it outlives the stack.
     DeletionPolicy: RetainExceptOnCreate
-    UpdateReplacePolicy: Retain
     Properties:
       Bucket: !Ref FailureBucket
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Deny
-            Principal: "*"
-            Action: s3:*
-            Resource: [!GetAtt FailureBucket.Arn, !Sub "${FailureBucket.Arn}/*"]
+            Action: "s3:*"
             Condition:
               Bool:
                 aws:SecureTransport: "false"
+            Principal: "*"
+            Resource: [!GetAtt FailureBucket.Arn, !Sub "${FailureBucket.Arn}/*"]
+    UpdateReplacePolicy: Retain
 
   RedriveRule:
     Type: AWS::Events::Rule
@@ -334,243 +329,16 @@ Resources:
       Targets:
         - Id: redrive
           Arn: !GetAtt Function.Arn
-          Input: '{"redrive":true}'
+          Input: "{\"redrive\":true}"
 
-  # `doctor` tells it from the merge's permission by this name.
   RedrivePermission:
     Type: AWS::Lambda::Permission
     Condition: Redrives
     Properties:
-      FunctionName: !Ref Function
       Action: lambda:InvokeFunction
+      FunctionName: !Ref Function
       Principal: events.amazonaws.com
       SourceArn: !GetAtt RedriveRule.Arn
-
-  AlarmTopic:
-    Type: AWS::SNS::Topic
-    Condition: HasEmail
-
-  AlarmSubscription:
-    Type: AWS::SNS::Subscription
-    Condition: HasEmail
-    Properties:
-      TopicArn: !Ref AlarmTopic
-      Protocol: email
-      Endpoint: !Ref AlarmEmail
-
-  WaitingAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Condition: Redrives
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-waiting
-      AlarmDescription: Failed batches wait in the bucket, or the redrive has stopped. The logs say why.
-      Namespace: dynamerge
-      MetricName: WaitingBatches
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Maximum
-      Period: 900
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      # Every redrive reports the metric, so silence means that nothing looks into the bucket.
-      TreatMissingData: breaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  ExpiringAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Condition: Redrives
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-expiring
-      AlarmDescription: Failed batches have under a quarter of FailureRetentionDays left. Fix the cause, or their tables need a backfill.
-      Namespace: dynamerge
-      MetricName: ExpiringBatches
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Maximum
-      Period: 900
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: ignore
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  LagAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-lag
-      AlarmDescription: The function is behind a stream, whose records last 24 hours.
-      # Lambda's own metric, since it is also reported when the function cannot start.
-      Metrics:
-        - Id: seconds
-          Expression: milliseconds / 1000
-        - Id: milliseconds
-          ReturnData: false
-          MetricStat:
-            Metric:
-              Namespace: AWS/Lambda
-              MetricName: IteratorAge
-              Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-            Stat: Maximum
-            Period: 300
-      EvaluationPeriods: 2
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: !Ref LagAlarmSeconds
-      TreatMissingData: notBreaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  FailedRecordsAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-failed-records
-      AlarmDescription: Records were not committed, and Lambda is retrying them. The logs say why.
-      Namespace: dynamerge
-      MetricName: FailedRecords
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: notBreaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  ErrorsAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-errors
-      AlarmDescription: The function failed as a whole, for example at start-up. The logs say why.
-      Namespace: AWS/Lambda
-      MetricName: Errors
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: notBreaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  ThrottlesAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-throttles
-      AlarmDescription: Lambda refuses to run the function, for lack of concurrency.
-      Namespace: AWS/Lambda
-      MetricName: Throttles
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 2
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: notBreaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  NotPollingAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-not-polling
-      AlarmDescription: Lambda has stopped reading a stream, whose records last 24 hours. Run `dynamerge doctor TABLE --to URL`.
-      # A poll that finds nothing reports 0, so a quiet table is not silent.
-      Namespace: AWS/Lambda
-      MetricName: PolledEventCount
-      Dimensions: [{ Name: EventSourceMappingUUID, Value: !Ref FunctionStream }]
-      Statistic: SampleCount
-      # CloudWatch looks back some periods further for missing data, so they are short.
-      Period: 300
-      EvaluationPeriods: 4
-      ComparisonOperator: LessThanThreshold
-      Threshold: 1
-      TreatMissingData: breaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  SentToBucketAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-sent-to-bucket
-      AlarmDescription: Lambda gave up on a batch, which waits in the bucket for a redrive. The logs say why.
-      Namespace: AWS/Lambda
-      MetricName: OnFailureDestinationDeliveredEventCount
-      Dimensions: [{ Name: EventSourceMappingUUID, Value: !Ref FunctionStream }]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: notBreaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  DroppedRecordsAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-dropped-records
-      AlarmDescription: Records reached neither the warehouse nor the bucket. Run `dynamerge verify TABLE --repair --to URL`.
-      Namespace: AWS/Lambda
-      MetricName: DroppedEventCount
-      Dimensions: [{ Name: EventSourceMappingUUID, Value: !Ref FunctionStream }]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: notBreaching
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  BackfillDueAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-backfill-due
-      AlarmDescription: A table may lack changes. `dynamerge status --to URL` says which one needs a backfill.
-      Namespace: dynamerge
-      MetricName: BackfillDue
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Maximum
-      # It spans a redrive, so that other tables' batches do not clear it in between.
-      Period: 900
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      # A quiet table reports nothing, and is no better than it was.
-      TreatMissingData: ignore
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
-
-  NoScheduleAlarm:
-    Type: AWS::CloudWatch::Alarm
-    Condition: LacksSchedule
-    Properties:
-      AlarmName: !Sub ${AWS::StackName}-no-schedule
-      AlarmDescription: Changes go to an inbox, and no schedule merges it. Deploy with MergeEveryMinutes.
-      Namespace: dynamerge
-      MetricName: AppendedChanges
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Sum
-      Period: 300
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: 0
-      TreatMissingData: ignore
-      AlarmActions:
-        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
-        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
 
   MergeRule:
     Type: AWS::Events::Rule
@@ -580,36 +348,279 @@ Resources:
       Targets:
         - Id: merge
           Arn: !GetAtt Function.Arn
-          Input: '{"merge":true}'
+          Input: "{\"merge\":true}"
 
   MergePermission:
     Type: AWS::Lambda::Permission
     Condition: HasSchedule
     Properties:
-      FunctionName: !Ref Function
       Action: lambda:InvokeFunction
+      FunctionName: !Ref Function
       Principal: events.amazonaws.com
       SourceArn: !GetAtt MergeRule.Arn
+
+  AlarmTopic:
+    Type: AWS::SNS::Topic
+    Condition: HasEmail
+
+  AlarmSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: HasEmail
+    Properties:
+      Endpoint: !Ref AlarmEmail
+      Protocol: email
+      TopicArn: !Ref AlarmTopic
+
+  WaitingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: Redrives
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-waiting"
+      AlarmDescription: "Failed batches wait in the bucket, or the redrive has stopped. The logs say why."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: WaitingBatches
+      Namespace: dynamerge
+      Period: 900
+      Statistic: Maximum
+      Threshold: 0
+      TreatMissingData: breaching
+
+  ExpiringAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: Redrives
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-expiring"
+      AlarmDescription: "Failed batches have under a quarter of FailureRetentionDays left. Fix the cause, or their tables need a backfill."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: ExpiringBatches
+      Namespace: dynamerge
+      Period: 900
+      Statistic: Maximum
+      Threshold: 0
+      TreatMissingData: ignore
+
+  LagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-lag"
+      AlarmDescription: "The function is behind a stream, whose records last 24 hours."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      EvaluationPeriods: 2
+      Metrics:
+        - Id: seconds
+          Expression: milliseconds / 1000
+        - Id: milliseconds
+          MetricStat:
+            Metric:
+              Dimensions:
+                - Name: FunctionName
+                  Value: !Ref Function
+              MetricName: IteratorAge
+              Namespace: AWS/Lambda
+            Period: 300
+            Stat: Maximum
+          ReturnData: false
+      Threshold: !Ref LagAlarmSeconds
+      TreatMissingData: notBreaching
+
+  FailedRecordsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-failed-records"
+      AlarmDescription: "Records were not committed, and Lambda is retrying them. The logs say why."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: FailedRecords
+      Namespace: dynamerge
+      Period: 300
+      Statistic: Sum
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  ErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-errors"
+      AlarmDescription: "The function failed as a whole, for example at start-up. The logs say why."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: Errors
+      Namespace: AWS/Lambda
+      Period: 300
+      Statistic: Sum
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  ThrottlesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-throttles"
+      AlarmDescription: "Lambda refuses to run the function, for lack of concurrency."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 2
+      MetricName: Throttles
+      Namespace: AWS/Lambda
+      Period: 300
+      Statistic: Sum
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  BackfillDueAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-backfill-due"
+      AlarmDescription: A table may lack changes. `dynamerge status --to URL` says which one needs a backfill.
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: BackfillDue
+      Namespace: dynamerge
+      Period: 900
+      Statistic: Maximum
+      Threshold: 0
+      TreatMissingData: ignore
+
+  NoScheduleAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: LacksSchedule
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-no-schedule"
+      AlarmDescription: "Changes go to an inbox, and no schedule merges it. Deploy with MergeEveryMinutes."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: AppendedChanges
+      Namespace: dynamerge
+      Period: 300
+      Statistic: Sum
+      Threshold: 0
+      TreatMissingData: ignore
 
   InboxAgeAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HasSchedule
     Properties:
-      AlarmName: !Sub ${AWS::StackName}-inbox-age
-      AlarmDescription: Changes wait in an inbox, or the schedule has stopped. Run `dynamerge merge --to URL`.
-      Namespace: dynamerge
-      MetricName: InboxAgeSeconds
-      Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
-      Statistic: Maximum
-      Period: !Ref InboxAlarmSeconds
-      EvaluationPeriods: 1
-      ComparisonOperator: GreaterThanThreshold
-      Threshold: !Ref InboxAlarmSeconds
-      # Only a merge reports the metric, so silence means that nothing merges.
-      TreatMissingData: breaching
+      AlarmName: !Sub "${AWS::StackName}-inbox-age"
+      AlarmDescription: "Changes wait in an inbox, or the schedule has stopped. Run `dynamerge merge --to URL`."
       AlarmActions:
         - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
         - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: FunctionName
+          Value: !Ref Function
+      EvaluationPeriods: 1
+      MetricName: InboxAgeSeconds
+      Namespace: dynamerge
+      Period: !Ref InboxAlarmSeconds
+      Statistic: Maximum
+      Threshold: !Ref InboxAlarmSeconds
+      TreatMissingData: breaching
+
+  NotPollingAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-not-polling"
+      AlarmDescription: "Lambda has stopped reading a stream, whose records last 24 hours. Run `dynamerge doctor TABLE --to URL`."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: LessThanThreshold
+      Dimensions:
+        - Name: EventSourceMappingUUID
+          Value: !Ref FunctionStream
+      EvaluationPeriods: 4
+      MetricName: PolledEventCount
+      Namespace: AWS/Lambda
+      Period: 300
+      Statistic: SampleCount
+      Threshold: 1
+      TreatMissingData: breaching
+
+  SentToBucketAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-sent-to-bucket"
+      AlarmDescription: "Lambda gave up on a batch, which waits in the bucket for a redrive. The logs say why."
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: EventSourceMappingUUID
+          Value: !Ref FunctionStream
+      EvaluationPeriods: 1
+      MetricName: OnFailureDestinationDeliveredEventCount
+      Namespace: AWS/Lambda
+      Period: 300
+      Statistic: Sum
+      Threshold: 0
+      TreatMissingData: notBreaching
+
+  DroppedRecordsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub "${AWS::StackName}-dropped-records"
+      AlarmDescription: Records reached neither the warehouse nor the bucket. Run `dynamerge verify TABLE --repair --to URL`.
+      AlarmActions:
+        - !If [HasTopic, !Ref AlarmTopicArn, !Ref AWS::NoValue]
+        - !If [HasEmail, !Ref AlarmTopic, !Ref AWS::NoValue]
+      ComparisonOperator: GreaterThanThreshold
+      Dimensions:
+        - Name: EventSourceMappingUUID
+          Value: !Ref FunctionStream
+      EvaluationPeriods: 1
+      MetricName: DroppedEventCount
+      Namespace: AWS/Lambda
+      Period: 300
+      Statistic: Sum
+      Threshold: 0
+      TreatMissingData: notBreaching
 
 Outputs:
   FunctionName:
@@ -622,6 +633,6 @@ Outputs:
   LogGroup:
     Value: !Ref Logs
   AlarmTopic:
+    Description: "The topic that mails AlarmEmail, for the AlarmTopicArn of other stacks"
     Condition: HasEmail
-    Description: The topic that mails AlarmEmail, for the AlarmTopicArn of other stacks
     Value: !Ref AlarmTopic

@@ -59,8 +59,8 @@ def lint(template: Json) -> Iterator[str]:
         path.write_text(json.dumps(template, indent=1))
         command = [str(Path(sys.executable).with_name("cfn-lint")), str(path)]
         if is_generated(template):
-            # Its settings are constants, and its code is a file that the deploy uploads.
-            command += ["--ignore-checks", "W8003", "W3002"]
+            # Its code is a file that the deploy uploads.
+            command += ["--ignore-checks", "W3002"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         yield f"cfn-lint, on the translated template:\n{result.stdout}{result.stderr}"

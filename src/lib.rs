@@ -24,6 +24,8 @@ mod change;
 #[cfg(feature = "cli")]
 mod cli;
 mod config;
+#[cfg(feature = "cli")]
+mod deploy;
 mod destination;
 mod item;
 mod jobs;

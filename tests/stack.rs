@@ -1,5 +1,6 @@
 //! `dynamerge stack`, and its stack on MiniStack, deployed by the real SAM CLI.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +17,24 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ZIP: &str = "dynamerge-lambda-remote-x86_64.zip";
 const TEMPLATE: &str = "dynamerge-stack/template.json";
 const SECRET: &str = "arn:aws:secretsmanager:us-east-1:000000000000:secret:dw-AbC123";
+const TERRAFORM_KINDS: [(&str, &str); 12] = [
+    ("CloudWatch::Alarm", "cloudwatch_metric_alarm"),
+    ("Events::Rule", "cloudwatch_event_rule cloudwatch_event_target"),
+    ("IAM::ManagedPolicy", "iam_policy iam_role_policy_attachment"),
+    ("IAM::Role", "iam_role iam_role_policy"),
+    ("Lambda::EventSourceMapping", "lambda_event_source_mapping"),
+    ("Lambda::Function", "lambda_function"),
+    ("Lambda::Permission", "lambda_permission"),
+    ("Logs::LogGroup", "cloudwatch_log_group"),
+    (
+        "S3::Bucket",
+        "s3_bucket s3_bucket_lifecycle_configuration s3_bucket_ownership_controls \
+        s3_bucket_public_access_block s3_bucket_server_side_encryption_configuration",
+    ),
+    ("S3::BucketPolicy", "s3_bucket_policy"),
+    ("SNS::Subscription", "sns_topic_subscription"),
+    ("SNS::Topic", "sns_topic"),
+];
 
 /// Nothing here calls its warehouse.
 fn sandbox() -> Sandbox {
@@ -32,6 +51,12 @@ fn stack(sandbox: &Sandbox, arguments: &[&str]) -> Run {
 
 fn read(sandbox: &Sandbox, name: &str) -> String {
     std::fs::read_to_string(sandbox.path(name)).unwrap()
+}
+
+fn lint(sandbox: &Sandbox) {
+    let mut check = sandbox.command(format!("{ROOT}/.tools/template/bin/python"));
+    check.args([&format!("{ROOT}/scripts/check_template.py"), TEMPLATE]);
+    Run::from(check.output().unwrap()).exits(0);
 }
 
 fn packaged(sandbox: &Sandbox, name: &str) -> Option<String> {
@@ -125,16 +150,26 @@ fn three_tables_gain_a_fourth_and_outlast_an_outage() {
 }
 
 #[test]
-fn the_template_passes_the_linter_and_equals_the_terraform_module() {
+fn the_template_passes_the_linter_and_has_the_terraform_modules_resources() {
     let (sandbox, (pattern, tables)) = (sandbox(), Table::family(MINISTACK, ["Carts", "Users"]));
     let stream = unique_name();
     tables.iter().for_each(|table| drop(table.send_to_kinesis(&stream, "MICROSECOND")));
     stack(&sandbox, &[&pattern, "--source", "both"]).exits(0);
-    for script in ["check_template.py", "check_drift.py"] {
-        let mut check = sandbox.command(format!("{ROOT}/.tools/template/bin/python"));
-        Run::from(check.args([&format!("{ROOT}/scripts/{script}"), TEMPLATE]).output().unwrap())
-            .exits(0);
-    }
+    lint(&sandbox);
+
+    // The module's settings are written from the description, but its resources are not.
+    let module = std::fs::read_dir(format!("{ROOT}/deploy/terraform")).unwrap();
+    let module: String =
+        module.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let blocks =
+        module.lines().filter_map(|line| line.strip_prefix("resource \"aws_")?.split('"').next());
+    let template: Value = serde_json::from_str(&read(&sandbox, TEMPLATE)).unwrap();
+    let kinds = template["Resources"].as_object().unwrap().values().flat_map(|resource| {
+        let kind = resource["Type"].as_str().unwrap();
+        let known = TERRAFORM_KINDS.iter().find(|(name, _)| kind.ends_with(name));
+        known.unwrap_or_else(|| panic!("the Terraform module has no {kind}")).1.split(' ')
+    });
+    assert_eq!(BTreeSet::from_iter(kinds), BTreeSet::from_iter(blocks));
 }
 
 #[test]
@@ -148,11 +183,7 @@ fn the_workers_pass_the_linter_and_give_the_streams_function_nothing() {
     let with = resources();
     assert!(without.as_object().unwrap().iter().all(|(name, resource)| with[name] == *resource));
     assert!(!with["WorkerRole"].to_string().contains("Failure"));
-    let mut check = sandbox.command(format!("{ROOT}/.tools/template/bin/python"));
-    Run::from(
-        check.args([&format!("{ROOT}/scripts/check_template.py"), TEMPLATE]).output().unwrap(),
-    )
-    .exits(0);
+    lint(&sandbox);
     stack(&sandbox, &[&pattern]).exits(2).logs(&["--with-backfill"]);
 }
 

@@ -2,47 +2,60 @@ locals {
   table_keys = distinct(compact(flatten([for table in data.aws_dynamodb_table.source : table.server_side_encryption[*].kms_key_arn])))
 
   # Each is granted `when` that holds.
-  statements = [
+  grants = [
+    # Written by `make deploy-files`: grants
     {
       when     = true
       Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
       Resource = "${aws_cloudwatch_log_group.this.arn}:*"
     },
-    { when = true, Action = ["dynamodb:ListStreams"], Resource = "*" },
+    {
+      when     = true
+      Action   = ["dynamodb:ListStreams"]
+      Resource = "*"
+    },
     {
       when      = true
       Action    = ["s3:DeleteObject", "s3:GetObject", "s3:ListBucket", "s3:PutObject"]
+      Condition = { "StringEquals" = { "s3:ResourceAccount" = data.aws_caller_identity.this.account_id } }
       Resource  = [aws_s3_bucket.failures.arn, "${aws_s3_bucket.failures.arn}/*"]
-      Condition = { StringEquals = { "s3:ResourceAccount" = data.aws_caller_identity.this.account_id } }
     },
-    { when = var.secret_arn != "", Action = ["secretsmanager:GetSecretValue"], Resource = var.secret_arn },
-    { when = var.hash_key_arn != "", Action = ["secretsmanager:GetSecretValue"], Resource = var.hash_key_arn },
     {
-      when     = length(var.kinesis_streams) > 0
-      Action   = ["kinesis:DescribeStream", "kinesis:DescribeStreamSummary", "kinesis:GetRecords", "kinesis:GetShardIterator", "kinesis:ListShards"]
-      Resource = keys(var.kinesis_streams)
+      when     = var.secret_arn != ""
+      Action   = ["secretsmanager:GetSecretValue"]
+      Resource = var.secret_arn
     },
-    { when = length(local.table_keys) > 0, Action = ["kms:Decrypt"], Resource = local.table_keys },
     {
       when      = startswith(var.destination, "snowflake:") && var.secret_arn == ""
       Action    = ["sts:GetWebIdentityToken"]
-      Resource  = "*"
       Condition = { "ForAllValues:StringEquals" = { "sts:IdentityTokenAudience" = "snowflakecomputing.com" } }
+      Resource  = "*"
     },
     {
-      when = local.in_vpc
-      Action = [
-        "ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface",
-        "ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets", "ec2:UnassignPrivateIpAddresses",
-      ]
+      when     = var.hash_key_arn != ""
+      Action   = ["secretsmanager:GetSecretValue"]
+      Resource = var.hash_key_arn
+    },
+    {
+      when     = local.in_vpc
+      Action   = ["ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets", "ec2:UnassignPrivateIpAddresses"]
       Resource = "*"
     },
+    # End of written part.
   ]
 
-  table_statements = [
-    { when = true, Action = ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetShardIterator"], suffix = "/stream/*" },
-    { when = true, Action = ["dynamodb:DescribeTable"], suffix = "" },
+  table_grants = [
+    # Written by `make deploy-files`: table grants
+    { "Action" = ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetShardIterator"], "on" = "streams" },
+    { "Action" = ["dynamodb:DescribeTable"], "on" = "tables" },
+    { "Action" = ["kinesis:DescribeStream", "kinesis:DescribeStreamSummary", "kinesis:GetRecords", "kinesis:GetShardIterator", "kinesis:ListShards"], "on" = "kinesis_streams" },
+    { "Action" = ["kms:Decrypt"], "on" = "keys" },
+    # End of written part.
   ]
+
+  # Grants on these go into the role's own policy. Those on tables and their streams need managed ones.
+  shared_arns    = { kinesis_streams = keys(var.kinesis_streams), keys = local.table_keys }
+  table_suffixes = { tables = "", streams = "/stream/*" }
 
   # A managed policy has 6,144 characters. Beside its name, a table's two ARNs take at most 135.
   longest_name         = max(1, [for name in local.all_tables : length(name)]...)
@@ -70,9 +83,13 @@ resource "aws_iam_role_policy" "this" {
   role = aws_iam_role.this.name
   policy = jsonencode({
     Version = "2012-10-17"
-    Statement = [
-      for statement in local.statements : merge({ Effect = "Allow" }, { for name, value in statement : name => value if name != "when" }) if statement.when
-    ]
+    Statement = concat(
+      [for grant in local.grants : merge({ Effect = "Allow" }, { for name, value in grant : name => value if name != "when" }) if grant.when],
+      [
+        for grant in local.table_grants : { Effect = "Allow", Action = grant.Action, Resource = local.shared_arns[grant.on] }
+        if length(try(local.shared_arns[grant.on], [])) > 0
+      ],
+    )
   })
 }
 
@@ -82,11 +99,11 @@ resource "aws_iam_policy" "tables" {
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [
-      for statement in local.table_statements : {
+      for grant in local.table_grants : {
         Effect   = "Allow"
-        Action   = statement.Action
-        Resource = [for name in local.table_groups[count.index] : "${data.aws_dynamodb_table.source[name].arn}${statement.suffix}"]
-      } if statement.when
+        Action   = grant.Action
+        Resource = [for name in local.table_groups[count.index] : "${data.aws_dynamodb_table.source[name].arn}${local.table_suffixes[grant.on]}"]
+      } if contains(keys(local.table_suffixes), grant.on)
     ]
   })
 }

@@ -1,45 +1,153 @@
 locals {
   has_email     = !contains(["", "none"], var.alarm_email)
   alarm_actions = compact(concat([var.alarm_topic_arn], aws_sns_topic.alarms[*].arn))
-  alarm_help    = "dynamerge's docs/operations.md says what to do."
 
-  function_alarms = {
-    failed-records = {
-      when   = true, namespace = "dynamerge", metric_name = "FailedRecords", statistic = "Sum"
-      period = 300, evaluation_periods = 1, threshold = 0, treat_missing_data = "notBreaching"
-    }
-    errors = {
-      when   = true, namespace = "AWS/Lambda", metric_name = "Errors", statistic = "Sum"
-      period = 300, evaluation_periods = 1, threshold = 0, treat_missing_data = "notBreaching"
-    }
-    throttles = {
-      when   = true, namespace = "AWS/Lambda", metric_name = "Throttles", statistic = "Sum"
-      period = 300, evaluation_periods = 2, threshold = 0, treat_missing_data = "notBreaching"
-    }
-    dropped-records = {
-      when   = true, namespace = "AWS/Lambda", metric_name = "DestinationDeliveryFailures", statistic = "Sum"
-      period = 300, evaluation_periods = 1, threshold = 0, treat_missing_data = "notBreaching"
-    }
+  alarms = {
+    # Written by `make deploy-files`: alarms
     waiting = {
-      when   = true, namespace = "dynamerge", metric_name = "WaitingBatches", statistic = "Maximum"
-      period = 900, evaluation_periods = 1, threshold = 0, treat_missing_data = "breaching"
+      when                = true
+      alarm_description   = "Failed batches wait in the bucket, or the redrive has stopped. The logs say why."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "WaitingBatches"
+      namespace           = "dynamerge"
+      period              = 900
+      statistic           = "Maximum"
+      threshold           = 0
+      treat_missing_data  = "breaching"
+      watches             = "function"
     }
     expiring = {
-      when   = true, namespace = "dynamerge", metric_name = "ExpiringBatches", statistic = "Maximum"
-      period = 900, evaluation_periods = 1, threshold = 0, treat_missing_data = "ignore"
+      when                = true
+      alarm_description   = "Failed batches have under a quarter of FailureRetentionDays left. Fix the cause, or their tables need a backfill."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "ExpiringBatches"
+      namespace           = "dynamerge"
+      period              = 900
+      statistic           = "Maximum"
+      threshold           = 0
+      treat_missing_data  = "ignore"
+      watches             = "function"
+    }
+    lag = {
+      when                = true
+      alarm_description   = "The function is behind a stream, whose records last 24 hours."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 2
+      metric_name         = "IteratorAge"
+      namespace           = "AWS/Lambda"
+      period              = 300
+      statistic           = "Maximum"
+      threshold           = var.lag_alarm_seconds
+      treat_missing_data  = "notBreaching"
+      watches             = "function_in_seconds"
+    }
+    failed-records = {
+      when                = true
+      alarm_description   = "Records were not committed, and Lambda is retrying them. The logs say why."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "FailedRecords"
+      namespace           = "dynamerge"
+      period              = 300
+      statistic           = "Sum"
+      threshold           = 0
+      treat_missing_data  = "notBreaching"
+      watches             = "function"
+    }
+    errors = {
+      when                = true
+      alarm_description   = "The function failed as a whole, for example at start-up. The logs say why."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "Errors"
+      namespace           = "AWS/Lambda"
+      period              = 300
+      statistic           = "Sum"
+      threshold           = 0
+      treat_missing_data  = "notBreaching"
+      watches             = "function"
+    }
+    throttles = {
+      when                = true
+      alarm_description   = "Lambda refuses to run the function, for lack of concurrency."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 2
+      metric_name         = "Throttles"
+      namespace           = "AWS/Lambda"
+      period              = 300
+      statistic           = "Sum"
+      threshold           = 0
+      treat_missing_data  = "notBreaching"
+      watches             = "function"
+    }
+    not-polling = {
+      when                = true
+      alarm_description   = "Lambda has stopped reading a stream, whose records last 24 hours. Run `dynamerge doctor TABLE --to URL`."
+      comparison_operator = "LessThanThreshold"
+      evaluation_periods  = 4
+      metric_name         = "PolledEventCount"
+      namespace           = "AWS/Lambda"
+      period              = 300
+      statistic           = "SampleCount"
+      threshold           = 1
+      treat_missing_data  = "breaching"
+      watches             = "mapping"
+    }
+    dropped-records = {
+      when                = true
+      alarm_description   = "Records reached neither the warehouse nor the bucket. Run `dynamerge verify TABLE --repair --to URL`."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "DestinationDeliveryFailures"
+      namespace           = "AWS/Lambda"
+      period              = 300
+      statistic           = "Sum"
+      threshold           = 0
+      treat_missing_data  = "notBreaching"
+      watches             = "function"
     }
     backfill-due = {
-      when   = true, namespace = "dynamerge", metric_name = "BackfillDue", statistic = "Maximum"
-      period = 900, evaluation_periods = 1, threshold = 0, treat_missing_data = "ignore"
+      when                = true
+      alarm_description   = "A table may lack changes. `dynamerge status --to URL` says which one needs a backfill."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "BackfillDue"
+      namespace           = "dynamerge"
+      period              = 900
+      statistic           = "Maximum"
+      threshold           = 0
+      treat_missing_data  = "ignore"
+      watches             = "function"
     }
     no-schedule = {
-      when   = !local.merges, namespace = "dynamerge", metric_name = "AppendedChanges", statistic = "Sum"
-      period = 300, evaluation_periods = 1, threshold = 0, treat_missing_data = "ignore"
+      when                = var.merge_every_minutes == 0
+      alarm_description   = "Changes go to an inbox, and no schedule merges it. Deploy with MergeEveryMinutes."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "AppendedChanges"
+      namespace           = "dynamerge"
+      period              = 300
+      statistic           = "Sum"
+      threshold           = 0
+      treat_missing_data  = "ignore"
+      watches             = "function"
     }
     inbox-age = {
-      when   = local.merges, namespace = "dynamerge", metric_name = "InboxAgeSeconds", statistic = "Maximum"
-      period = var.inbox_alarm_seconds, evaluation_periods = 1, threshold = var.inbox_alarm_seconds, treat_missing_data = "breaching"
+      when                = var.merge_every_minutes > 0
+      alarm_description   = "Changes wait in an inbox, or the schedule has stopped. Run `dynamerge merge --to URL`."
+      comparison_operator = "GreaterThanThreshold"
+      evaluation_periods  = 1
+      metric_name         = "InboxAgeSeconds"
+      namespace           = "dynamerge"
+      period              = var.inbox_alarm_seconds
+      statistic           = "Maximum"
+      threshold           = var.inbox_alarm_seconds
+      treat_missing_data  = "breaching"
+      watches             = "function"
     }
+    # End of written part.
   }
 }
 
@@ -56,16 +164,16 @@ resource "aws_sns_topic_subscription" "alarms" {
 }
 
 resource "aws_cloudwatch_metric_alarm" "function" {
-  for_each            = { for name, alarm in local.function_alarms : name => alarm if alarm.when }
+  for_each            = { for name, alarm in local.alarms : name => alarm if alarm.when && alarm.watches == "function" }
   alarm_name          = "${var.name}-${each.key}"
-  alarm_description   = local.alarm_help
+  alarm_description   = each.value.alarm_description
   namespace           = each.value.namespace
   metric_name         = each.value.metric_name
   dimensions          = { FunctionName = aws_lambda_function.this.function_name }
   statistic           = each.value.statistic
   period              = each.value.period
   evaluation_periods  = each.value.evaluation_periods
-  comparison_operator = "GreaterThanThreshold"
+  comparison_operator = each.value.comparison_operator
   threshold           = each.value.threshold
   treat_missing_data  = each.value.treat_missing_data
   alarm_actions       = local.alarm_actions
@@ -73,11 +181,11 @@ resource "aws_cloudwatch_metric_alarm" "function" {
 
 resource "aws_cloudwatch_metric_alarm" "lag" {
   alarm_name          = "${var.name}-lag"
-  alarm_description   = local.alarm_help
-  evaluation_periods  = 2
-  comparison_operator = "GreaterThanThreshold"
-  threshold           = var.lag_alarm_seconds
-  treat_missing_data  = "notBreaching"
+  alarm_description   = local.alarms.lag.alarm_description
+  evaluation_periods  = local.alarms.lag.evaluation_periods
+  comparison_operator = local.alarms.lag.comparison_operator
+  threshold           = local.alarms.lag.threshold
+  treat_missing_data  = local.alarms.lag.treat_missing_data
   alarm_actions       = local.alarm_actions
 
   metric_query {
@@ -89,11 +197,11 @@ resource "aws_cloudwatch_metric_alarm" "lag" {
   metric_query {
     id = "milliseconds"
     metric {
-      namespace   = "AWS/Lambda"
-      metric_name = "IteratorAge"
+      namespace   = local.alarms.lag.namespace
+      metric_name = local.alarms.lag.metric_name
       dimensions  = { FunctionName = aws_lambda_function.this.function_name }
-      stat        = "Maximum"
-      period      = 300
+      stat        = local.alarms.lag.statistic
+      period      = local.alarms.lag.period
     }
   }
 }
@@ -101,15 +209,15 @@ resource "aws_cloudwatch_metric_alarm" "lag" {
 resource "aws_cloudwatch_metric_alarm" "not-polling" {
   for_each            = local.sources
   alarm_name          = "${var.name}-not-polling-${each.key}"
-  alarm_description   = local.alarm_help
-  namespace           = "AWS/Lambda"
-  metric_name         = "PolledEventCount"
+  alarm_description   = local.alarms.not-polling.alarm_description
+  namespace           = local.alarms.not-polling.namespace
+  metric_name         = local.alarms.not-polling.metric_name
   dimensions          = { EventSourceMappingUUID = aws_lambda_event_source_mapping.table[each.key].uuid }
-  statistic           = "SampleCount"
-  period              = 300
-  evaluation_periods  = 4
-  comparison_operator = "LessThanThreshold"
-  threshold           = 1
-  treat_missing_data  = "breaching"
+  statistic           = local.alarms.not-polling.statistic
+  period              = local.alarms.not-polling.period
+  evaluation_periods  = local.alarms.not-polling.evaluation_periods
+  comparison_operator = local.alarms.not-polling.comparison_operator
+  threshold           = local.alarms.not-polling.threshold
+  treat_missing_data  = local.alarms.not-polling.treat_missing_data
   alarm_actions       = local.alarm_actions
 }

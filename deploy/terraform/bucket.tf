@@ -7,23 +7,29 @@ resource "aws_s3_bucket_server_side_encryption_configuration" "failures" {
   bucket = aws_s3_bucket.failures.id
   rule {
     apply_server_side_encryption_by_default {
+      # Written by `make deploy-files`: encryption
       sse_algorithm = "AES256"
+      # End of written part.
     }
   }
 }
 
 resource "aws_s3_bucket_public_access_block" "failures" {
-  bucket                  = aws_s3_bucket.failures.id
+  bucket = aws_s3_bucket.failures.id
+  # Written by `make deploy-files`: public access
   block_public_acls       = true
   block_public_policy     = true
   ignore_public_acls      = true
   restrict_public_buckets = true
+  # End of written part.
 }
 
 resource "aws_s3_bucket_ownership_controls" "failures" {
   bucket = aws_s3_bucket.failures.id
   rule {
+    # Written by `make deploy-files`: ownership
     object_ownership = "BucketOwnerEnforced"
+    # End of written part.
   }
 }
 
@@ -45,11 +51,13 @@ resource "aws_s3_bucket_policy" "failures" {
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [{
+      Resource = [aws_s3_bucket.failures.arn, "${aws_s3_bucket.failures.arn}/*"]
+      # Written by `make deploy-files`: denial
+      Action    = "s3:*"
+      Condition = { "Bool" = { "aws:SecureTransport" = "false" } }
       Effect    = "Deny"
       Principal = "*"
-      Action    = "s3:*"
-      Resource  = [aws_s3_bucket.failures.arn, "${aws_s3_bucket.failures.arn}/*"]
-      Condition = { Bool = { "aws:SecureTransport" = "false" } }
+      # End of written part.
     }]
   })
 }

@@ -1,5 +1,5 @@
-# The stack of `dynamerge stack`. template.yaml gives the reason for each setting, and
-# scripts/check_drift.py compares the two.
+# The stack of `dynamerge stack`. Its settings are written from src/deploy/description.yaml, which gives
+# their reasons. The rest joins the resources, and finds the tables.
 
 terraform {
   required_version = ">= 1.5"
@@ -27,7 +27,6 @@ data "aws_dynamodb_table" "source" {
 
 locals {
   in_vpc = length(var.subnet_ids) > 0
-  merges = var.merge_every_minutes > 0
 
   all_tables = setunion(var.tables, values(var.kinesis_streams)...)
   # A mapping for each table's stream, and for each Kinesis stream. No table's name has a colon.
@@ -45,16 +44,18 @@ resource "aws_cloudwatch_log_group" "this" {
 
 resource "aws_lambda_function" "this" {
   function_name    = var.name
-  description      = "Applies DynamoDB stream batches to a warehouse"
   filename         = var.function_zip
   source_code_hash = filebase64sha256(var.function_zip)
-  handler          = "bootstrap"
-  runtime          = "provided.al2023"
-  architectures    = [var.architecture]
-  memory_size      = var.memory_megabytes
-  timeout          = var.timeout_seconds
   role             = aws_iam_role.this.arn
   depends_on       = [aws_iam_role_policy.this]
+  # Written by `make deploy-files`: function
+  architectures = [var.architecture]
+  description   = "Applies DynamoDB stream batches to a warehouse"
+  handler       = "bootstrap"
+  memory_size   = var.memory_megabytes
+  runtime       = "provided.al2023"
+  timeout       = var.timeout_seconds
+  # End of written part.
 
   logging_config {
     log_format = "Text"
@@ -70,15 +71,17 @@ resource "aws_lambda_function" "this" {
   }
 
   environment {
+    # Written by `make deploy-files`: environment
     variables = {
-      DYNAMERGE_DESTINATION            = var.destination
-      DYNAMERGE_SECRET_ARN             = var.secret_arn
       DYNAMERGE_CONFIG                 = var.config
-      DYNAMERGE_HASH_KEY_ARN           = var.hash_key_arn
+      DYNAMERGE_DESTINATION            = var.destination
       DYNAMERGE_FAILURE_BUCKET         = aws_s3_bucket.failures.bucket
       DYNAMERGE_FAILURE_RETENTION_DAYS = var.failure_retention_days
+      DYNAMERGE_HASH_KEY_ARN           = var.hash_key_arn
+      DYNAMERGE_SECRET_ARN             = var.secret_arn
       HOME                             = "/tmp"
     }
+    # End of written part.
   }
 
   lifecycle {
@@ -94,17 +97,22 @@ resource "aws_lambda_function" "this" {
 }
 
 resource "aws_lambda_event_source_mapping" "table" {
-  for_each                           = local.sources
-  function_name                      = aws_lambda_function.this.arn
-  event_source_arn                   = each.value
+  for_each         = local.sources
+  function_name    = aws_lambda_function.this.arn
+  event_source_arn = each.value
+  depends_on       = [aws_iam_role_policy_attachment.tables]
+  # Written by `make deploy-files`: mapping
   batch_size                         = var.batch_size
-  maximum_batching_window_in_seconds = var.batch_window_seconds
-  function_response_types            = ["ReportBatchItemFailures"]
-  starting_position                  = "TRIM_HORIZON"
-  maximum_retry_attempts             = 10
-  maximum_record_age_in_seconds      = 79200
   bisect_batch_on_function_error     = false
-  depends_on                         = [aws_iam_role_policy_attachment.tables]
+  function_response_types            = ["ReportBatchItemFailures"]
+  maximum_batching_window_in_seconds = var.batch_window_seconds
+  maximum_record_age_in_seconds      = 79200
+  maximum_retry_attempts             = 10
+  starting_position                  = "TRIM_HORIZON"
+  metrics_config {
+    metrics = ["EventCount"]
+  }
+  # End of written part.
 
   destination_config {
     on_failure {
@@ -124,18 +132,24 @@ resource "aws_lambda_event_source_mapping" "table" {
       }
     }
   }
-
-  metrics_config {
-    metrics = ["EventCount"]
-  }
 }
 
 locals {
   schedules = {
-    Redrive = { minutes = 5, input = { redrive = true } }
-    Merge   = { minutes = var.merge_every_minutes, input = { merge = true } }
+    # Written by `make deploy-files`: schedules
+    Redrive = {
+      when    = true
+      input   = "{\"redrive\":true}"
+      minutes = 5
+    }
+    Merge = {
+      when    = var.merge_every_minutes > 0
+      input   = "{\"merge\":true}"
+      minutes = var.merge_every_minutes
+    }
+    # End of written part.
   }
-  scheduled = { for name, schedule in local.schedules : name => { minutes = schedule.minutes, input = jsonencode(schedule.input) } if schedule.minutes > 0 }
+  scheduled = { for name, schedule in local.schedules : name => schedule if schedule.when }
 }
 
 resource "aws_cloudwatch_event_rule" "schedule" {

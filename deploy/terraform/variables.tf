@@ -38,11 +38,18 @@ variable "architecture" {
   }
 }
 
+variable "config" {
+  description = "The configuration's text, within Lambda's 4 KB for variables; or dynamerge.toml, if the zip has that file"
+  type        = string
+  default     = ""
+}
+
+# Written by `make deploy-files`: variables
 variable "destination" {
   description = "The warehouse's URL, without its password"
   type        = string
   validation {
-    condition     = can(regex("^(md:|(clickhouse([+]http)?|snowflake|bigquery|synapse|postgres(ql)?)://).+", var.destination))
+    condition     = can(regex("^(md:|(clickhouse([+]http)?|snowflake|bigquery|synapse|postgres(ql)?)://).+$", var.destination))
     error_message = "It must be a warehouse's URL. A duckdb: file is refused, since Lambda would lose it."
   }
 }
@@ -58,34 +65,13 @@ variable "secret_arn" {
 }
 
 variable "hash_key_arn" {
-  description = "The secret that holds the key for `hash`"
+  description = "The secret that holds the key for `hash`, if the configuration hashes attributes"
   type        = string
   default     = ""
   validation {
     condition     = can(regex("^(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[^*?]+-[A-Za-z0-9]{6})?$", var.hash_key_arn))
     error_message = "It must be empty or a secret's complete ARN, with its six-character suffix."
   }
-}
-
-variable "config" {
-  description = "The configuration's text, within Lambda's 4 KB for variables; or dynamerge.toml, if the zip has that file"
-  type        = string
-  default     = ""
-}
-
-variable "alarm_email" {
-  description = "Where alarms should go, or none. Confirm the subscription that AWS mails there"
-  type        = string
-  validation {
-    condition     = can(regex("^(none|[^@ ,;]+@[^@ ,;]+[.][^@ ,;]+)?$", var.alarm_email))
-    error_message = "It must be one e-mail address, or none."
-  }
-}
-
-variable "alarm_topic_arn" {
-  description = "An SNS topic of yours for alarms"
-  type        = string
-  default     = ""
 }
 
 variable "batch_size" {
@@ -124,6 +110,25 @@ variable "security_group_ids" {
   default     = []
 }
 
+variable "alarm_email" {
+  description = "Where alarms should go, or none. Confirm the subscription that AWS mails there"
+  type        = string
+  validation {
+    condition     = can(regex("^(none|[^@ ,;]+@[^@ ,;]+[.][^@ ,;]+)?$", var.alarm_email))
+    error_message = "It must be one e-mail address, or none."
+  }
+}
+
+variable "alarm_topic_arn" {
+  description = "An SNS topic of yours for alarms. With neither this nor AlarmEmail, they notify nobody"
+  type        = string
+  default     = ""
+  validation {
+    condition     = can(regex("^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:.+)?$", var.alarm_topic_arn))
+    error_message = "It must be empty or the ARN of an SNS topic."
+  }
+}
+
 variable "lag_alarm_seconds" {
   description = "How far the function may fall behind a stream before the alarm"
   type        = number
@@ -153,3 +158,4 @@ variable "failure_retention_days" {
   type        = number
   default     = 30
 }
+# End of written part.

@@ -44,7 +44,7 @@ pub async fn run(
     let unfit: Vec<_> = members.iter().filter(|member| !member.fixes.is_empty()).collect();
     for Member { table, fixes, .. } in &unfit {
         let commands = fixes.join("\n");
-        output.result(json!({"table": table.source.name, "fix": commands}), &commands)?;
+        output.result(json!({"table": table.name, "fix": commands}), &commands)?;
     }
     if !unfit.is_empty() {
         return Err(Error::fatal(format!(

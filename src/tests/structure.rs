@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each may import only from those before it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "base",
     "item",
     "change",
@@ -14,10 +14,12 @@ const LAYERS: [&str; 12] = [
     "source",
     "destination",
     "pipeline",
+    "deploy",
     "jobs",
     "cli",
     "lambda",
 ];
+
 /// Each file's path below `folder`, and its text.
 fn sources(folder: &str) -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder);

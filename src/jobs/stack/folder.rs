@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::{Stack, failed_at};
 use crate::base::error::{Error, Result};
 use crate::config::write::quoted;
+use crate::deploy::stack::ZIP;
 
-pub(super) const ZIP: &str = "function.zip";
 const TEMPLATE: &str = "template.json";
 const SAM_SETTINGS: &str = "samconfig.toml";
-/// Not `dynamerge`, which a stack from `template.yaml` is likely to have.
+/// This is not `dynamerge`, which a stack from `template.yaml` is likely to have.
 const USUAL_NAME: &str = "dynamerge-tables";
 
 pub struct Folder<'a>(pub &'a Path);
@@ -27,7 +27,7 @@ impl Folder<'_> {
         fs::read_to_string(self.0.join(SAM_SETTINGS)).is_ok_and(|text| text.contains("AlarmEmail"))
     }
 
-    /// What the template that is here has, and `stack` lacks.
+    /// Returns what a deploy of `stack` would take away from the template that is in the folder.
     pub fn losses(&self, stack: &Stack) -> Result<Vec<String>> {
         let path = self.template();
         if !path.exists() {
@@ -56,11 +56,11 @@ impl Folder<'_> {
             );
         }
         losses.extend(
-            (was["HasConfig"] == true && !stack.function.has_config)
+            (was["HasConfig"] == true && is["HasConfig"] == false)
                 .then(|| "leave the function without its configuration".to_owned()),
         );
         losses.extend(
-            (was["HasBackfill"] == true && !stack.function.has_backfill)
+            (was["HasBackfill"] == true && is["HasBackfill"] == false)
                 .then(|| "remove what --with-backfill added".to_owned()),
         );
         for (setting, source) in [("ReadsStreams", "DynamoDB Streams"), ("ReadsKinesis", "Kinesis")]

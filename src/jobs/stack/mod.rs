@@ -1,33 +1,24 @@
 //! Makes what deploys many tables as one stack: a template, the function's zip, and SAM's settings.
 
-mod access;
-mod backfill;
 mod folder;
-mod json;
-mod mappings;
 mod package;
-mod template;
 
 use std::path::Path;
 
 pub use folder::Folder;
 use package::Package;
 
-use crate::aws::{Aws, Kinesis, Table};
+use crate::aws::{Aws, Kinesis};
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::config::{self, USUAL_FILE};
+use crate::deploy::stack::{self, Settings};
 use crate::destination::Address;
 use crate::pipeline::{Pipeline, check_global};
 
 /// The settings that the function gets, which are the command's own.
 pub struct Function {
-    destination: String,
-    vendor: &'static str,
-    secret_arn: String,
-    hash_key_arn: String,
-    has_config: bool,
-    has_backfill: bool,
+    settings: Settings,
     package: Package,
 }
 
@@ -45,12 +36,9 @@ pub enum Feed {
 
 /// A table that can be deployed, unless there are `fixes` to run first.
 pub struct Member {
-    pub table: Table,
+    pub table: stack::Table,
     pub fixes: Vec<String>,
-    /// What is read: the ARN of its DynamoDB stream, and its Kinesis stream.
-    stream: Option<String>,
-    kinesis: Option<Kinesis>,
-    uses_inbox: bool,
+    region: Option<String>,
 }
 
 pub struct Stack {
@@ -93,15 +81,16 @@ impl Function {
         }
         let vendor = destination.vendor();
         let package = Package::new(zip, vendor, files)?;
-        Ok(Self {
+        let settings = Settings {
             destination: url,
             vendor,
+            architecture: package.architecture,
             secret_arn,
             hash_key_arn,
             has_config: config.is_some(),
             has_backfill,
-            package,
-        })
+        };
+        Ok(Self { settings, package })
     }
 
     pub fn zip(&self) -> &Path {
@@ -109,7 +98,7 @@ impl Function {
     }
 }
 
-/// Empty if there is no such secret.
+/// Returns the ARN that the variable `NAME_ARN` has, or empty text.
 fn secret_arn(aws: &Aws, name: &str) -> Result<String> {
     if variable(name)?.is_some() {
         return Err(Error::usage(format!(
@@ -131,13 +120,13 @@ fn secret_arn(aws: &Aws, name: &str) -> Result<String> {
 }
 
 impl Member {
-    /// It does not call the warehouse, which only the function may be able to reach.
+    /// This does not call the warehouse, which only the function may be able to reach.
     pub async fn describe(pipeline: &Pipeline, name: &str, feed: Feed) -> Result<Self> {
         let table = pipeline.describe(name).await?;
         let name = &table.source.name;
         pipeline.settings.target_name(name)?;
-        for doubt in pipeline.settings.config_warnings(name) {
-            tracing::warn!("{doubt}");
+        for warning in pipeline.settings.config_warnings(name) {
+            tracing::warn!("{warning}");
         }
         if let Some(section) = pipeline.settings.section(name)? {
             check_global(&section.policy, Some(table.has_replicas))?;
@@ -163,25 +152,29 @@ impl Member {
                 Some(_) => {}
             }
         }
-        Ok(Self {
-            fixes,
+        let deployed = stack::Table {
+            name: name.clone(),
             stream: stream.map(|stream| stream.arn.clone()),
-            kinesis,
+            kinesis_stream: kinesis.map(|kinesis| kinesis.arn),
             uses_inbox: pipeline.settings.uses_inbox(name)
                 && pipeline.capabilities().inbox.is_some(),
-            table,
-        })
+            arn: table.arn,
+            encryption_key: table.encryption_key,
+        };
+        Ok(Self { table: deployed, fixes, region: table.source.region })
     }
 }
 
 impl Stack {
     pub fn new(function: Function, mut members: Vec<Member>) -> Result<Self> {
-        members.sort_by(|a, b| a.table.source.name.cmp(&b.table.source.name));
-        let region = members
-            .iter()
-            .find_map(|member| member.table.source.region.clone())
-            .unwrap_or_default();
-        Ok(Self { template: template::build(&function, &members, &region)?, function, region })
+        members.sort_by(|a, b| a.table.name.cmp(&b.table.name));
+        let region = members.iter().find_map(|member| member.region.clone()).unwrap_or_default();
+        let tables = Vec::from_iter(members.into_iter().map(|member| member.table));
+        Ok(Self {
+            template: stack::template(&function.settings, &region, &tables)?,
+            function,
+            region,
+        })
     }
 }
 
