@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use crate::base::suggest::flag;
 
-/// The default is the environment's account. Clones share one configuration, which is loaded on
+/// The AWS account and region to call, by default the environment's. Clones share one configuration, which is loaded on
 /// first use, because most invocations never call AWS and start-up is billed.
 #[derive(Clone, Debug, Default)]
 pub struct Aws {
@@ -51,7 +51,7 @@ impl Aws {
         self.s3.get_or_init(make).await
     }
 
-    /// Returns the flags that lead a suggested command to the same account and region.
+    /// Returns the flags that point a suggested command at the same account and region.
     pub fn flags(&self) -> String {
         flag("--region", self.region.as_deref(), "REGION")
             + &flag("--profile", self.profile.as_deref(), "NAME")

@@ -30,12 +30,12 @@ pub struct Object {
     pub written_at: Micros,
 }
 
-/// A place for objects. Every call is safe to repeat.
+/// An object store. Every call is safe to repeat.
 pub trait Store {
-    /// In the order of their keys, and without the console's empty folders.
+    /// Lists the objects in key order, without the empty folder objects that the S3 console makes.
     async fn list(&self, prefix: &str) -> Result<Vec<Object>>;
 
-    /// `None` if it is gone.
+    /// Returns `None` if the object does not exist.
     async fn get(&self, key: &str) -> Result<Option<Bytes>>;
 
     async fn put(&self, key: &str, text: String) -> Result<()>;

@@ -9,7 +9,7 @@ use super::{Aws, Table};
 use crate::base::error::{Error, Result};
 use crate::base::suggest;
 
-/// Returns the export's ARN. For eight hours, the same `token` gives the same export.
+/// Starts an export, and returns its ARN. For eight hours, the same `token` gives the same export.
 pub async fn start(table: &Table, bucket: &str, token: &str) -> Result<String> {
     let aws = &table.aws;
     let request = aws.dynamodb().await.export_table_to_point_in_time().table_arn(&table.arn);
@@ -34,7 +34,7 @@ pub async fn start(table: &Table, bucket: &str, token: &str) -> Result<String> {
     arn.ok_or_else(|| Error::transient("DynamoDB did not name the export that it began"))
 }
 
-/// Its folder in S3, once it is complete.
+/// Returns the export's folder in S3, or `None` until the export is complete. Fails if the export failed.
 pub async fn folder(aws: &Aws, arn: &str) -> Result<Option<String>> {
     let reply = aws.dynamodb().await.describe_export().export_arn(arn).send().await;
     let Some(export) = reply.map_err(aws.failed("dynamodb:DescribeExport"))?.export_description
@@ -55,7 +55,7 @@ pub async fn folder(aws: &Aws, arn: &str) -> Result<Option<String>> {
     }
 }
 
-/// Whether an export has a filter, and whether it has a projection, if DynamoDB will say.
+/// Returns whether the export has a filter and whether it has a projection, or `None` if DynamoDB does not say.
 pub async fn filters(aws: &Aws, arn: &str) -> Option<(bool, bool)> {
     arn.split(':').nth(3).filter(|region| !region.is_empty())?;
     let client = Client::new(&aws.config_for(arn).await);

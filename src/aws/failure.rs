@@ -1,4 +1,4 @@
-//! Sorts the failures of AWS calls into the kinds of error.
+//! Classifies the failures of AWS calls by error kind.
 
 use aws_sdk_dynamodb::config::http::HttpResponse;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
@@ -7,7 +7,7 @@ use super::Aws;
 use crate::base::error::{Error, Kind, root_cause, speaks_no_tls};
 
 impl Aws {
-    /// Translates the failure of an IAM `action`. AWS's own message may quote a key, so it is set aside.
+    /// Returns an error mapper for the IAM `action`. AWS's message may quote a key, so it is kept only as vendor text.
     pub fn failed<E>(&self, action: &'static str) -> impl Fn(SdkError<E, HttpResponse>) -> Error
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
@@ -23,7 +23,7 @@ impl Aws {
                     other => matches!(other, SdkError::TimeoutError(_)),
                 };
                 let cause = root_cause(&error);
-                // A secret's ARN names its own region.
+                // Secrets Manager needs no configured region, since a secret's ARN names one.
                 let lacks_region = self.sdk.get().is_some_and(|config| {
                     config.region().is_none_or(|region| region.as_ref().is_empty())
                 }) && !action.starts_with("secretsmanager");

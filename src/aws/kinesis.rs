@@ -15,7 +15,7 @@ pub struct Kinesis {
 }
 
 impl Kinesis {
-    /// `None` if the table sends to none.
+    /// Returns the table's active Kinesis stream, if it has one.
     pub async fn of(table: &Table) -> Result<Option<Self>> {
         let request = table.aws.dynamodb().await.describe_kinesis_streaming_destination();
         let reply = request.table_name(&table.source.name).send().await;
@@ -35,7 +35,7 @@ impl Kinesis {
         }))
     }
 
-    /// The AWS CLI's command that makes the table send to a stream.
+    /// Returns the AWS CLI command that makes the table send its changes to a Kinesis stream.
     pub fn enabling_command(table: &Table) -> String {
         command("enable", table, "KINESIS_STREAM_ARN")
     }
@@ -44,7 +44,7 @@ impl Kinesis {
         command("update", table, &self.arn)
     }
 
-    /// Of `arn:…:stream/NAME`.
+    /// Returns the NAME of `arn:…:stream/NAME`.
     pub fn name(&self) -> &str {
         self.arn.rsplit('/').next().unwrap_or_default()
     }

@@ -16,23 +16,23 @@ pub struct Machine {
 pub struct Execution {
     pub arn: String,
     pub input: String,
-    /// `None` while it runs.
+    /// `None` while the execution runs.
     pub ended_at: Option<Micros>,
-    /// Only if it succeeded.
+    /// `None` unless the execution succeeded.
     pub output: Option<String>,
-    /// Its status, and the name of any error.
+    /// The status, followed by the name of any error.
     pub status: String,
 }
 
 impl Machine {
-    /// The one with this name, in the account and region of `table`.
+    /// Returns the state machine with this name in the account and region of `table`.
     pub async fn beside(table: &Table, name: &str) -> Self {
         let field = |place| table.arn.split(':').nth(place).unwrap_or_default();
         let arn = format!("arn:{}:states:{}:{}:stateMachine:{name}", field(1), field(3), field(4));
         Self { aws: table.aws.clone(), client: Client::new(table.aws.config().await), arn }
     }
 
-    /// `None` if there is no such machine.
+    /// Returns `None` if the state machine does not exist.
     pub async fn definition(&self) -> Result<Option<String>> {
         match self.client.describe_state_machine().state_machine_arn(&self.arn).send().await {
             Err(error)
@@ -48,7 +48,7 @@ impl Machine {
         }
     }
 
-    /// Starting one name twice starts one execution.
+    /// Starts an execution, unless one with this name exists already.
     pub async fn start(&self, name: &str, input: &str) -> Result<()> {
         match self
             .client
@@ -70,7 +70,7 @@ impl Machine {
         }
     }
 
-    /// `None` if none has that name.
+    /// Returns `None` if no execution has this name.
     pub async fn execution(&self, name: &str) -> Result<Option<Execution>> {
         let arn = format!("{}:{name}", self.arn.replacen(":stateMachine:", ":execution:", 1));
         let reply = match self.client.describe_execution().execution_arn(&arn).send().await {
@@ -94,7 +94,7 @@ impl Machine {
         }))
     }
 
-    /// How many items its Map has done, and has in all. `None` before the Map begins.
+    /// Returns how many items of the Map state have succeeded, and their total, or `None` before the Map begins.
     pub async fn map_progress(&self, execution: &Execution) -> Result<Option<(u64, u64)>> {
         let runs = self.client.list_map_runs().execution_arn(&execution.arn).send().await;
         let Some(run) = runs.map_err(self.aws.failed("states:ListMapRuns"))?.map_runs.pop() else {

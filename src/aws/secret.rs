@@ -41,7 +41,7 @@ impl Secret {
         }
     }
 
-    /// Fails unless there is a secret to be had. `purpose` completes "set X to …".
+    /// Fails if neither the secret nor its ARN is set. `purpose` completes the message "set X to …".
     pub async fn check_set(&self, purpose: &str) -> Result<()> {
         if self.arn.is_some() || self.value.lock().await.is_some() {
             return Ok(());
@@ -52,7 +52,7 @@ impl Secret {
         )))
     }
 
-    /// The secret without the line break that files and consoles add; empty if none is set.
+    /// Returns the secret without the line break that files and consoles add, or empty text if none is set.
     pub async fn get(&self) -> Result<SecretString> {
         let mut value = self.value.lock().await;
         if let (None, Some(arn)) = (&*value, &self.arn) {

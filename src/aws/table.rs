@@ -1,4 +1,4 @@
-//! What DynamoDB says about a table, and what time it is there.
+//! DynamoDB's description of a table, and the time by DynamoDB's clock.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::base::time::{self, Micros};
 use crate::change::{OrderToken, Source};
 use crate::item::KeyType;
 
-/// What a new on-demand table serves at once.
+/// The read units a second that a new on-demand table serves without scaling up.
 const NEW_TABLE_READ_UNITS: u64 = 12_000;
 
 #[derive(Clone, Debug)]
@@ -26,25 +26,25 @@ pub struct Table {
     pub aws: Aws,
     pub source: Source,
     pub arn: String,
-    /// Tells a table from a later one of the same name.
+    /// The table id, which differs from that of a later table with the same name.
     pub id: Option<String>,
-    /// Partition key first.
+    /// The key attributes, partition key first.
     pub keys: Vec<(String, KeyType)>,
     pub stream: Option<Stream>,
     /// DynamoDB updates this and `bytes` about every six hours.
     pub items: u64,
     pub bytes: u64,
-    /// Read units a second: as provisioned, or what an on-demand table serves at once.
+    /// Read units a second: as provisioned, or what an on-demand table serves without scaling up.
     pub read_capacity: u64,
-    /// It is one of a global table's replicas.
+    /// Whether the table is a replica of a global table.
     pub has_replicas: bool,
-    /// It cannot be read yet.
+    /// A table cannot be read while it is being created.
     pub is_being_created: bool,
-    /// The ARN of its KMS key, unless DynamoDB owns that.
+    /// The ARN of the table's KMS key. `None` if DynamoDB owns the key.
     pub encryption_key: Option<String>,
-    /// DynamoDB's clock when it answered. This machine's may be wrong.
+    /// DynamoDB's time when it answered. The local clock may be wrong.
     pub now: Micros,
-    /// This machine's, before it asked.
+    /// The local time just before the request.
     pub asked_at: Micros,
 }
 
@@ -100,7 +100,7 @@ impl Table {
             table.on_demand_throughput().and_then(|cap| cap.max_read_request_units),
             table.warm_throughput().and_then(|warm| warm.read_units_per_second),
         ];
-        // 0 and -1 stand for none.
+        // DynamoDB reports 0 or -1 for a capacity that is not set.
         let read_capacity = capacities.into_iter().flatten().filter(|units| *units > 0).min();
         let has_replicas = !table.replicas().is_empty();
         let mut keys = table.key_schema.clone()?;
@@ -130,19 +130,19 @@ impl Table {
         })
     }
 
-    /// DynamoDB's clock by now, or a little later. It counts any stall since the request, and any time
-    /// for which the machine slept, which a monotonic clock would not.
+    /// Estimates DynamoDB's current time, erring late. The estimate includes any stall since the request, and any time
+    /// for which the machine slept, which a monotonic clock would miss.
     pub fn clock(&self) -> Micros {
         self.now + (time::now() - self.asked_at).max(0)
     }
 
-    /// The stamp for items that are read from now on.
+    /// Returns the stamp for a snapshot that begins after the table was described.
     pub fn stamp(&self) -> Result<OrderToken> {
         OrderToken::snapshot(self.now)
             .ok_or_else(|| Error::fatal("DynamoDB's Date header is not a possible time"))
     }
 
-    /// The AWS CLI's commands that give it a stream with both images, in the place of any other.
+    /// Returns the AWS CLI commands that give the table a stream with both images, replacing any other stream.
     pub fn stream_commands(&self) -> String {
         let (aws, name) = (self.aws.cli(), suggest::quote(&self.source.name));
         let update =
@@ -162,18 +162,18 @@ impl Table {
 }
 
 impl Stream {
-    /// Whether it has the images that rows are made of. A deleted item's row needs the old one.
+    /// Returns whether the stream has the images that rows need. Keeping a deleted item's row needs the old image.
     pub fn has_images(&self, keeps_rows: bool) -> bool {
         self.view_type == "NEW_AND_OLD_IMAGES" || (self.view_type == "NEW_IMAGE" && !keeps_rows)
     }
 
-    /// When the stream was enabled, as ISO text.
+    /// Returns the stream's label, which is the time when it was enabled, as ISO text.
     pub fn label(&self) -> &str {
         Source::from_arn(&self.arn).map_or("", |(_, label)| label)
     }
 }
 
-/// Notes the Date header of the reply.
+/// An interceptor that captures the reply's Date header.
 #[derive(Clone, Debug, Default)]
 struct Clock(Arc<OnceLock<Micros>>);
 
@@ -199,7 +199,7 @@ impl Intercept for Clock {
 }
 
 impl Aws {
-    /// Describes a table, and gives up after `seconds`. It is for callers that can do without.
+    /// Describes a table, and gives up after `seconds`, for callers that can do without the description.
     pub async fn describe_within(&self, name: &str, seconds: u64) -> Result<Table> {
         Deadline::after(Duration::from_secs(seconds)).limit(Table::describe(self, name)).await
     }

@@ -24,7 +24,7 @@ impl Deadline {
         self.0.map(|instant| instant.saturating_duration_since(Instant::now()))
     }
 
-    /// Abandons `work` at the deadline, and does not start it afterwards.
+    /// Runs `work`, and abandons it at the deadline. After the deadline, fails without starting it.
     pub async fn limit<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
         match self.0 {
             None => work.await,

@@ -4,7 +4,7 @@ use std::env::{self, VarError};
 
 use super::error::{Error, Result};
 
-/// An empty variable counts as unset, since templates pass optional parameters that way.
+/// Reads a variable. An empty one counts as unset, since templates pass optional parameters that way.
 pub fn variable(name: &str) -> Result<Option<String>> {
     match env::var(name) {
         Ok(value) => Ok(Some(value).filter(|value| !value.trim().is_empty())),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Messages repeat names and settings, which may be of any length.
+/// Messages are capped, since they quote names and settings, which may be of any length.
 const LONGEST_MESSAGE: usize = 2000;
 
 /// What the pipeline does about an error.
@@ -12,7 +12,7 @@ const LONGEST_MESSAGE: usize = 2000;
 pub enum Kind {
     /// Retry while time remains.
     Transient,
-    /// The target changed under this writer: load it again.
+    /// The target changed after this writer loaded it: load it again.
     StaleLayout,
     /// Read the secret again.
     Authentication,
@@ -66,39 +66,39 @@ impl Error {
         self.is_usage
     }
 
-    /// Says where the error happened, in front of its message.
+    /// Prefixes the message with where the error happened.
     pub fn at(mut self, place: impl Display) -> Self {
         self.message =
             format!("{}: {}", abridged(&place.to_string(), LONGEST_MESSAGE), self.message);
         self
     }
 
-    /// Adds to the end of its message.
+    /// Appends `sentence` to the message.
     pub fn and(mut self, sentence: &str) -> Self {
         self.message = format!("{}; {sentence}", self.message);
         self
     }
 
-    /// Keeps the vendor's own words apart from the message, because they may quote an item.
+    /// Attaches the vendor's error text. That text may quote an item, so it is kept out of the message.
     pub fn with_vendor_text(mut self, text: impl Into<String>) -> Self {
         self.vendor_text = Some(text.into());
         self
     }
 
-    /// Only for `doctor`, which sends no items, and for the file of `--vendor-errors`.
+    /// Returns the vendor's error text. Use it only in `doctor`, which sends no items, and for `--vendor-errors`.
     pub fn vendor_text(&self) -> Option<&str> {
         self.vendor_text.as_deref()
     }
 }
 
-// Written out so that `{:?}` cannot print the vendor's text either.
+// Not derived, so that `{:?}` cannot print the vendor's text.
 impl std::fmt::Debug for Error {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{:?}: {}", self.kind, self.message)
     }
 }
 
-/// The text without its middle, if it is longer than `bytes`.
+/// Cuts the middle out of the text, if it is longer than `bytes`.
 pub fn abridged(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
@@ -108,13 +108,13 @@ pub fn abridged(text: &str, bytes: usize) -> String {
     format!("{}…{}", &text[..end], &text[start..])
 }
 
-/// The last error of a chain, which for network faults is the one that says what happened.
+/// Returns the message of the innermost error, which for a network fault is the one that says what happened.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// How rustls reports a reply that is no TLS record.
+/// Returns whether `cause` is rustls's error for a reply that is not TLS.
 pub fn speaks_no_tls(cause: &str) -> bool {
     cause.contains("InvalidContentType")
 }

@@ -6,17 +6,17 @@ pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(digest(&SHA256, bytes.as_ref()))
 }
 
-/// The first `digits` hex digits of the hash.
+/// Returns the first `digits` hex digits of the text's hash.
 pub fn short(text: &str, digits: usize) -> String {
     sha256_hex(text).chars().take(digits).collect()
 }
 
-/// 32 hex digits that no other process will choose.
+/// Returns a random UUID as 32 hex digits.
 pub fn random_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// The hash's first 63 bits, and never less than 2, which leaves 0 and 1 free for other meanings.
+/// Returns 63 bits from the start of the hash. The result is at least 2, since 0 and 1 have other meanings.
 pub fn number(bytes: impl AsRef<[u8]>) -> i64 {
     let first = digest(&SHA256, bytes.as_ref()).as_ref().first_chunk().copied().unwrap_or_default();
     (i64::from_be_bytes(first) & i64::MAX).max(2)

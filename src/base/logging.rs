@@ -1,4 +1,4 @@
-//! Logs go to stderr, and only this crate's: drivers log vendors' errors, which may quote items.
+//! Logging to stderr. Only this crate's events are logged, since drivers log vendors' errors, which may quote items.
 
 use std::fmt::Debug;
 use std::io::{self, Write, stderr};
@@ -36,7 +36,7 @@ pub fn as_text(suggestions: &Suggestions) {
     install(fmt::layer().without_time().with_target(false).with_writer(Mutex::new(Lines(print))));
 }
 
-/// Hands each event to a function. The subscriber writes an event in one call.
+/// A writer that passes each event to a function. It relies on the subscriber writing an event in one call.
 struct Lines<F>(F);
 
 impl<F: Fn(&str) -> io::Result<()>> Write for Lines<F> {
@@ -56,8 +56,8 @@ fn install(layer: impl Layer<Registry> + Send + Sync) {
         tracing::subscriber::set_global_default(Registry::default().with(layer.with_filter(ours)));
 }
 
-/// What `work` gives, and the first warnings that were logged meanwhile, for someone who does not
-/// read this process's log. The function does one piece of work at a time.
+/// Runs `work`, and also returns the first warnings that were logged meanwhile, for a caller that cannot see this
+/// process's log. The buffer is global, which is safe since the Lambda function runs one invocation at a time.
 pub async fn with_warnings<T>(work: impl Future<Output = T>) -> (T, Vec<String>) {
     *KeepWarnings::kept() = Some(Vec::new());
     let outcome = work.await;

@@ -1,4 +1,4 @@
-//! Errors, time, hashing and logging. It knows nothing else.
+//! Errors, time, hashing and logging. This module depends on no other in the crate.
 
 pub mod deadline;
 pub mod environment;

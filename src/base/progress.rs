@@ -8,7 +8,7 @@ use super::scope;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// `expected` is an estimate, and zero when there is none.
+/// Adds a progress bar. `expected` is an estimate of the total, or zero if there is none.
 pub fn bar(doing: &'static str, expected: u64) -> ProgressBar {
     let template = match expected {
         0 => "{spinner} {msg}: {human_pos} ({per_sec:0})",
@@ -21,7 +21,7 @@ pub fn bar(doing: &'static str, expected: u64) -> ProgressBar {
         .with_message(label)
 }
 
-/// Takes the bars off the terminal while something else is written to it.
+/// Hides the bars while `write` prints to the terminal.
 pub fn paused<T>(write: impl FnOnce() -> T) -> T {
     BARS.suspend(write)
 }

@@ -1,4 +1,4 @@
-//! The one retry loop. It decides by the kind of an error.
+//! The one retry loop. An error's kind decides whether the work is retried.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,19 +9,19 @@ use super::error::{Kind, Result};
 
 /// How long work that has no deadline is retried without making progress.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// Work that always makes some progress and then fails must end too.
+/// How often progress may reset the retry time, so that work which always progresses and then fails still ends.
 const MOST_RENEWALS: u32 = 10;
-/// A pause may be this long at first, and twice as long after each failure.
+/// The upper limit of the first pause. The limit doubles after each failure.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-/// Lost races are common and pass quickly, so only later failures are worth a log line.
+/// Write conflicts are common and brief, so nothing is logged until this many attempts have failed.
 const QUIET_FAILURES: u32 = 6;
 
-/// Clones share their counters.
+/// The limits of the retry loop. Clones share their counters.
 #[derive(Clone, Default)]
 pub struct Retry {
     pub deadline: Deadline,
-    /// If this is set, work is given up after so long without progress, even before the deadline.
+    /// If set, work is given up after this long without progress, even before the deadline.
     pub patience: Option<Duration>,
     pub counters: Arc<Counters>,
 }
@@ -51,7 +51,7 @@ impl Retry {
             }
             match error.kind() {
                 Kind::Transient | Kind::StaleLayout => {}
-                // The destination reads its secret again, which may have been rotated.
+                // One retry lets the destination read its secret again, which may have been rotated.
                 Kind::Authentication if !was_refused => was_refused = true,
                 Kind::Authentication | Kind::Rejected | Kind::Fatal => return Err(error),
             }
@@ -73,7 +73,7 @@ impl Retry {
         }
     }
 
-    /// Long work calls this as it goes, so that a late failure gets as much patience as the first.
+    /// Records that long work has advanced, so that a late failure is retried for as long as the first.
     pub fn note_progress(&self) {
         self.counters.progress.fetch_add(1, Ordering::Relaxed);
     }

@@ -1,4 +1,4 @@
-//! Which of several tables the running work is about, for its messages and its progress bar.
+//! Tracks which of several tables the running task works on, for its messages and its progress bar.
 
 use tracing::Instrument;
 
@@ -11,7 +11,7 @@ pub async fn about<T>(table: &str, work: impl Future<Output = T>) -> T {
     TABLE.scope(table.to_owned(), work.instrument(span)).await
 }
 
-/// `None` in a command that has one table.
+/// Returns the current task's table, or `None` in a command that has only one table.
 pub fn table() -> Option<String> {
     TABLE.try_with(String::clone).ok()
 }

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::scope;
 const START: &str = "`dynamerge ";
-/// Longer text, or text on several lines, is no help on a command line.
+/// A longer value is no help on a command line, so it is replaced by a placeholder, as is one with several lines.
 const LONGEST_VALUE: usize = 500;
 
-/// Clones share the flags, which are known only after logging has started.
+/// The flags and the table of this run. Clones share them, since they are known only after logging has started.
 #[derive(Clone, Default)]
 pub struct Suggestions(Arc<OnceLock<(String, Option<String>)>>);
 
@@ -18,7 +18,7 @@ impl Suggestions {
         self.0.get_or_init(|| (flags, table.map(String::from)));
     }
 
-    /// Returns `dynamerge`, these words, and the flags.
+    /// Returns the command `dynamerge WORDS FLAGS`, with the table's name for the word TABLE.
     pub fn command(&self, words: &str) -> String {
         let (flags, table) = self.0.get().cloned().unwrap_or_default();
         let table = scope::table().or(table).map_or("TABLE".to_owned(), |table| quote(&table));

@@ -13,7 +13,7 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Dropping it stops the work that is left, wherever that next waits.
+/// Runs work on several threads. Dropping the pool cancels unfinished work at its next await.
 pub struct ThreadPool<T> {
     running: JoinSet<Result<T>>,
     alive: watch::Sender<()>,
@@ -24,8 +24,8 @@ impl<T: Send + 'static> ThreadPool<T> {
         Self { running: JoinSet::new(), alive: watch::Sender::new(()) }
     }
 
-    /// Starts `work` on a thread of its own. If all lanes were busy, it first waits for one, and
-    /// returns what that gave. A runtime with a single thread does the work here and now.
+    /// Starts `work` on a thread of its own. If the pool is full, first waits for a thread to finish, and returns that
+    /// thread's result. On a single-threaded runtime, runs `work` in place and returns its result.
     pub async fn start<F: Future<Output = Result<T>>>(
         &mut self,
         work: impl FnOnce() -> F + Send + 'static,
@@ -34,7 +34,7 @@ impl<T: Send + 'static> ThreadPool<T> {
         if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
             return Box::pin(work()).await.map(Some);
         }
-        // One more than the cores, since a lane may be waiting for the warehouse.
+        // The pool has one thread more than the cores, since a thread may be waiting for the warehouse.
         let ended = if self.running.len() > cores() { self.next().await? } else { None };
         let (mut alive, span) = (self.alive.subscribe(), tracing::Span::current());
         self.running.spawn_blocking(move || {
@@ -49,7 +49,7 @@ impl<T: Send + 'static> ThreadPool<T> {
         Ok(ended)
     }
 
-    /// What the next lane to end gave. `None` once all have ended.
+    /// Returns the result of the next thread to finish, or `None` once all have finished.
     pub async fn next(&mut self) -> Result<Option<T>> {
         self.running
             .join_next()

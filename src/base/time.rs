@@ -14,12 +14,12 @@ pub const DAY: Micros = 86_400 * SECOND;
 /// How long a stream can be relied on to keep a record: 24 hours, less a margin.
 pub const STREAM_RETENTION: Micros = DAY - 1800 * SECOND;
 
-/// Instants are counted from here as UTC dates, since jiff's own end before the year 9999 does.
+/// Instants are converted as UTC dates from this epoch, since jiff's `Timestamp` ends before the year 9999 does.
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 #[cfg(test)]
 thread_local! {
-    /// A time, and the moment of the runtime's virtual clock that stands for it.
+    /// The fake clock of a test: a time, and the instant of tokio's virtual clock that corresponds to it.
     pub static VIRTUAL: std::cell::Cell<Option<(Micros, tokio::time::Instant)>> = const { std::cell::Cell::new(None) };
 }
 
@@ -31,14 +31,14 @@ pub fn now() -> Micros {
     Timestamp::now().as_microsecond()
 }
 
-/// An instant, and whether it is certain to be the very one that was meant.
+/// A parsed instant, and whether it is certain to be exactly what the text meant.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ParsedTime {
     pub micros: Micros,
     pub is_exact: bool,
 }
 
-/// Reads ISO 8601 text, and the zones that databases print after a space. Without one it is UTC.
+/// Parses ISO 8601 text, also with a zone after a space, as databases print it. Text without a zone is UTC.
 pub fn from_iso(text: &str) -> Option<ParsedTime> {
     let without_name = text.strip_suffix(" UTC").or(text.strip_suffix(" GMT")).unwrap_or(text);
     let joined = match without_name.rsplit_once(' ') {
@@ -66,14 +66,14 @@ fn to_civil(micros: Micros) -> Option<DateTime> {
     EPOCH.checked_add(SignedDuration::from_micros(micros)).ok()
 }
 
-/// `2026-01-31 09:30:00.000000`, in UTC, which every warehouse reads.
+/// Formats a time in UTC as `2026-01-31 09:30:00.000000`, which every warehouse reads.
 pub fn to_sql(micros: Micros) -> Option<CompactString> {
     const SQL: DateTimePrinter = DateTimePrinter::new().separator(b' ').precision(Some(6));
     let mut text = CompactString::with_capacity(26);
     SQL.print_datetime(&to_civil(micros)?, StdFmtWrite(&mut text)).ok().map(|()| text)
 }
 
-/// `2026-01-31T09:30:00Z`, for people.
+/// Formats a time for people, as `2026-01-31T09:30:00Z`.
 pub fn to_iso(micros: Micros) -> String {
     to_civil(micros).map_or_else(|| micros.to_string(), |at| format!("{at}Z"))
 }

@@ -8,34 +8,34 @@ use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::item::Key;
 use crate::target::Target;
-/// Every call can be repeated. Outside the pipeline, only the holder of a lock gets this trait, and
-/// each call then fails with a stale layout once that lock is lost.
+/// Destructive changes, each safe to repeat. Outside the pipeline, only the owner of a lock gets this trait, and every
+/// call fails with a stale layout once that lock is lost.
 #[async_trait(?Send)]
 pub trait Admin {
     async fn drop_views(&self, target: &Target) -> Result<()>;
 
     async fn drop_tables(&self, tables: &[String]) -> Result<()>;
 
-    /// Renames each table in turn. It may stop between any two.
+    /// Renames each table in turn. A failure may leave only the first few renamed.
     async fn rename_tables(&self, renames: Vec<(String, String)>) -> Result<()>;
 
-    /// Before the renames. A view that follows its table stays, and serves its readers meanwhile.
+    /// Drops the views before the renames, unless they follow a renamed table and so can keep serving readers.
     async fn release_views(&self, target: &Target) -> Result<()>;
 
-    /// After the renames, so that the former tables can be dropped.
+    /// Points the views that followed the renamed tables at the new ones, so that the old tables can be dropped.
     async fn rebind_views(&self, target: &Target) -> Result<()>;
 
-    /// Gives a new table the owner and the grants of another, where that can be done.
+    /// Gives `successor` the owner and the grants of `table`, where the warehouse supports that.
     async fn copy_access(&self, table: &str, successor: &str) -> Result<()>;
 
-    /// Gives the staging target the dependents that are kept.
+    /// Recreates each `Dependent::Kept` on the staging target.
     async fn carry_over(&self, dependents: Vec<Dependent>) -> Result<()>;
 
-    /// Deletes each key's values, up to its token. The tombstones hold none, and stay.
+    /// Deletes each key's rows and history, up to its token. Tombstones have no values, so they stay.
     async fn erase(&self, target: &Target, keys: &[(Key, OrderToken)]) -> Result<()>;
 
-    /// Deletes the tombstones and the erasures from before `time`, and `with_versions` those that
-    /// had ended by then.
+    /// Deletes the tombstones, erasures and links from before `time`. With `with_versions`, also deletes the versions
+    /// that had ended by then.
     async fn prune(
         &self,
         target: &Target,
@@ -45,27 +45,27 @@ pub trait Admin {
     ) -> Result<()>;
 }
 
-/// Nothing here changes anything, or sends an item.
+/// Read-only checks. No method changes anything or sends an item.
 #[async_trait(?Send)]
 pub trait Checks {
-    /// The statements that give this user what it needs.
+    /// Returns the statements that grant this user the privileges it needs.
     fn grants(&self) -> String;
 
-    /// The settings that are wrong, or that cannot be seen to be right.
+    /// Returns the settings that are wrong, or that cannot be checked.
     async fn unsafe_settings(&self) -> Vec<&'static Setting>;
 
-    /// Before a target is made: fails for a wrong setting that is required, and warns of any other.
+    /// Fails if a required setting is wrong, and warns of any other wrong one. Call it before creating a target.
     async fn check_settings(&self) -> Result<()>;
 
-    /// The statements that would keep the public from reading the target's tables and views.
+    /// Returns the statements that would keep the public from reading the target's tables and views.
     async fn revokes(&self, target: &Target) -> Result<Vec<String>>;
 
     async fn has_secret(&self) -> Result<bool>;
 
-    /// For a vendor's text, which may repeat the secret, a field of it, or a token made from it.
+    /// Redacts the secret, its JSON fields and any token made from it in a vendor's text.
     async fn without_secret(&self, text: &str) -> String;
 
-    /// Of going from `target` to `next`, through a shadow if one is named.
+    /// Returns the dependents that a migration from `target` to `next` affects, through `staging` if that is given.
     async fn dependents(
         &self,
         target: &Target,
@@ -73,26 +73,26 @@ pub trait Checks {
         staging: Option<&str>,
     ) -> Result<Vec<Dependent>>;
 
-    /// What is attached to these tables and views of the target, and would stop their DROP.
+    /// Describes the users' objects that would block a DROP of these tables and views of the target.
     async fn in_the_way(&self, target: &Target, names: &[String]) -> Result<Vec<String>>;
 }
 
 /// An index, grant or view that a user has attached to a table, and what a migration does to it.
 pub enum Dependent {
-    /// This statement gives it to the shadow.
+    /// The statement that recreates the dependent on the staging target.
     Kept(String),
     Lost(String),
-    /// The table or view cannot be replaced while it exists.
+    /// A dependent that keeps its table or view from being replaced.
     InTheWay(String),
 }
 
-/// A setting of the warehouse's that the protocol relies on.
+/// A warehouse setting that the protocol relies on.
 pub struct Setting {
     pub query: &'static str,
-    /// What some cell of the result is when all is well.
+    /// The setting is right if some cell of the query's result has this value.
     pub expected: &'static str,
     pub risk: &'static str,
     pub fix: &'static str,
-    /// Without it rows are sure to go wrong, so no target is created.
+    /// Whether a wrong value is sure to corrupt rows. No target is created while a required setting is wrong.
     pub is_required: bool,
 }

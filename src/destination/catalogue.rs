@@ -10,12 +10,12 @@ use crate::target::{Target, names};
 #[derive(Clone, Debug, Default)]
 pub struct Catalogue {
     columns: BTreeMap<String, Vec<String>>,
-    /// The targets whose state tables are among them.
+    /// The targets whose state tables are listed.
     targets: BTreeSet<String>,
 }
 
 impl Catalogue {
-    /// What exists once `target` is fully made.
+    /// Adds the tables and columns that exist once `target` is fully created.
     pub fn completed(mut self, target: &Target) -> Self {
         for table in specs(target) {
             table.fields.iter().for_each(|field| self.add(&table.name, &field.name));
@@ -27,7 +27,7 @@ impl Catalogue {
         self.columns.contains_key(&names::comparable(table))
     }
 
-    /// Whether none of the tables that hold its items or their keys is missing.
+    /// Returns whether all of the target's tables of items or keys exist.
     pub fn has_tables_of(&self, target: &Target) -> bool {
         specs(target).all(|table| self.has(&table.name))
     }
@@ -40,7 +40,7 @@ impl Catalogue {
         self.columns(table).contains(&names::comparable(column))
     }
 
-    /// The part that concerns these tables.
+    /// Returns a catalogue of only these tables.
     pub fn only(&self, tables: impl IntoIterator<Item = String>) -> Self {
         let entry = |table: String| self.columns.get_key_value(&names::comparable(&table));
         let columns = tables

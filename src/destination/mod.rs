@@ -1,8 +1,8 @@
-//! Where targets are kept. The traits here are the contract, and have no SQL. `sql/` implements them
-//! once for all warehouses, and `vendors/` has what differs between those.
+//! Where targets are stored. The traits here are the contract, and have no SQL. `sql/` implements them once for all
+//! warehouses, and `vendors/` has what differs between warehouses.
 //!
-//! In every trait `Ok` means committed, an `Err` may follow a commit, and any call is safe to repeat.
-//! Nothing here retries: an error has a kind, and the caller acts on it.
+//! In every trait `Ok` means committed, an `Err` may follow a commit, and any call is safe to repeat. Nothing here
+//! retries: an error has a kind, and the caller acts on it.
 
 mod admin;
 mod catalogue;
@@ -39,13 +39,13 @@ pub trait Destination: Any + Send + Sync {
     fn writes(&self) -> Box<dyn Writes + '_>;
     fn inbox(&self) -> Option<Box<dyn Inbox + '_>>;
 
-    /// With `locked`, every change first checks that this target's lock is still stored.
+    /// Returns the admin interface. With `locked`, every change first checks that this target's lock is still stored.
     fn admin(&self, locked: Option<&Target>) -> Box<dyn Admin>;
 
     /// Returns the same destination, giving up on every call at `deadline`.
     fn until(&self, deadline: Deadline) -> Arc<dyn Destination>;
 
-    /// Returns the same destination, adding the vendor's own words for each error to this file.
+    /// Returns the same destination, appending the vendor's text of each error to this file.
     fn writing_errors_to(&self, file: File) -> Arc<dyn Destination>;
 
     /// Returns the same destination with its catalogue read once, for work on many targets.
@@ -54,21 +54,21 @@ pub trait Destination: Any + Send + Sync {
     /// Fails if the destination needs a secret and none is set.
     async fn check_secret(&self) -> Result<()>;
 
-    /// Drops connections, and with them a local file's lock.
+    /// Closes the connections, which also unlocks a local file.
     async fn disconnect(&self);
 }
 
-/// What a destination can do. Other code asks this, and never which vendor it is.
+/// What a destination can do. Other code checks these fields, and never which vendor it has.
 pub struct Capabilities {
     pub rules: Rules,
-    /// Without transactions a write cannot compare sequence numbers, so its caller must, and
-    /// counting the changes that won takes requests of its own.
+    /// Without transactions a write cannot compare sequence numbers, so its caller must, and counting the changes that
+    /// won takes extra requests.
     pub has_transactions: bool,
     pub inbox: Option<Limits>,
-    /// How much memory a bulk load may fill for one write. With `None` it uses the inbox.
+    /// How much memory a bulk load may fill for one write. `None` if bulk loads go through the inbox.
     pub buffer_bytes: Option<usize>,
-    /// Users' indexes, grants and views are carried over to a migration's new table.
+    /// Whether users' indexes, grants and views are carried over to a migration's new table.
     pub keeps_dependents: bool,
-    /// This process keeps others out while it is connected.
+    /// Whether the destination is a local file, which this process keeps others out of while it is connected.
     pub is_local_file: bool,
 }

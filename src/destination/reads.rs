@@ -10,13 +10,13 @@ use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::item::Key;
 use crate::target::{Field, Row, Target};
-/// Each reading by key is a query, which BigQuery bills; each item may be 400 KB.
+/// How many keys to read at once. Each read is a query, which BigQuery bills, but each item may be 400 KB.
 pub const KEYS_AT_ONCE: usize = 1000;
 
 pub enum RowSet {
     /// Live rows, in key order.
     Live { limit: Option<u64> },
-    /// Live and kept rows, in any order.
+    /// Live rows and the kept rows of deleted items, in any order.
     All,
     /// Live and kept rows of these keys, as `Target::encode_key` gives them.
     Keys(Vec<Row>),
@@ -28,7 +28,7 @@ pub enum RowSet {
     OpenVersions(Option<Vec<Row>>),
 }
 
-/// Takes rows a page at a time, so that no table has to fit in memory.
+/// Receives rows a page at a time, so that no table has to fit in memory.
 #[async_trait(?Send)]
 pub trait Sink {
     async fn take(&mut self, page: Vec<Row>) -> Result<()>;
@@ -44,7 +44,7 @@ impl<F: AsyncFnMut(Vec<Row>) -> Result<()>> Sink for F {
 /// A read sees every write that was acknowledged before it began, but not what waits in the inbox.
 #[async_trait(?Send)]
 pub trait Reads: Statistics {
-    /// Hands over rows a page at a time, by slot, with each cell as it would be encoded.
+    /// Passes the rows to `take` a page at a time. Each row is indexed by slot, with its cells as they are encoded.
     async fn read(
         &self,
         target: &Target,
@@ -53,8 +53,8 @@ pub trait Reads: Statistics {
         take: &mut dyn Sink,
     ) -> Result<()>;
 
-    /// Like `read`, for all live rows, rows, tombstones or records. Whatever cut the result, it fails
-    /// if fewer came than were counted, less the deletes in between. Says how many came.
+    /// Like `read`, but counts the rows first, and fails if fewer arrive than the deletes in between explain. Returns
+    /// how many arrived. Selections by key and open versions are not counted, so they are not checked.
     async fn read_whole(
         &self,
         target: &Target,
@@ -63,7 +63,7 @@ pub trait Reads: Statistics {
         take: &mut dyn Sink,
     ) -> Result<u64>;
 
-    /// Every token from `earliest` on that the table with this prefix holds of these keys.
+    /// Returns every token from `earliest` on that these keys have in the table with this prefix.
     async fn tokens(
         &self,
         target: &Target,
@@ -72,11 +72,11 @@ pub trait Reads: Statistics {
         earliest: OrderToken,
     ) -> Result<Vec<(Key, OrderToken)>>;
 
-    /// The keys whose live row has the very token of their tombstone, so that either may be the later.
+    /// Returns the keys whose live row has the same token as their tombstone, so that either may be the later.
     async fn tied(&self, target: &Target) -> Result<Vec<(Key, OrderToken)>>;
 
-    /// Hands over the key and token of whatever any table holds of these keys, old versions too.
-    /// With `partition`, the keys have only that attribute, and a loose collation may add others.
+    /// Passes to `take` the key and token of every row, tombstone and old version of these keys. With `partition`, the
+    /// keys have only that attribute, and a loose collation may match other keys too.
     async fn traces(
         &self,
         target: &Target,
@@ -116,13 +116,13 @@ pub struct Totals {
     pub rescued: u64,
 }
 
-/// Two surveys are equal only if nothing was written in between.
+/// A summary of a target's tables. Two fingerprints are equal only if nothing was written in between.
 #[derive(PartialEq)]
 pub struct Fingerprint {
     pub totals: Totals,
-    /// Of the history, where there is one.
+    /// The number of records in the history, or 0 if there is no history.
     pub records: u64,
-    /// By the table's prefix.
+    /// The greatest `_skippr_loaded_at` of each table, by the table's prefix.
     pub last_loads: BTreeMap<&'static str, Vec<Row>>,
 }
 
@@ -141,7 +141,7 @@ pub trait Statistics {
 
     async fn fingerprint(&self, target: &Target, catalogue: &Catalogue) -> Result<Fingerprint>;
 
-    /// How many versions the history has: in all, or of these keys. `None` if there is no history.
+    /// Counts the history's versions, in all or of these keys. Returns `None` if there is no history.
     async fn count_versions(
         &self,
         target: &Target,
@@ -149,7 +149,7 @@ pub trait Statistics {
         keys: Option<Vec<Row>>,
     ) -> Result<Option<u64>>;
 
-    /// How many tombstones are from before `time`, and how many versions had ended by then.
+    /// Counts the tombstones from before `time`, and with `with_versions` the versions that had ended by then.
     async fn count_before(
         &self,
         target: &Target,
@@ -158,13 +158,13 @@ pub trait Statistics {
         with_versions: bool,
     ) -> Result<(u64, u64)>;
 
-    /// How many live rows lie below `floor`, and how many there are in all.
+    /// Counts the live rows below `floor`, and all live rows.
     async fn count_below(&self, target: &Target, floor: OrderToken) -> Result<(u64, u64)>;
 
-    /// In how many rows each attribute is rescued. No dialect is asked to take the JSON apart.
+    /// Counts the rows in which each attribute is rescued. The JSON is parsed in this process, not in SQL.
     async fn count_rescued(&self, target: &Target) -> Result<BTreeMap<String, u64>>;
 
-    /// The greatest token among rows, tombstones and history, or the greatest of those `below` another.
+    /// Returns the greatest token in the rows, tombstones and history. With `below`, only smaller tokens count.
     async fn newest(
         &self,
         target: &Target,
@@ -172,9 +172,9 @@ pub trait Statistics {
         below: Option<OrderToken>,
     ) -> Result<Option<OrderToken>>;
 
-    /// When a row or a tombstone was last written, by the warehouse's clock.
+    /// Returns when a row or a tombstone was last written, by the warehouse's clock.
     async fn last_loaded_at(&self, target: &Target) -> Result<Option<Micros>>;
 
-    /// The appends that wait, oldest first.
+    /// Lists the appends in the inbox, oldest first.
     async fn waiting(&self, target: &Target, catalogue: &Catalogue) -> Result<Vec<Waiting>>;
 }

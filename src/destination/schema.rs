@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use super::{Catalogue, foreign};
 use crate::base::error::{Error, Kind, Result};
 use crate::target::{Target, names, slot, tables};
-/// A target, or what `drop` has left of one, as far as its hints tell.
+/// What the hint columns of a state table say about a target, or about the state that `drop` left behind.
 pub struct Neighbour {
     pub name: String,
-    /// Of the table that was asked about.
+    /// Whether the target may have items of the source table that was asked about.
     pub may_hold: bool,
     pub may_be_private: bool,
     pub has_hints: bool,
@@ -19,20 +19,20 @@ pub struct Neighbour {
 #[derive(Clone, Copy)]
 pub struct Repairs {
     pub are_needed: bool,
-    /// A table or column that held data was dropped.
+    /// Whether a table or column that held data was dropped.
     pub is_damaged: bool,
 }
 
-/// Nothing here changes anything. The provided methods hold for every destination.
+/// Read-only access to the schema. The provided methods suit every destination.
 #[async_trait(?Send)]
 pub trait Schema {
-    /// The names of all targets in the schema.
+    /// Returns the names of all targets in the schema.
     async fn targets(&self) -> Result<Vec<String>>;
 
-    /// It takes one request, however many there are.
+    /// Lists the targets with their hints about the source `table`, in one request however many there are.
     async fn neighbours(&self, table: &str) -> Result<Vec<Neighbour>>;
 
-    /// The shadows of which any table exists.
+    /// Returns the names of the staging targets that have at least one table, counting backups.
     async fn stagings(&self) -> Result<BTreeSet<String>>;
 
     /// Returns `None` if the target has no state.
@@ -41,10 +41,10 @@ pub trait Schema {
     /// Lists those of these tables and views that exist, with their columns.
     async fn catalogue_of(&self, tables: Vec<String>) -> Result<Catalogue>;
 
-    /// Is like `catalogue`, for a caller that doubts the last answer. No cache or replica may give this one.
+    /// Like `catalogue`, but bypasses caches and lagging replicas, for a caller that doubts the last answer.
     async fn fresh_catalogue(&self, target: &Target) -> Result<Catalogue>;
 
-    /// Compares what the target should have with what exists. It fails if a name is not ours to use.
+    /// Compares what the target should have with what exists. Fails if a name that it needs is taken.
     fn repairs(&self, target: &Target, catalogue: &Catalogue) -> Result<Repairs>;
 
     /// Returns the names of the views that the target should have.
@@ -53,7 +53,7 @@ pub trait Schema {
     /// Returns the database, where there is one above the schema, and the schema.
     fn namespace(&self) -> (Option<&str>, &str);
 
-    /// As other tools must spell it between quotes.
+    /// Returns the name as the warehouse stores it, which is how other tools must spell it between quotes.
     fn stored_name(&self, name: &str) -> String;
 
     async fn catalogue(&self, target: &Target) -> Result<Catalogue> {
@@ -70,8 +70,8 @@ pub trait Schema {
         }
     }
 
-    /// The views, and the tables, of `target` that exist, with the state last. A table
-    /// that has taken the name of one, but was not made for it, is not among them.
+    /// Returns the existing views and tables of `target`, with the state table last. A table that has the target's name
+    /// but was not created by dynamerge is left out.
     async fn belongings(&self, target: &Target) -> Result<(Vec<String>, Vec<String>)> {
         let catalogue = self.catalogue(target).await?;
         let views = target.state.status.views.owned.iter().filter(|view| catalogue.has(view));
@@ -115,7 +115,7 @@ pub trait Schema {
         }
     }
 
-    /// The error for a name that is in use. It says so if another target has it.
+    /// Returns the error for a name that is in use, naming the other target if one has it.
     async fn taken(&self, name: &str, wanting: &Target) -> Result<Error> {
         for end in name
             .match_indices('_')

@@ -9,33 +9,33 @@ use crate::change::OrderToken;
 use crate::target::tables::Log;
 use crate::target::ties::Logged;
 use crate::target::{Batch, Erasure, Erasures, State, Target};
-/// Some warehouses take a further request to tell which changes won.
+/// Whether a write must count the changes that won, which takes an extra request on some warehouses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Counting {
     Exact,
     IfFree,
 }
 
-/// Batches may repeat, overlap, race or arrive late. Whatever their order, each key ends at its latest
-/// change, and a deleted key stays deleted. A call whose `target` is no longer the stored state fails
-/// with a stale layout before it can write a wrong row.
+/// Batches may repeat, overlap, race or arrive late. Whatever their order, each key ends at its latest change, and a
+/// deleted key stays deleted. A call whose `target` differs from the stored state fails with a stale layout before it
+/// can write a wrong row.
 #[async_trait(?Send)]
 pub trait Writes: Logs {
-    /// Creates the state table with its row, unless it exists. Load it to see whose row it has.
+    /// Creates the state table with its row, unless it exists. Another writer may win, so load the state afterwards.
     async fn create(&self, target: &Target) -> Result<()>;
 
     /// Replaces the state, unless another writer has done so since `target` was loaded.
     async fn revise(&self, target: &Target, next: State) -> Result<Target>;
 
-    /// Makes the tables, columns and views that `catalogue` lacks.
+    /// Creates the tables, columns and views that `catalogue` lacks.
     async fn repair(&self, target: &Target, catalogue: &Catalogue) -> Result<()>;
 
-    /// Applies the batch, and says how many of its changes won, if that was counted.
+    /// Applies the batch, and returns how many of its changes won, if they were counted.
     async fn write(&self, target: &Target, batch: Batch, counting: Counting)
     -> Result<Option<u64>>;
 
-    /// Stores `next`, whose floor is `floor`, and removes the live rows below it. The snapshot was
-    /// `read_by` that time.
+    /// Stores `next`, whose floor is `floor`, and removes the live rows below it. `read_by` is the time by which the
+    /// snapshot had been read.
     async fn sweep(
         &self,
         target: &Target,
@@ -44,7 +44,7 @@ pub trait Writes: Logs {
         read_by: Micros,
     ) -> Result<()>;
 
-    /// The statements that would take the target from `stored` to `next`, and apply the batch.
+    /// Returns the statements that would take the target from `stored` to `next` and apply the batch.
     fn explain(
         &self,
         stored: Option<&Target>,
@@ -54,7 +54,7 @@ pub trait Writes: Logs {
     ) -> Result<Vec<String>>;
 }
 
-/// A writer adds its links before it reads the others, so of two that race, at least one sees both.
+/// Checkpoints, links and erasures. A writer adds its links before reading any, so of two that race, one sees both.
 #[async_trait(?Send)]
 pub trait Logs {
     async fn create_log(&self, target: &Target, log: Log) -> Result<()>;
@@ -67,16 +67,16 @@ pub trait Logs {
         name: &str,
     ) -> Result<Option<String>>;
 
-    async fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Result<()>;
+    async fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Result<()>;
 
     async fn add_links(&self, target: &Target, entries: &[Logged]) -> Result<()>;
 
-    /// All that have the key of one of `entries`, from among their times, in the order of their logging.
+    /// Returns, in logging order, the links that share a key with one of `entries` and lie within their seconds' range.
     async fn links_beside(&self, target: &Target, entries: &[Logged]) -> Result<Vec<Logged>>;
 
     async fn forget_links_before(&self, target: &Target, time: Micros) -> Result<()>;
 
-    /// Fails with a stale layout if their table is missing.
+    /// Reads all erasures. Fails with a stale layout if their table is missing.
     async fn erasures(&self, target: &Target) -> Result<Erasures>;
 
     async fn add_erasures(&self, target: &Target, erasures: &[Erasure]) -> Result<()>;
@@ -85,17 +85,17 @@ pub trait Logs {
 /// Changes wait in an inbox to be merged many at once. An append takes no lock.
 #[async_trait(?Send)]
 pub trait Inbox {
-    /// Says whether the batch is too large to be written in one request.
+    /// Returns whether the batch is too large to be written in one request.
     fn is_oversized(&self, target: &Target, batch: &Batch, counting: Counting) -> bool;
 
-    /// Returns the bytes appended. An append that is repeated gets a new id, and merges harmlessly.
-    /// `ids` gets each id before it is used, since an append that fails may have been committed.
+    /// Appends the batch, and returns its size in bytes. A repeated append gets a new id, and merges harmlessly. Each
+    /// id is pushed to `ids` before it is used, since an append that fails may have been committed.
     async fn append(&self, target: &Target, batch: &Batch, ids: &mut Vec<String>) -> Result<u64>;
 
     /// Removes appends that were never acknowledged.
     async fn discard(&self, target: &Target, ids: &[&str]) -> Result<()>;
 
-    /// The appends in as few parts as can be merged at a time.
+    /// Splits the appends into as few parts as possible, each small enough for one merge.
     fn merge_parts<'a>(&self, waiting: &'a [Waiting], most_bytes: u64) -> Vec<&'a [Waiting]>;
 
     /// Applies these appends and removes them, atomically. Returns how many changes won, if that was counted.
@@ -103,7 +103,7 @@ pub trait Inbox {
     -> Result<Option<u64>>;
 }
 
-/// Sizes are of rows as JSON.
+/// The size limits of writes, in bytes of rows as JSON.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// The most that one request can write directly.
@@ -115,7 +115,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Escaped once more, 4 MB still fits BigQuery's request of 10 MB.
+    /// The limits for a hosted warehouse. Escaped once more, 4 MB still fits BigQuery's request limit of 10 MB.
     pub const REMOTE: Self = Self {
         write_bytes: 4_000_000,
         append_bytes: 4_000_000,

@@ -1,34 +1,34 @@
-//! What a view needs of a warehouse to take text and JSON apart. None of it may fail on any value.
+//! The SQL expressions with which a view takes text and JSON apart. None of them may fail on any value.
 
 use crate::target::ColumnType;
 
-/// The aliases of a list's member and of its position, which no column has.
+/// The aliases of a list's member and of its position. No column can have these names.
 pub const MEMBER: &str = "_skippr_member";
 pub const PLACE: &str = "_skippr_place";
 
-/// What is wanted of a JSON value.
+/// How to read a JSON value.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Extract {
     /// The text of a string, and NULL for any other type.
     String,
-    /// Likewise of a number, with every digit.
+    /// The text of a number with every digit, and NULL for any other type.
     Number,
-    /// Likewise `true` or `false`.
+    /// The text `true` or `false` of a boolean, and NULL for any other type.
     Boolean,
-    /// The text of any scalar, or else JSON text.
+    /// The text of any scalar, and the JSON text of any other value.
     Anything,
-    /// In the type of a `json` column.
+    /// The value in the type of a `json` column.
     Json,
 }
 
-/// Texts are compared exactly, and every argument is an expression.
+/// Builds SQL expressions. Every text argument is itself an expression, and texts are compared exactly.
 pub trait Expressions {
-    /// From 1, or 0 if it is not there.
+    /// Returns the position of `part` in `text`, counted from 1, or 0 if it is not there.
     fn position(&self, text: &str, part: &str) -> String {
         format!("STRPOS({text}, {part})")
     }
 
-    /// In the unit of `position`.
+    /// Returns the length of `text`, in the same unit as `position`.
     fn length(&self, text: &str) -> String {
         format!("LENGTH({text})")
     }
@@ -44,7 +44,7 @@ pub trait Expressions {
         format!("{a} = {b}")
     }
 
-    /// The value in the row before this one in `window`, or NULL.
+    /// Returns `value` in the previous row of `window`, or NULL.
     fn previous(&self, value: &str, window: &str) -> String {
         format!("LAG({value}) OVER ({window})")
     }
@@ -53,30 +53,30 @@ pub trait Expressions {
         format!("LEAD({value}) OVER ({window})")
     }
 
-    /// Of what is certain to convert, or is NULL.
+    /// Casts a value that is NULL or certain to convert.
     fn cast(&self, value: &str, kind: ColumnType) -> String;
 
-    /// The closest value to a number's text, with a half rounded away from zero. NULL if it is too large.
+    /// Casts a number's text to the closest value, rounding a half away from zero. A number too large gives NULL.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         format!("TRY_{}", self.cast(text, kind))
     }
 
-    /// What follows `FROM …` to give a row for each member of `json`, if that is an array; and then
-    /// the member's position, from 0.
+    /// Returns the join after `FROM …` that gives a row for each member of `json`, if that is an array, and an
+    /// expression for the member's position, counted from 0.
     fn members(&self, json: &str) -> (String, String);
 
-    /// Of the member, or of its `field`, which is a plain name. JSON's null reads as NULL.
+    /// Reads the member, or its `field`, which is a plain name and not an expression. JSON's null reads as NULL.
     fn member(&self, field: Option<&str>, reading: Extract) -> String;
 }
 
-/// For JSON parsers that round numbers: with RE2's replacement, each becomes a string that starts so.
+/// RE2 replacements that turn each JSON number into a string that starts with `TAG`, for parsers that round numbers.
 #[cfg(any(feature = "duckdb", feature = "clickhouse"))]
 pub mod tagged {
     pub const TAG: &str = "_skippr_number:";
-    /// Puts each number, and nothing after each string, between two marks that no JSON text has.
+    /// Puts two control characters, which JSON text never has, around each number, and an empty pair after each string.
     pub const NUMBERS: (&str, &str) =
         (r#"("(?:[^"\\]|\\.)*")|(-?[0-9][-+.0-9eE]*)"#, "\\1\u{1}\\2\u{2}");
-    /// In this order, after that.
+    /// Plain replacements to apply in this order after `NUMBERS`. They drop the empty pairs and quote the numbers.
     pub const MARKS: [(&str, &str); 3] =
         [("\u{1}\u{2}", ""), ("\u{1}", "\"_skippr_number:"), ("\u{2}", "\"")];
     pub const UNDO: (&str, &str) = (r#""_skippr_number:([-+.0-9eE]+)""#, "\\1");

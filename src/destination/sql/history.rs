@@ -1,5 +1,5 @@
-//! Versions, from the table to which every change is appended. Nothing here depends on the order
-//! in which the changes came, or on how often.
+//! Derives items' versions from the history table, to which every change is appended. The result does not depend on the
+//! order in which the changes arrived, or on how often.
 
 use super::removal::match_columns;
 use super::syntax::{Syntax, list};
@@ -10,13 +10,13 @@ use crate::target::{ColumnType, Field, Target, names, slot};
 
 pub const VALID_FROM: &str = "_skippr_valid_from";
 pub const VALID_TO: &str = "_skippr_valid_to";
-/// Counts a key's versions from 1, which orders those that begin at one time.
+/// The column that numbers a key's versions from 1, and so orders those that begin at the same time.
 pub const VERSION: &str = "_skippr_version";
 const SEQUENCE: &str = "_skippr_sequence";
-/// The greatest token of the key.
+/// The column with the greatest token of the key.
 const NEWEST: &str = "_skippr_newest_token";
 
-/// Each method gives a relation, in whose SELECT the one before is `t`.
+/// Builds the SQL over a target's history. Each relation selects from the previous one, aliased as `t`.
 pub struct History<'a> {
     syntax: &'a dyn Syntax,
     target: &'a Target,
@@ -25,7 +25,7 @@ pub struct History<'a> {
 }
 
 impl<'a> History<'a> {
-    /// `None` if the target has none.
+    /// Returns `None` if the target has no history.
     pub fn of(syntax: &'a dyn Syntax, target: &'a Target) -> Option<Self> {
         let appended = syntax.table(&target.table(names::HISTORY));
         Some(Self { syntax, target, own: target.history()?, appended })
@@ -35,13 +35,13 @@ impl<'a> History<'a> {
         Self { appended: self.syntax.table_in_view(&self.target.table(names::HISTORY)), ..self }
     }
 
-    /// Of the keys that `choice` chooses, as what follows `FROM … AS t`.
+    /// Restricts the history to the keys that `choice` selects. `choice` is the clause after `FROM … AS t`.
     pub fn choosing(self, choice: &str) -> Self {
         Self { appended: format!("(SELECT t.* FROM {} AS t {choice})", self.appended), ..self }
     }
 
-    /// Each record once. Within a stream the sequence number decides, and a clock that steps back
-    /// is taken to have stood still.
+    /// Returns the records without duplicates. Within a stream the sequence number gives the order, and a clock that
+    /// steps back is taken to have stood still.
     pub fn records(&self) -> String {
         let (sql, key) = (self.syntax.expressions(), self.key());
         let [token, changed_at, loaded_at] =
@@ -65,14 +65,14 @@ impl<'a> History<'a> {
         self.step(&self.appended, &added, &format!("{before} IS NULL OR {before} <> {token}"))
     }
 
-    /// Without the snapshots that only repeat a change: one after their early stamp that they were
-    /// read late enough to hold, or the one before.
+    /// Returns the records without those of snapshots that only repeat a change. A snapshot's record is dropped if the
+    /// previous record has the same digest, or if a later one does and was seen before the snapshot was read.
     fn changes(&self) -> String {
         let (key, sql) = (self.key(), self.syntax.expressions());
         let [stream, seen_at, digest] =
             [self.own.stream, self.own.seen_at, self.own.digest].map(|field| self.column(field));
         let later_alike = format!("PARTITION BY {key}, {digest} ORDER BY {}", self.order(" DESC"));
-        let unheld = self.step(
+        let without_repeats = self.step(
             &self.records(),
             &[(format!("MIN({seen_at}) OVER ({later_alike} {SO_FAR})"), "_skippr_first_seen")],
             &format!("{stream} <> {NO_STREAM} OR {} = {seen_at}", self.named("_skippr_first_seen")),
@@ -84,17 +84,17 @@ impl<'a> History<'a> {
             (sql.previous(&digest, &self.in_order()), "_skippr_digest_before"),
             (sql.previous(&token, &self.in_order()), "_skippr_twin"),
         ];
-        // A record that came once with its stream's label and once without is there twice.
-        let is_news = format!(
+        // A record that arrived both with and without its stream's label is stored twice, under one token.
+        let is_new = format!(
             "{stream} = {REPAIR} OR {before} IS NULL OR {before} <> {digest} OR ({stream} <> {NO_STREAM} AND {duplicate} <> {token})"
         );
-        self.step(&unheld, &added, &is_news)
+        self.step(&without_repeats, &added, &is_new)
     }
 
-    /// The records that are versions, each with `VALID_FROM` and `VALID_TO`.
+    /// Returns the records that are versions, each with `VALID_FROM` and `VALID_TO`.
     pub fn versions(&self) -> String {
         let mut end = self.syntax.expressions().next(&self.named(VALID_FROM), &self.in_order());
-        // Every item that a complete snapshot found has a record at its stamp or later.
+        // Every item that the last snapshot found has a record at the floor or later, so any other item ends there.
         if let Some(floor) = self.target.state.floor {
             end = format!(
                 "COALESCE({end}, CASE WHEN {} < {} THEN {} END)",
@@ -106,7 +106,7 @@ impl<'a> History<'a> {
         self.step(&self.changes(), &[(end, VALID_TO)], &self.is_put())
     }
 
-    /// The same, with `VERSION`.
+    /// Like `versions`, with the column `VERSION` added.
     pub fn numbered_versions(&self) -> String {
         let number = format!("ROW_NUMBER() OVER ({})", self.in_order());
         let number = self.syntax.expressions().cast(&number, ColumnType::Integer);
@@ -125,8 +125,8 @@ impl<'a> History<'a> {
         format!("{} < {}", self.named(VALID_TO), self.syntax.instant(time))
     }
 
-    /// A statement that ends, for good, the version of each item that a snapshot did not find. One
-    /// that came late, below the former floor, ends where the view has had it end.
+    /// Returns a statement that appends a delete at `floor` for each item that the snapshot did not find. A put that
+    /// arrived late, below the former floor, gets its delete at that floor, where the view already ends it.
     pub fn sweep(&self, floor: OrderToken, read_by: Micros) -> String {
         let (syntax, token) = (self.syntax, self.at(slot::TOKEN));
         let end = |spell: &dyn Fn(OrderToken, Micros) -> String| match self.target.state.floor {
@@ -171,8 +171,8 @@ impl<'a> History<'a> {
         )
     }
 
-    /// A SELECT, as `doomed` has it, of the records from before the horizon that no later version
-    /// needs. A key's newest stays while it has a version, to show that the last snapshot found it.
+    /// Returns a SELECT, with the `match_columns`, of the records from before the horizon that no later version needs.
+    /// A key's newest record stays while the key has a version, to show that the last snapshot found the item.
     pub fn prunable(&self, horizon: OrderToken) -> String {
         let (identity, token) =
             (list(self.target.identity(), |key| self.column(key)), self.at(slot::TOKEN));
@@ -203,13 +203,13 @@ impl<'a> History<'a> {
         )
     }
 
-    /// `from` with more columns, and only its rows that then meet `condition`.
+    /// Adds columns to the relation `from`, and then filters its rows by `condition`.
     fn step(&self, from: &str, added: &[(String, &str)], condition: &str) -> String {
         let added = list(added, |(value, name)| format!("{value} AS {}", self.syntax.quote(name)));
         format!("(SELECT t.* FROM (SELECT t.*, {added} FROM {from} AS t) AS t WHERE {condition})")
     }
 
-    /// With the key's own columns, so that a query's condition on them applies before any sort.
+    /// Lists the partition columns. They include the key's own, so that a query's filter on those precedes any sort.
     fn key(&self) -> String {
         let is_wanted = |field: &&Field| {
             self.target.identity().any(|identity| identity == *field)

@@ -1,4 +1,4 @@
-//! SQL text and how it travels: what every protocol and every vendor shares.
+//! The SQL building and running that every protocol and vendor shares.
 
 pub mod client;
 pub mod expressions;

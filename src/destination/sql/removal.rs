@@ -7,12 +7,12 @@ pub fn identity_and_token(target: &Target) -> impl Iterator<Item = &Field> {
     target.identity().chain([target.field(slot::TOKEN)])
 }
 
-/// No user's column has such a name.
+/// Returns the field's alias in such a SELECT. No user's column can have this name.
 pub fn match_column(field: &Field) -> String {
     format!("_skippr_{}", field.slot)
 }
 
-/// The SELECT's columns, from `t`.
+/// Lists the identity and token columns of `t`, under their aliases.
 pub fn match_columns(syntax: &dyn Syntax, target: &Target) -> String {
     list(identity_and_token(target), |field| {
         format!("{} AS {}", syntax.column("t", field), match_column(field))

@@ -8,9 +8,9 @@ use crate::target::{Field, Row};
 #[derive(Clone, Debug, Default)]
 pub struct Script {
     pub statements: Vec<String>,
-    /// Items travel here, as data. Statements refer to them by position.
+    /// Item values, which travel as data and not as SQL. Statements refer to them by position.
     pub payloads: Vec<Payload>,
-    /// The statement whose rows are wanted. Each of its columns is text.
+    /// The position of the statement whose rows are returned. Each of its columns is text.
     pub result: Option<usize>,
 }
 
@@ -52,19 +52,19 @@ impl Script {
         self.push(select);
     }
 
-    /// Returns the payload's position.
+    /// Adds a payload, and returns its position.
     pub fn attach(&mut self, payload: Payload) -> usize {
         self.payloads.push(payload);
         self.payloads.len() - 1
     }
 
-    /// Returns the name of the temporary table.
+    /// Adds the rows as a payload, and returns the name of their temporary table.
     pub fn attach_table(&mut self, rows: Vec<Row>, fields: &[Field]) -> String {
         let slots = fields.iter().map(|field| field.slot).collect();
         stage_name(self.attach(Payload::Table { slots, rows }))
     }
 
-    /// The statements with each JSON payload, as base64, in the place of its `inline_marker`.
+    /// Returns the statements with each `inline_marker` replaced by its JSON payload, in base64.
     pub fn inlined(&self) -> Vec<String> {
         let mut statements = self.statements.clone();
         for (position, payload) in self.payloads.iter().enumerate() {
@@ -84,17 +84,17 @@ impl Script {
     }
 }
 
-/// The temporary table that a transport fills from a payload.
+/// Returns the name of the temporary table that a transport fills from a payload.
 pub fn stage_name(position: usize) -> String {
     format!("_skippr_rows_{position}")
 }
 
-/// Stands for a payload where a statement can take no parameters. No folded name looks like it.
+/// Returns a payload's placeholder, for statements that take no parameters. No table or column name looks like it.
 pub fn inline_marker(position: usize) -> String {
     format!("<rows {position}>")
 }
 
-/// Trailing NULLs are left out: a position past the end reads as NULL.
+/// Encodes rows as JSON arrays. Trailing NULLs are left out, since a position past the end reads as NULL.
 pub fn rows_to_json(rows: &[Row]) -> String {
     let mut json = String::from("[");
     for (position, row) in rows.iter().enumerate() {
@@ -112,7 +112,7 @@ pub fn rows_to_json(rows: &[Row]) -> String {
     json + "]"
 }
 
-/// Fields are staged by position, so that no attribute name reaches a path expression.
+/// Returns a staged field's name. It has only the slot, so that no attribute name reaches a path expression.
 pub fn field_name(slot: usize) -> String {
     format!("f{slot}")
 }

@@ -14,7 +14,7 @@ pub const FORMAT_COLUMN: &str = "storage_format";
 pub const VERSION: &str = "version";
 const COLUMNS: [&str; 6] = ["source", "policy", "layout", "floor", "upkeep", VERSION];
 
-/// Each text column and what it holds. An absent floor is empty text.
+/// Returns the name and value of each text column. An absent floor is empty text.
 pub fn texts(state: &State) -> impl Iterator<Item = (&'static str, String)> {
     fn json(value: &impl Serialize) -> String {
         serde_json::to_string(value).unwrap_or_default()
@@ -31,17 +31,17 @@ pub fn texts(state: &State) -> impl Iterator<Item = (&'static str, String)> {
     ])
 }
 
-/// The name of a hint: a column of the state table that holds nothing. The catalogue lists the
-/// hints of all targets in one request, so only the states that they point to need be read.
+/// Returns the name of the hint that a target has items of this source table. A hint is a column of the state table
+/// whose name alone matters. One catalogue request lists all targets' hints, so few states have to be read.
 pub fn holds(table: &str) -> String {
     format!("holds_{}", hash::short(table, 16))
 }
 
 pub const MAY_BE_PRIVATE: &str = "may_be_private";
-/// Added last. A state without it has to be read.
+/// The hint that is added last. Without it the other hints may be incomplete, so the state has to be read.
 pub const HAS_HINTS: &str = "has_hints";
 
-/// Hints are only ever added, so the state has the last word.
+/// Returns the hints that the target should have. Hints are never removed, so only the state is authoritative.
 pub fn hints(target: &Target) -> Vec<String> {
     let state = &target.state;
     let sources = state.status.former_sources.iter().filter(|name| **name != state.source.name);
@@ -54,12 +54,12 @@ pub fn hints(target: &Target) -> Vec<String> {
         .collect()
 }
 
-/// The condition that the stored mark has the same holder as this target's.
-pub fn is_held(syntax: &dyn Syntax, target: &Target) -> String {
-    let holder = target.state.status.lock.as_ref().map_or("", |lock| &lock.fence);
+/// Returns the condition that the stored state still has the fence of this target's lock.
+pub fn has_fence(syntax: &dyn Syntax, target: &Target) -> String {
+    let fence = target.state.status.lock.as_ref().map_or("", |lock| &lock.fence);
     format!(
         "{} > 0",
-        syntax.expressions().position(&syntax.quote("upkeep"), &syntax.literal(holder))
+        syntax.expressions().position(&syntax.quote("upkeep"), &syntax.literal(fence))
     )
 }
 

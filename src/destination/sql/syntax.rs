@@ -18,14 +18,14 @@ pub struct ViewSpec<'a> {
     pub exists: bool,
 }
 
-/// For a warehouse that binds views, indexes and grants to a table, and not to its name.
+/// SQL for a warehouse that binds views, indexes and grants to a table itself, and not to its name.
 pub trait DependentsSql {
-    /// A SELECT with a row for each thing that is attached to a table or view: how to name it to a
-    /// user, its name if it is a view in this schema, any text if it stops a DROP, a statement that
-    /// gives it to `heir`, and a JSON array of the columns that it needs. Any of these may be NULL.
+    /// Returns a SELECT with a row for each dependent of a table or view. Its columns, each nullable, are a description
+    /// for users, the name if it is a view in this schema, any text if it blocks a DROP, a statement that recreates it
+    /// on `successor`, and a JSON array of the columns that it needs.
     fn select(&self, name: &str, successor: &str) -> String;
 
-    /// A SELECT of the statements that give `heir` the owner and the grants of a table.
+    /// Returns a SELECT of the statements that give `successor` the owner and the grants of a table.
     fn select_access(&self, name: &str, successor: &str) -> String;
 }
 
@@ -34,53 +34,53 @@ pub trait Syntax: Send + Sync {
 
     fn expressions(&self) -> &dyn Expressions;
 
-    /// The one way for a name to reach SQL.
+    /// Quotes an identifier. Every name must reach SQL through this method.
     fn quote(&self, name: &str) -> String;
 
-    /// A table or view, qualified.
+    /// Returns the qualified name of a table or view.
     fn table(&self, name: &str) -> String;
 
-    /// The database, where `table` names one above the schema, and the schema.
+    /// Returns the database, if `table` names one above the schema, and the schema.
     fn namespace(&self) -> (Option<&str>, &str);
 
-    /// The one way for text that is not in a payload to reach SQL. Item values are always in one.
+    /// Quotes text. All text outside a payload must reach SQL through this method. Item values always go in payloads.
     fn literal(&self, text: &str) -> String;
 
     fn type_name(&self, kind: ColumnType) -> String;
 
-    /// An expression for the text of a value, in a form that `target::normalise` reads.
+    /// Returns an expression for the text of a value, in a form that `target::normalise` reads.
     fn to_text(&self, value: &str, kind: ColumnType) -> String;
 
-    /// An expression for the value of a cell's text.
+    /// Returns an expression that converts a cell's text to its type.
     fn parse(&self, text: &str, kind: ColumnType) -> String;
 
-    /// The warehouse's clock, in UTC.
+    /// Returns an expression for the warehouse's current time, in UTC.
     fn now(&self) -> &'static str;
 
     fn starts_with(&self, value: &str, prefix: &str) -> String;
 
-    /// `FROM … WHERE …` for this schema's rows of INFORMATION_SCHEMA.COLUMNS.
+    /// Returns `FROM … WHERE …` for this schema's rows of INFORMATION_SCHEMA.COLUMNS.
     fn columns_of_schema(&self) -> String;
 
-    /// The statements that give this user what it needs, for `doctor` to print.
+    /// Returns the statements that grant this user the privileges it needs, for `doctor` to print.
     fn grants(&self) -> String;
 
     fn settings(&self) -> &'static [Setting] {
         &[]
     }
 
-    /// A SELECT of a statement for each of these tables and views that the public can read, which
-    /// ends that. `None` where no service shows tables to the public by default.
+    /// Returns a SELECT of a REVOKE statement for each of these tables and views that the public can read. Returns
+    /// `None` for a warehouse that no service opens to the public by default.
     fn select_revokes(&self, _names: &[String]) -> Option<String> {
         None
     }
 
-    /// A name as the catalogue lists it.
+    /// Returns a name as the catalogue lists it.
     fn stored_name(&self, name: &str) -> String {
         name.to_owned()
     }
 
-    /// The catalogue's table name, as it is compared with stored names.
+    /// Returns the expression for the catalogue's table name that is compared with stored names.
     fn listed_table(&self) -> &'static str {
         "TABLE_NAME"
     }
@@ -93,12 +93,12 @@ pub trait Syntax: Send + Sync {
         format!("COUNT({value})")
     }
 
-    /// `select` is what follows the word SELECT.
+    /// Returns a SELECT of the first `limit` rows. `select` is what follows the word SELECT.
     fn select_first(&self, limit: u64, select: &str) -> String {
         format!("SELECT {select} LIMIT {limit}")
     }
 
-    /// Whether ORDER BY takes a column of this type.
+    /// Returns whether ORDER BY takes a column of this type.
     fn can_sort(&self, kind: ColumnType) -> bool {
         kind != ColumnType::Json
     }
@@ -150,7 +150,7 @@ pub trait Syntax: Send + Sync {
         format!("DELETE FROM {} WHERE {condition}", self.table(table))
     }
 
-    /// A relation with the target's one current row per key, kept deletes included.
+    /// Returns a relation with the target's one current row per key, including the kept rows of deleted items.
     fn rows(&self, target: &Target) -> String {
         self.table(&target.name)
     }
@@ -163,22 +163,22 @@ pub trait Syntax: Send + Sync {
         self.table(name)
     }
 
-    /// A relation with the newest tombstone of each key.
+    /// Returns a relation with the newest tombstone of each key.
     fn tombstones(&self, target: &Target) -> String {
         self.table(&target.table(names::TOMBSTONES))
     }
 
-    /// A relation with the last row written for each key of a `Role::Log` table.
+    /// Returns a relation with the last row written for each key of a `Role::Log` table.
     fn latest(&self, table: &str) -> String {
         self.table(table)
     }
 
-    /// Whether the target table also holds old versions, so that readers need a view.
+    /// Returns whether the target table also has old versions, so that readers need a view.
     fn holds_old_versions(&self) -> bool {
         false
     }
 
-    /// Unqualified if `alias` is empty.
+    /// Returns the field's column, qualified by `alias` unless that is empty.
     fn column(&self, alias: &str, field: &Field) -> String {
         format!("{alias}{}{}", if alias.is_empty() { "" } else { "." }, self.quote(&field.name))
     }
@@ -200,7 +200,7 @@ pub trait Syntax: Send + Sync {
         )
     }
 
-    /// The condition that a row of the target is not a kept delete.
+    /// Returns the condition that a row of the target is not the kept row of a deleted item.
     fn is_live(&self, alias: &str, target: &Target) -> String {
         if target.state.policy.keeps_rows() {
             format!("{} = {}", self.column(alias, target.field(slot::DELETED)), self.boolean(false))
@@ -218,7 +218,7 @@ pub fn all<T>(members: impl IntoIterator<Item = T>, write: impl FnMut(T) -> Stri
     members.into_iter().map(write).collect::<Vec<_>>().join(" AND ")
 }
 
-/// Quotes by doubling the closing mark, as standard SQL does.
+/// Quotes text by doubling any closing quote in it, as standard SQL does.
 pub fn doubling(open: &str, text: &str, close: char) -> String {
     format!("{open}{}{close}", text.replace(close, &format!("{close}{close}")))
 }

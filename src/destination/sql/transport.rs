@@ -12,9 +12,8 @@ use crate::target::Row;
 pub trait Transport: Send + Sync {
     /// Runs the whole script, and sends its result to `pages`. `Ok` means committed.
     ///
-    /// After an `Err`, no transaction is left open for a later script to find. At the deadline it
-    /// cancels what is running. Errors have one of the five kinds, and the vendor's own words go
-    /// only into `Error::with_vendor_text`.
+    /// After an `Err`, no transaction is left open for a later script to find. The transport cancels what is running at
+    /// the deadline. The vendor's error text goes only into `Error::with_vendor_text`.
     async fn run(&self, script: Script, deadline: Deadline, pages: Pages) -> Result<()>;
 
     /// Forgets connections and tokens.
@@ -24,13 +23,13 @@ pub trait Transport: Send + Sync {
         false
     }
 
-    /// What `DYNAMERGE_SECRET` has to hold, if this transport cannot do without it.
+    /// Describes what `DYNAMERGE_SECRET` must contain, if this transport needs a secret.
     fn secret_purpose(&self) -> Option<&'static str> {
         None
     }
 }
 
-/// Where a result goes, a page at a time, so that no table has to fit in memory.
+/// The channel that takes a result a page at a time, so that no table has to fit in memory.
 pub struct Pages(pub mpsc::Sender<Vec<Row>>);
 
 impl Pages {

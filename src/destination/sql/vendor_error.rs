@@ -1,9 +1,9 @@
-//! Turns a vendor's error into one of ours, without repeating its words.
+//! Translates a vendor's error into ours, without repeating its text.
 
 use crate::base::error::{Error, Kind, speaks_no_tls};
 use crate::destination::stale_layout;
 
-/// In the error of a script that finds the state changed.
+/// The text in the error of a script that finds that the state has changed.
 pub const STALE_MARKER: &str = "dynamerge_stale_layout";
 
 pub const MISSING_OBJECT: &str = "a table or column is missing, or this user may not see it; `dynamerge doctor TABLE` checks the grants";
@@ -18,8 +18,7 @@ pub const WITHHELD: &str = "its own message may quote an item, so it is not logg
     to read it, run the same work on the command line with --vendor-errors FILE";
 pub const BUSY: &str = "it is busy or unavailable";
 
-/// A kind of error that is recognised by any of its codes, or of its lower-case phrases.
-/// A code that ends in `*` stands for all that start so.
+/// A vendor error that is recognised by any of its codes or lower-case phrases. A code that ends in `*` is a prefix.
 pub struct Known {
     pub codes: &'static [&'static str],
     pub phrases: &'static [&'static str],
@@ -39,17 +38,17 @@ pub const fn known(
 pub struct VendorError<'a> {
     pub vendor: &'static str,
     pub code: &'a str,
-    /// May quote an item.
+    /// The vendor's message, which may quote an item.
     pub text: &'a str,
-    /// For a reply whose code and text are not known.
+    /// The HTTP status, which decides the kind if neither the code nor the text is known.
     pub http_status: Option<u16>,
-    /// What the vendor's own history knows the statement by.
+    /// The statement's id in the vendor's query history.
     pub query_id: &'a str,
 }
 
 impl VendorError<'_> {
-    /// Codes are more certain than phrases, so they go first; otherwise the first match decides.
-    /// A wrong guess can only retry in vain or give up early. It never passes for success.
+    /// Classifies the error by the first entry that has its code, or else by the first with one of its phrases, which
+    /// are less certain. A wrong guess can only cause useless retries or an early failure, never a false success.
     pub fn translate(&self, table: &[Known]) -> Error {
         if self.text.contains(STALE_MARKER) {
             return stale_layout();
@@ -87,7 +86,7 @@ impl VendorError<'_> {
     }
 }
 
-/// A failure on the way to the vendor, or back. The outcome is unknown.
+/// Returns the error for a network failure on the way to the vendor or back. The statement's outcome is unknown.
 pub fn unreachable(vendor: &str, error: &(dyn std::error::Error + 'static)) -> Error {
     let cause = crate::base::error::root_cause(error);
     if speaks_no_tls(&cause) {

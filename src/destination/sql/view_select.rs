@@ -45,7 +45,7 @@ impl Select {
         }
         select.conditions.push(syntax.is_live("t", target));
 
-        // While the view lacks an attribute it has all its columns, so that queries can be written.
+        // A column whose attribute has not been seen yet is NULL, so that queries on the view can be written already.
         let mut add = |name: &str, kind, value: Option<String>| {
             select
                 .columns
@@ -77,7 +77,7 @@ impl Select {
         select
     }
 
-    /// `None` if the target has no history.
+    /// Returns the SELECT of the history's view, or `None` if the target has no history.
     pub fn of_history(syntax: &dyn Syntax, target: &Target) -> Option<Self> {
         let from = format!("{} AS t", History::of(syntax, target)?.in_view().numbered_versions());
         let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
@@ -98,7 +98,7 @@ impl Select {
         )
     }
 
-    /// By positions, so that no character has a meaning of its own.
+    /// Splits `text` into the template's variables. It searches by position, so that no character acts as a wildcard.
     fn take_apart(
         &mut self,
         syntax: &dyn Syntax,
@@ -124,7 +124,7 @@ impl Select {
                     &format!("{position} + {}", sql.length(&after)),
                     None,
                 ));
-                // A warehouse may work this out for rows that it then leaves out.
+                // A warehouse may evaluate this for rows that it then filters out, so the length must not be negative.
                 let length = format!("CASE WHEN {position} > 0 THEN {position} - 1 ELSE 0 END");
                 value = sql.substring(&value, "1", Some(&length));
             }
@@ -144,7 +144,7 @@ fn stored(syntax: &dyn Syntax, field: &Field) -> String {
     }
 }
 
-/// The closest that this type comes to the value, or NULL.
+/// Returns an expression for the closest value of this type to the member or its field, or NULL.
 fn member(syntax: &dyn Syntax, field: Option<&str>, kind: ColumnType) -> String {
     let sql = syntax.expressions();
     match kind {
@@ -171,7 +171,7 @@ fn member(syntax: &dyn Syntax, field: Option<&str>, kind: ColumnType) -> String 
     }
 }
 
-/// The whole member, where it is no map, or one of its fields is not held exactly.
+/// Returns an expression for the whole member if it is not a map or a field does not fit its column, and else NULL.
 fn rescued(syntax: &dyn Syntax, view: &View) -> String {
     let sql = syntax.expressions();
     let misfit = |(name, kind): (&String, &ColumnType)| {

@@ -73,7 +73,7 @@ pub fn repairs(syntax: &dyn Syntax, target: &Target, catalogue: &Catalogue) -> R
     Ok(statements)
 }
 
-/// Binds the views that exist to the table that now has the target's name, or drops them.
+/// Returns statements that bind each view to the table that has the target's name, or drop it if it is not wanted.
 pub fn rebind(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
     let views = definitions(syntax, target);
     let rebind = |name: &String| match views.iter().find(|view| view.name == *name) {
@@ -83,7 +83,7 @@ pub fn rebind(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
     target.state.status.views.owned.iter().map(rebind).collect()
 }
 
-/// The views of `target` that `next` lacks, or has without one of their columns.
+/// Returns the views of `target` that `next` lacks, or from which `next` removes a column.
 pub fn narrowed(syntax: &dyn Syntax, target: &Target, next: &Target) -> Vec<String> {
     let later = definitions(syntax, next);
     let is_narrowed = |view: &Definition| {

@@ -1,4 +1,4 @@
-//! Reads a destination URL.
+//! Parses a destination URL.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,12 +16,12 @@ const IN_OPTION: &AsciiSet = &CONTROLS.add(b'%').add(b'&').add(b' ');
 
 /// One form of URL.
 pub(super) struct Scheme {
-    /// As messages show it. What comes before its colon is the scheme's name.
+    /// The URL's pattern, as messages show it. The text before its colon is the scheme's name.
     pub form: &'static str,
-    /// The cargo feature, which is in the name of the function's zip.
+    /// The cargo feature, which is also in the name of the Lambda function's zip.
     pub vendor: &'static str,
     pub options: &'static [&'static str],
-    /// Those of the options that may name a local file.
+    /// The options that may name a local file.
     pub files: &'static [&'static str],
     pub connect: fn(&Address, Arc<Secret>, Access) -> Result<Arc<dyn Destination>>,
 }
@@ -33,7 +33,7 @@ pub enum Access {
     Write,
 }
 
-/// Messages never repeat the URL, in case someone put a secret in it.
+/// A parsed destination URL. Messages never repeat the URL, in case someone put a secret in it.
 #[derive(Clone)]
 pub struct Address {
     scheme: &'static Scheme,
@@ -81,7 +81,7 @@ impl Address {
         Ok(address)
     }
 
-    /// Checks the rest of the URL. Nothing is opened until the first statement.
+    /// Checks the rest of the URL, and returns the destination. Nothing is opened until the first statement.
     pub fn connect(&self, secret: Arc<Secret>, access: Access) -> Result<Arc<dyn Destination>> {
         (self.scheme.connect)(self, secret, access)
     }
@@ -90,7 +90,7 @@ impl Address {
         self.scheme.vendor
     }
 
-    /// The URL as a function must have it, and the name in its package of each local file.
+    /// Returns the URL for a Lambda function, and each local file that it needs, with its name in the function's zip.
     pub fn packaged(&self) -> (String, Vec<(String, PathBuf)>) {
         let (mut pairs, mut files) = (Vec::new(), Vec::new());
         for (option, value) in &self.options {
@@ -106,7 +106,7 @@ impl Address {
         (format!("{scheme}:{}{mark}{}", self.path, pairs.join("&")), files)
     }
 
-    /// Reads `//USER@HOST:PORT/` and the `N` names that follow it.
+    /// Parses `//USER@HOST:PORT/` and the `N` path segments that follow it.
     pub(super) fn server<const N: usize>(&self) -> Result<(Server, [String; N])> {
         let url = Url::parse(&format!("dynamerge:{}", self.path))
             .map_err(|error| self.wrong(&format!("is not a URL ({error})")))?;

@@ -1,4 +1,4 @@
-//! JSON over HTTPS, for the vendors that speak it.
+//! JSON over HTTPS, for the vendors that have such an API.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result, root_cause};
 use crate::destination::sql::vendor_error::unreachable;
 
-/// Longer than any vendor holds a request before it answers "still running".
+/// Longer than any vendor waits before it answers "still running".
 const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 const RESENDS: u32 = 3;
 
@@ -67,8 +67,8 @@ impl Http {
         deadline.limit(async { exchange.await.map_err(failed) }).await
     }
 
-    /// Repeats a request that carries its own id, so that the vendor runs it once however often it
-    /// arrives. Starting the script anew would be correct too, but would queue behind its own lock.
+    /// Sends a request, and resends it if there is no answer. The request must carry an id, so that the vendor runs it
+    /// only once. Restarting the script would be correct too, but it would queue behind its first run's row lock.
     /// `request` is told whether this is a repeat.
     pub async fn deliver(
         &self,
@@ -91,7 +91,7 @@ impl Http {
     }
 }
 
-/// Waits longer each round, up to two seconds.
+/// Sleeps for longer in each round, up to two seconds.
 pub async fn pause(round: u32, deadline: Deadline) -> Result<()> {
     let longest = Duration::from_millis(100 << round.min(5)).min(Duration::from_secs(2));
     let sleep = async {
@@ -101,7 +101,7 @@ pub async fn pause(round: u32, deadline: Deadline) -> Result<()> {
     deadline.limit(sleep).await
 }
 
-/// A base URL without its last slash. Credentials may travel unencrypted only to this machine.
+/// Checks a base URL, and returns it without its last slash. Only loopback may get credentials over plain HTTP.
 pub fn base_url(text: &str) -> Option<String> {
     let url = Url::parse(text).ok()?;
     let is_loopback = match url.host()? {
@@ -128,7 +128,7 @@ pub fn request_id() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-/// A cell of a result. Vendors send every value as text.
+/// Converts a cell of a result. Vendors send every value as text.
 pub fn cell(value: &Value) -> Option<crate::item::Text> {
     match value {
         Value::Null => None,
@@ -138,7 +138,7 @@ pub fn cell(value: &Value) -> Option<crate::item::Text> {
 }
 
 impl super::Address {
-    /// The `endpoint` option, or the vendor's own address.
+    /// Returns the `endpoint` option, or else the vendor's `default` address.
     pub(super) fn endpoint(&self, default: &str) -> Result<String> {
         base_url(self.option("endpoint").unwrap_or(default)).ok_or_else(|| {
             self.wrong("needs an endpoint that is https://HOST, or http:// on loopback only")

@@ -1,14 +1,14 @@
-//! Connections that wait for their next script.
+//! A pool of idle connections.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::base::time::{self, Micros, SECOND};
 
-/// While a function is frozen, a NAT may forget its connection without a word, and a script sent
-/// down it would wait until the deadline.
+/// The longest that a connection stays in the pool. While a Lambda function is frozen, a NAT may silently drop its
+/// connection, and a script sent on it would wait until the deadline.
 const LONGEST_IDLE: Micros = 60 * SECOND;
 
-/// Each with the time of its last use.
+/// Idle connections, each with the time of its last use.
 pub struct Idle<C>(Mutex<Vec<(C, Micros)>>);
 
 impl<C> Idle<C> {

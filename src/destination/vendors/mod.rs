@@ -1,4 +1,4 @@
-//! The warehouses, a folder each. A new one is added to this file, and to no other in `src/`.
+//! The warehouses, one folder each. Adding one changes this file, and no other existing file in `src/`.
 
 mod address;
 #[cfg(feature = "bigquery")]

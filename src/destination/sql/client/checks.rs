@@ -125,7 +125,7 @@ fn dependent(row: &Row, target: &Target, next: &Target) -> Option<Dependent> {
         columns.as_ref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let (before, after) = (target.row_fields(), next.row_fields());
     let stays = |name: &String| {
-        // Two columns may have swapped their names.
+        // The name alone is not enough, since two columns may have swapped their names.
         let attribute = |target: &Target| {
             let mut columns = target.state.layout.all_columns();
             columns.find(|column| column.name == *name).map(|column| column.attribute.clone())

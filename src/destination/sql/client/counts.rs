@@ -1,4 +1,4 @@
-//! Counts and extremes of a target's tables, the same way on every warehouse.
+//! Counts and maximums over a target's tables, the same on every warehouse.
 
 use std::collections::BTreeMap;
 
@@ -185,7 +185,7 @@ impl SqlReads<'_> {
         fingerprint: &Fingerprint,
     ) -> Result<u64> {
         let (syntax, field) = (self.0.syntax(), target.field(slot::LOADED_AT));
-        // Compared as the warehouse prints them, which sorts as time does.
+        // The times are compared as the warehouse prints them, since that text sorts chronologically.
         let loaded_at = syntax.to_text(&syntax.column("t", field), field.kind);
         let last = fingerprint
             .last_loads
@@ -199,7 +199,7 @@ impl SqlReads<'_> {
         self.count(&syntax.tombstones(target), [&is_later]).await.map(|[deletes]| deletes)
     }
 
-    /// How many rows of `relation`, called `t`, meet each condition.
+    /// Counts the rows of `relation`, aliased as `t`, that meet each condition.
     async fn count<const N: usize>(
         &self,
         relation: &str,
@@ -208,7 +208,7 @@ impl SqlReads<'_> {
         self.count_in(Script::default(), relation, conditions).await
     }
 
-    /// `script` has the payloads that the relation refers to.
+    /// Like `count`, with a `script` that has the payloads that the relation refers to.
     async fn count_in<const N: usize>(
         &self,
         mut script: Script,
@@ -234,7 +234,7 @@ impl SqlReads<'_> {
             .ok_or_else(|| Error::transient("the warehouse returned no count"))
     }
 
-    /// The greatest `_skippr_loaded_at`, as the warehouse prints it.
+    /// Returns the table's greatest `_skippr_loaded_at`, as the warehouse prints it.
     async fn last_load(&self, target: &Target, prefix: &str) -> Result<Vec<Row>> {
         let (syntax, field) = (self.0.syntax(), target.field(slot::LOADED_AT));
         let latest = syntax.to_text(&format!("MAX({})", syntax.column("t", field)), field.kind);

@@ -9,10 +9,10 @@ use crate::target::{ColumnType, FORMAT, Field, Target, names, slot, tables};
 #[derive(Debug, Default)]
 pub struct Ddl {
     pub statements: Vec<String>,
-    /// Each fails unless a table that was to be created has its last column. A writer with fewer
-    /// claims may have created it first.
+    /// Queries that fail unless each new table has its last column. Another writer, with fewer columns claimed, may
+    /// have created the table first.
     pub checks: Vec<String>,
-    /// A table or column that held data was dropped.
+    /// Whether a table or column that held data was dropped.
     pub is_damaged: bool,
 }
 

@@ -62,7 +62,7 @@ impl Inbox for SqlInbox<'_> {
     }
 }
 
-/// Cuts `members` into runs within both limits. One that is too large by itself gets its own.
+/// Splits `members` into consecutive parts within both limits. An oversized member gets a part of its own.
 fn parts<T>(
     members: &[T],
     sizes: impl Iterator<Item = u64>,
@@ -81,7 +81,7 @@ fn parts<T>(
     parts
 }
 
-/// At least the length of the row as JSON.
+/// Returns an upper bound on the length of the row as JSON.
 fn json_bytes(row: &[Option<crate::item::Text>]) -> usize {
     let escaped =
         |byte: u8| if byte < 0x20 { 6 } else { 1 + usize::from(byte == b'"' || byte == b'\\') };

@@ -17,7 +17,7 @@ use crate::target::tables::{Log, Role, TableSpec};
 use crate::target::ties::{Carrier, Link, Logged};
 use crate::target::{ColumnType, Erasure, Erasures, Field, Row, Target, names, slot};
 
-/// The change's second and random digits, so that the log is sorted by time.
+/// A link's id: the change's time followed by random digits, so that the log is sorted by time.
 pub(super) const ID: &str = "id";
 const TIES: [(&str, ColumnType); 4] = [
     (ID, ColumnType::Token),
@@ -34,7 +34,7 @@ const ERASURES: [(&str, ColumnType); 4] = [
     ("key_digest", ColumnType::Text),
 ];
 
-/// The column `link` has the position in its append, `is_row`, and the fields of the link.
+/// The JSON in the column `link`: the link's position in its append, `is_row`, and the fields of the link.
 type StoredLink = (usize, bool, Carrier, OrderToken, Option<i64>, i64);
 
 #[async_trait(?Send)]
@@ -61,17 +61,17 @@ impl Logs for SqlWrites<'_> {
         if !catalogue.has(&table) {
             return Ok(None);
         }
-        let (note, named) =
+        let (text, named) =
             (syntax.quote(NOTE), format!("t.{} = {}", syntax.quote(NAME), syntax.literal(name)));
         let rows = self
             .0
-            .query(format!("SELECT t.{note} FROM {} AS t WHERE {named}", syntax.latest(&table)))
+            .query(format!("SELECT t.{text} FROM {} AS t WHERE {named}", syntax.latest(&table)))
             .await?;
         Ok(rows.into_iter().flatten().flatten().next().map(String::from))
     }
 
-    async fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Result<()> {
-        self.0.run(self.0.protocol.save_checkpoint(target, name, note)).await.map(drop)
+    async fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Result<()> {
+        self.0.run(self.0.protocol.save_checkpoint(target, name, text)).await.map(drop)
     }
 
     async fn add_links(&self, target: &Target, entries: &[Logged]) -> Result<()> {
@@ -188,7 +188,7 @@ impl Logs for SqlWrites<'_> {
     }
 }
 
-/// The first column is the key. The slots start high, since staging gives the lower ones a meaning.
+/// Returns a log's fields, key first. Their slots start at `FIRST_KEY`, since staging gives the lower ones a meaning.
 fn fields(log: Log) -> Vec<Field> {
     let columns: &[_] = match log {
         Log::Inbox => &inbox::COLUMNS,

@@ -39,9 +39,9 @@ pub struct Warehouse {
     pub transport: Arc<dyn Transport>,
     secret: Arc<Secret>,
     deadline: Deadline,
-    /// The whole schema's catalogue, read once, to answer in the warehouse's place.
+    /// A cached catalogue of the whole schema. If it is set, catalogue lookups send no query.
     listing: Option<Arc<Catalogue>>,
-    /// Takes the vendor's own words for each error.
+    /// The file to which the vendor's text of each error is appended.
     error_file: Option<Arc<File>>,
     /// The target whose lock must still be stored for a table to be changed.
     locked: Option<Arc<Target>>,
@@ -142,7 +142,7 @@ impl Warehouse {
         self.run(Script::query(select)).await
     }
 
-    /// Runs each statement on its own: some warehouses take no DDL among other statements.
+    /// Runs each statement as a script of its own, since some warehouses take no DDL among other statements.
     async fn define(&self, statements: Vec<String>) -> Result<()> {
         let scripts =
             statements.into_iter().flat_map(|sql| self.fenced(Script::command(sql), true));
@@ -166,7 +166,7 @@ impl Warehouse {
 
     pub async fn run(&self, script: Script) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
-        // Boxed, since every future that sends a statement would otherwise hold this one.
+        // Boxed, since this large future would otherwise be embedded in every future that sends a statement.
         Box::pin(self.stream(script, collect_into(&mut rows))).await?;
         Ok(rows)
     }
@@ -193,7 +193,7 @@ impl Warehouse {
         if let (Err(error), Some(mut file)) = (&outcome, self.error_file.as_deref())
             && let Some(text) = error.vendor_text()
         {
-            // The error itself matters more than its copy.
+            // A failure to write the file must not hide the original error.
             let _ = writeln!(file, "{error}\n{}\n", self.checks().without_secret(text).await);
         }
         if outcome.as_ref().is_err_and(|error| error.kind() == Kind::Authentication) {

@@ -63,7 +63,7 @@ impl Reads for SqlReads<'_> {
             take.take(page).await
         };
         self.read(target, catalogue, selection, &mut count).await?;
-        // Only a delete takes a row away, and each renews a tombstone.
+        // Only a delete removes a row, and each delete writes a tombstone, so new tombstones bound the shortfall.
         if read >= counted || counted - read <= self.deletes_since(target, &before).await? {
             return Ok(read);
         }
@@ -77,7 +77,7 @@ impl Reads for SqlReads<'_> {
         keys: &[&Key],
         earliest: OrderToken,
     ) -> Result<Vec<(Key, OrderToken)>> {
-        // They are part of the query's text on some warehouses.
+        // On some warehouses the keys are part of the query's text.
         const KEYS_PER_QUERY: usize = 10_000;
         let (syntax, mut found) = (self.0.syntax(), Vec::new());
         let recent = format!(
@@ -133,7 +133,7 @@ impl Reads for SqlReads<'_> {
 }
 
 impl SqlReads<'_> {
-    /// Runs a SELECT of these fields as text.
+    /// Runs a SELECT of these fields as text, and passes on its rows normalised and indexed by slot.
     pub(super) async fn by_slot(
         &self,
         target: &Target,
@@ -158,7 +158,7 @@ impl SqlReads<'_> {
             .await
     }
 
-    /// Hands over the key and token of each row of `relation` that equals one of `keys` in `matched`.
+    /// Passes to `take` the key and token of each row of `relation` that equals one of `keys` in the `matched` fields.
     pub(super) async fn tokens_in(
         &self,
         target: &Target,
@@ -227,7 +227,7 @@ impl SqlReads<'_> {
         self.matching(target, &target.identity().collect::<Vec<_>>(), keys, script)
     }
 
-    /// What follows `FROM … AS t` to choose the rows that equal one of `keys` in these key fields.
+    /// Returns the clause after `FROM … AS t` that selects the rows equal to one of `keys` in these key fields.
     pub(super) fn matching(
         &self,
         target: &Target,

@@ -36,7 +36,7 @@ impl Writes for SqlWrites<'_> {
         counting: Counting,
     ) -> Result<Option<u64>> {
         if batch.rows().is_empty() {
-            // Even leaving a change out is a decision, which a stale layout must not make.
+            // The changes may have been left out because of a stale layout, so the state version is still checked.
             return self.0.schema().confirm(target).await.map(|()| Some(0));
         }
         Ok(changed_count(&self.0.run_all(self.0.protocol.write(target, batch, counting)).await?))

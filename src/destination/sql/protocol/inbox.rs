@@ -4,8 +4,8 @@ use crate::destination::sql::Script;
 use crate::destination::{Counting, Limits};
 use crate::target::{ColumnType, Row, Target};
 
-/// One row per append, with all its changes as one JSON text. So an append is seen whole or not at
-/// all even by a dirty read, and the table need not follow the target's columns.
+/// The inbox's columns. It has one row per append, with all the changes as one JSON text. So even a dirty read sees an
+/// append whole or not at all, and the table need not follow the target's columns.
 pub mod column {
     pub const ID: &str = "batch_id";
     /// The `Status::shape` that the rows were built for.
@@ -29,13 +29,13 @@ pub const COLUMNS: [(&str, ColumnType); 6] = [
 pub trait InboxSql {
     fn limits(&self) -> Limits;
 
-    /// How many times a write repeats its rows in the request.
+    /// Returns how many times a write repeats its rows in the request.
     fn copies(&self, target: &Target, counting: Counting) -> usize;
 
-    /// Appends, then fails if the layout is stale. In that order, so that `migrate`, which changes
-    /// the state and then empties the inbox, cannot miss an append that was acknowledged.
+    /// Returns scripts that append the rows and then check the state version. The order matters: `migrate` changes the
+    /// state and then empties the inbox, so it cannot miss an append that was acknowledged.
     fn append(&self, target: &Target, id: &str, rows: &[Row]) -> Vec<Script>;
 
-    /// Applies the newest change per key among these appends, and removes them, atomically.
+    /// Returns a script that atomically applies the newest change per key among these appends, and removes them.
     fn merge(&self, target: &Target, ids: &[&str], counting: Counting) -> Script;
 }

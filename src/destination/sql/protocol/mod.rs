@@ -1,4 +1,4 @@
-//! The two ways of keeping the contract of `Writes` in SQL.
+//! The interface through which `Writes` is implemented in SQL.
 
 pub mod inbox;
 pub mod merging;
@@ -16,22 +16,22 @@ use crate::target::{Batch, Field, Row, State, Target};
 pub const NAME: &str = "name";
 pub const NOTE: &str = "note";
 
-/// Builds the scripts that change a target. There are two: `Merging`, for warehouses with
-/// transactions, and ClickHouse's, which only inserts.
+/// Builds the scripts that change a target. There are two protocols: `Merging`, for warehouses with transactions, and
+/// ClickHouse's, which only inserts.
 pub trait Protocol: Send + Sync {
     fn syntax(&self) -> &dyn Syntax;
 
-    /// Makes the state table and its row, unless they exist.
+    /// Creates the state table and its row, unless they exist.
     fn create_state(&self, target: &Target) -> Vec<Script>;
 
-    /// Stores `next` if `target`'s version is still the stored one.
+    /// Stores `next` if `target`'s state version is still the stored one.
     fn swap_state(&self, target: &Target, next: &State) -> Script;
 
-    /// If scripts return rows, they add up to the number of changes that won.
+    /// Applies the batch. If the scripts return rows, their sum is the number of changes that won.
     fn write(&self, target: &Target, batch: Batch, counting: Counting) -> Vec<Script>;
 
-    /// Stores `next`, and tombstones each live row below `floor` at its own token. The row is then
-    /// removed, or marked where deletes are soft. Kept rows stay as they are. `also` follows.
+    /// Stores `next`, tombstones each live row below `floor` at its own token, and deletes or soft-deletes the row.
+    /// Kept rows of deleted items stay as they are. The statement `also` runs afterwards.
     fn sweep(
         &self,
         target: &Target,
@@ -40,8 +40,8 @@ pub trait Protocol: Send + Sync {
         also: Option<String>,
     ) -> Vec<Script>;
 
-    /// Attaches the rows to the script, and returns a SELECT of these fields, with their types and
-    /// under their `field_name`s. They are keys, tokens, times or text, in the order of their slots.
+    /// Attaches the rows to the script, and returns a SELECT of these fields, typed and named by `field_name`. The
+    /// fields must be keys, tokens, times or text, in the order of their slots.
     fn stage(
         &self,
         target: &Target,
@@ -50,7 +50,7 @@ pub trait Protocol: Send + Sync {
         script: &mut Script,
     ) -> String;
 
-    /// What follows `FROM rows AS t` to choose the rows that equal one of `staged` in these fields.
+    /// Returns the clause after `FROM rows AS t` that selects the rows equal to one of `staged` in these fields.
     fn choose(&self, fields: &[&Field], staged: &str) -> String {
         let same = all(fields, |field| {
             format!("{} = s.{}", self.syntax().column("t", field), field_name(field.slot))
@@ -58,8 +58,8 @@ pub trait Protocol: Send + Sync {
         format!("JOIN ({staged}) AS s ON {same}")
     }
 
-    /// Statements that delete from the table with this prefix what a SELECT of `removal::doomed`
-    /// names. The writers must be stopped.
+    /// Returns statements that delete the `selected` rows from the table with this prefix. `selected` is a SELECT of
+    /// `removal::match_columns`. The writers must be stopped.
     fn delete(&self, target: &Target, prefix: &str, selected: &str) -> Vec<String>;
 
     /// Like `delete`, for the history and a SELECT that has window functions.
@@ -67,20 +67,19 @@ pub trait Protocol: Send + Sync {
         self.delete(target, crate::target::names::HISTORY, selected)
     }
 
-    /// Statements that remove from the target table whatever still names a key that was deleted
-    /// before the horizon.
+    /// Returns statements that remove from the target table any trace of a key that was deleted before the horizon.
     fn prune_table(&self, _target: &Target, _horizon: OrderToken) -> Vec<String> {
         Vec::new()
     }
 
-    /// The script, so that it fails with a stale layout unless the stored mark still has the holder
-    /// that `target`'s has. A definition changes a table's name, or drops one.
+    /// Makes the script fail with a stale layout unless the fence of `target`'s lock is still stored. `is_definition`
+    /// says that the script may be DDL, such as a rename or a drop.
     fn fence(&self, target: &Target, script: Script, is_definition: bool) -> Vec<Script>;
 
-    /// Replaces the note of that name.
-    fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Script;
+    /// Replaces the checkpoint with this name.
+    fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script;
 
-    /// How much memory a bulk load may fill with rows for one write. `None` where it uses the inbox.
+    /// Returns how much memory a bulk load may fill for one write, or `None` if bulk loads go through the inbox.
     fn buffer_bytes(&self) -> Option<usize>;
 
     fn has_transactions(&self) -> bool;
@@ -89,7 +88,7 @@ pub trait Protocol: Send + Sync {
         None
     }
 
-    /// What this protocol needs of the target table, beyond its columns.
+    /// Returns statements that add what this protocol needs to the target's tables, beyond their fields.
     fn prepare_table(&self, _target: &Target, _catalogue: &Catalogue) -> Vec<String> {
         Vec::new()
     }

@@ -17,7 +17,7 @@ const SCOPE: &str = "https://www.googleapis.com/auth/bigquery";
 
 pub struct Login {
     secret: Arc<Secret>,
-    /// Refreshes its token by itself.
+    /// The cached credentials, which refresh their own token.
     credentials: Mutex<Option<AccessTokenCredentials>>,
 }
 
@@ -32,7 +32,7 @@ impl Login {
             Some(credentials) => credentials,
             None => build(self.secret.get().await?.expose_secret())?,
         };
-        // Google's errors may quote the exchange, so only their kind is kept.
+        // Google's errors may quote the token exchange, so their text stays out of the message.
         let fetch = async {
             credentials.access_token().await.map_err(|error| match error.is_transient() {
                 true => Error::transient("Google's token service cannot be reached"),

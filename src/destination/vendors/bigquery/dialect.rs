@@ -19,7 +19,7 @@ pub fn parameter_name(position: usize) -> String {
     format!("rows{position}")
 }
 
-/// Its JSON holds 64-bit integers and doubles, and a double keeps any 15 digits.
+/// Returns whether BigQuery's JSON keeps the number exactly. It has 64-bit integers, and doubles, which keep 15 digits.
 fn json_keeps(number: &Number) -> bool {
     number.as_str().parse::<i64>().is_ok() || number.significant_digits() <= 15
 }
@@ -38,7 +38,7 @@ impl Syntax for BigQuery {
     fn rules(&self) -> Rules {
         Rules {
             max_name_bytes: 300,
-            // In MERGE's `UPDATE SET`, this would be taken for the target's alias.
+            // In MERGE's `UPDATE SET`, a column `t` would be taken for the table's alias.
             forbidden_names: &["t"],
             forbidden_prefixes: &[
                 "_table_",
@@ -95,15 +95,15 @@ impl Syntax for BigQuery {
         match kind {
             ColumnType::Text | ColumnType::Token | ColumnType::Digest => text.to_owned(),
             ColumnType::Binary => format!("FROM_HEX({text})"),
-            // What this rounds has been rescued.
+            // Any number that this rounds has already been rescued.
             ColumnType::Json => format!("PARSE_JSON({text}, wide_number_mode => 'round')"),
-            // A CAST would read it in the project's `default_time_zone`.
+            // A CAST would read the text in the project's `default_time_zone`.
             ColumnType::Timestamp => format!("TIMESTAMP({text}, 'UTC')"),
             _ => format!("CAST({text} AS {})", self.cast_type(kind)),
         }
     }
 
-    // The transaction's start. Of two that overlap only one commits, so these are in commit order.
+    // This is the transaction's start. Of two that overlap only one commits, so the times are in commit order.
     fn now(&self) -> &'static str {
         "CURRENT_TIMESTAMP()"
     }
@@ -134,7 +134,7 @@ impl Syntax for BigQuery {
     }
 
     fn create_table(&self, table: &TableSpec) -> String {
-        // The log of links is read by time. The others are small, or are read whole.
+        // The log of links is read by time. The other logs are small or are read whole, so they are not clustered.
         let is_sorted = table.role != Role::Log || table.name.starts_with(names::TIES);
         let clustered: Vec<_> = table
             .identity
@@ -219,7 +219,7 @@ mod tests {
     use crate::target::normalise;
 
     #[test]
-    fn a_double_printed_with_needless_digits_reads_as_it_was_written() {
+    fn a_double_printed_with_extra_digits_reads_as_it_was_written() {
         let rules = BigQuery { project: "p".into(), dataset: "d".into() }.rules();
         let printed = r#"{"at":[67.17411800000001,1.3085912824000001],"id":9007199254740993}"#;
         assert_eq!(

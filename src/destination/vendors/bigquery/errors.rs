@@ -1,4 +1,4 @@
-//! Sorts BigQuery's errors. Much of what a script meets is `invalidQuery`, told apart only by its words.
+//! Classifies BigQuery's errors. Many of a script's errors have the code `invalidQuery`, and differ only in their text.
 
 use crate::base::error::{Error, Kind};
 use crate::destination::sql::vendor_error::{
@@ -86,7 +86,7 @@ const KNOWN: &[Known] = &[
         Kind::Fatal,
         "its API is not enabled in this project; enable bigquery.googleapis.com",
     ),
-    // The code `resourcesExceeded` is also that of a full DML queue, which passes.
+    // This is matched by phrase, since the code `resourcesExceeded` also means a full DML queue, which is transient.
     known(
         &[],
         &["resources exceeded"],
@@ -110,7 +110,7 @@ const KNOWN: &[Known] = &[
     ),
 ];
 
-/// An error arrives as an HTTP status, or as `errors` in a finished job's reply.
+/// Translates an error, which arrives as an HTTP status or as `errors` in a finished job's reply.
 pub fn translate(reply: &Reply) -> Error {
     let body = &reply.body;
     let first =

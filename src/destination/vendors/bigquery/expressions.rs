@@ -11,7 +11,7 @@ impl Expressions for BigQuery {
         format!("CAST({value} AS {})", self.cast_type(kind))
     }
 
-    // A CAST takes no precision, and no text with a fraction becomes an INT64.
+    // BigQuery's CAST takes no precision, and cannot convert text with a fraction to INT64.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         let value = |kind| format!("SAFE_{}", self.cast(text, kind));
         match kind {

@@ -16,7 +16,7 @@ use crate::destination::sql::{Pages, Script, Syntax, Transport};
 use crate::destination::vendors::http::{Http, Reply, cell, pause, request_id, segment};
 use crate::target::names;
 
-/// How long one request waits for the job. Half of what is left leaves time to learn the job's id.
+/// The longest that one request waits for the job. It waits at most half the time left, so as to learn the job's id.
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
 
 pub struct Jobs {
@@ -61,7 +61,7 @@ impl Jobs {
         Self { project_url, options, dialect, login, http: Http::new(VENDOR) }
     }
 
-    /// The job, and the first page of its result.
+    /// Runs the script, and returns its job and the first page of its result.
     async fn query(&self, script: &Script, deadline: Deadline) -> Result<(Option<Job>, Value)> {
         let (url, request) =
             (format!("{}/queries", self.project_url), self.request(script, deadline));
@@ -86,7 +86,7 @@ impl Jobs {
         Ok((job, reply))
     }
 
-    /// A result of any size can go to a table, and only `jobs.insert` can name one.
+    /// Reads a result that is too large for a reply through a scratch table, which only `jobs.insert` can name.
     async fn read_through_table(
         &self,
         script: &Script,
@@ -110,7 +110,7 @@ impl Jobs {
             let url = format!("{}/jobs", self.project_url);
             let started = self.call(|client| client.post(&url).json(&job), deadline).await?;
             let (job, reply) = self.outcome(started, deadline).await?;
-            // In case this process is killed.
+            // The table expires, in case this process is killed before it drops it.
             let expire = format!(
                 "ALTER TABLE {table} SET OPTIONS (expiration_timestamp = TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL 3 DAY))"
             );
@@ -194,7 +194,7 @@ impl Jobs {
         .await
     }
 
-    /// A finished job's `errors` may be mere warnings. Only its status tells.
+    /// Checks the job's status, since a finished job's `errors` may be mere warnings.
     async fn has_succeeded(&self, job: Option<&Job>, deadline: Deadline) -> Result<bool> {
         let Some(job) = job else { return Ok(false) };
         let url = format!("{}/jobs/{}", self.project_url, job.id);
@@ -202,7 +202,7 @@ impl Jobs {
         Ok(details["status"]["state"] == "DONE" && details["status"]["errorResult"].is_null())
     }
 
-    /// Best effort: the job's own timeout ends it otherwise.
+    /// Tries to cancel the job. If that fails, the job's own timeout ends it.
     async fn cancel(&self, job: &Job) {
         let url = format!("{}/jobs/{}/cancel", self.project_url, job.id);
         let request =

@@ -27,8 +27,7 @@ impl Expressions for ClickHouse {
         format!("CAST({value} AS Nullable({}))", self.type_name(kind))
     }
 
-    // Read from text, a fraction is cut off, an Int64 wraps round, and a Decimal may have more
-    // digits than it should.
+    // When ClickHouse parses text, it truncates a fraction, wraps an Int64, and lets a Decimal exceed its precision.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         let rounded = |scale: u8| {
             format!("toString(round(toDecimal256OrNull({text}, {}), {scale}))", scale + 1)

@@ -1,8 +1,7 @@
-//! The insert-only protocol. The table keeps the greatest token of each key by itself.
+//! The insert-only protocol. ReplacingMergeTree keeps the greatest token of each key.
 //!
-//! What a transaction's version check does elsewhere, a column's name does here. A statement that
-//! names a column which is gone fails whole, so:
-//! - the state is swapped by one ALTER that drops a column named after the old version;
+//! With no transaction to check the state version, this relies on a statement failing whole if a column is missing:
+//! - the state is swapped by one ALTER that drops a column named after the old state version;
 //! - every insert names a guard column, which is replaced when rows built earlier would be wrong.
 
 use super::row_binary::RowBinary;
@@ -19,9 +18,9 @@ use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, StoredLock, Target, is_set, names, slot, tables};
 
 const GUARD: &str = "_skippr_guard_";
-/// An INSERT's text travels in the URL, escaped, and proxies commonly take 8 KB of that.
+/// An INSERT's text travels escaped in the URL, which proxies commonly limit to 8 KB.
 const LONGEST_COLUMN_LIST: usize = 2000;
-/// They are part of the query's text.
+/// The keys are part of the query's text, so their number is limited.
 const KEYS_PER_COUNT: usize = 10_000;
 
 impl Protocol for ClickHouse {
@@ -29,7 +28,7 @@ impl Protocol for ClickHouse {
         self
     }
 
-    // The state lies in aliases, which one ALTER changes atomically. The row only makes them readable.
+    // The state is stored in ALIAS columns, which one ALTER changes atomically. The row only makes them readable.
     fn create_state(&self, target: &Target) -> Vec<Script> {
         let (table, format) = (self.table(&target.table(names::STATE)), state_row::FORMAT_COLUMN);
         let (definition, number) = (self.state_definition(target), target.state.format);
@@ -42,7 +41,7 @@ impl Protocol for ClickHouse {
     }
 
     fn swap_state(&self, target: &Target, next: &State) -> Script {
-        // No ALTER can change the row. Only an upgrade does this, while the writers are stopped.
+        // The format is in the row, which no ALTER can change. Only an upgrade changes it, with the writers stopped.
         if next.format != target.state.format {
             let table = self.table(&target.table(names::STATE));
             return Script::command(format!(
@@ -64,7 +63,7 @@ impl Protocol for ClickHouse {
         ))
     }
 
-    // Tombstones go first: a recreated table gets its markers back from them.
+    // Tombstones are written first, since a recreated table gets its delete markers back from them.
     fn write(&self, target: &Target, batch: Batch, counting: Counting) -> Vec<Script> {
         let guard = guard(&target.state);
         let versions = batch.rows().iter().any(|row| target.is_version(row)).then(|| {
@@ -92,7 +91,7 @@ impl Protocol for ClickHouse {
         counts.chain([versions, tombstones, changes].into_iter().flatten()).collect()
     }
 
-    // The floor hides the rows at once; the rest may be repeated. On a tie the last insert wins.
+    // Storing the floor hides the rows at once, and the rest is safe to repeat. With equal tokens the last insert wins.
     fn sweep(
         &self,
         target: &Target,
@@ -157,8 +156,8 @@ impl Protocol for ClickHouse {
         )
     }
 
-    // A mutation goes part by part. Whatever says that an item is gone goes last, or the item
-    // would be back for a while. Markers hold no values, and stay.
+    // A mutation runs part by part, so deletes are removed after puts, or an item would reappear for a while. Delete
+    // markers have no values, so they stay.
     fn delete(&self, target: &Target, prefix: &str, selected: &str) -> Vec<String> {
         let mut is_selected =
             format!("({}) IN ({selected})", self.names(identity_and_token(target)));
@@ -172,7 +171,7 @@ impl Protocol for ClickHouse {
         conditions.map(|condition| self.delete_where(&target.table(prefix), &condition)).collect()
     }
 
-    // Inside a mutation, windows over several parts can give wrong results. So the list is made first.
+    // Inside a mutation, windows over several parts can give wrong results, so the rows are listed in a table first.
     fn prune_history(&self, target: &Target, selected: &str) -> Vec<String> {
         let name = target.table(names::PRUNING);
         let list = self.table(&name);
@@ -185,7 +184,7 @@ impl Protocol for ClickHouse {
         listing.into_iter().chain(deletes).chain([self.drop_table(&name)]).collect()
     }
 
-    // First the rows that a marker hides, which would otherwise be back.
+    // The rows that a delete marker hides are deleted before the marker, or they would reappear.
     fn prune_table(&self, target: &Target, horizon: OrderToken) -> Vec<String> {
         let (key, pair) = (self.names(target.identity()), self.names(identity_and_token(target)));
         let is_old =
@@ -203,25 +202,25 @@ impl Protocol for ClickHouse {
         .into()
     }
 
-    // No statement can be made to depend on another, so the check comes just before.
+    // No statement can be made to depend on another, so the fence is checked in a request just before the script.
     fn fence(&self, target: &Target, script: Script, _is_definition: bool) -> Vec<Script> {
-        let (state, is_held) =
-            (self.table(&target.table(names::STATE)), state_row::is_held(self, target));
+        let (state, has_fence) =
+            (self.table(&target.table(names::STATE)), state_row::has_fence(self, target));
         let check =
-            format!("SELECT throwIf(countIf({is_held}) = 0, '{STALE_MARKER}') FROM {state}");
+            format!("SELECT throwIf(countIf({has_fence}) = 0, '{STALE_MARKER}') FROM {state}");
         vec![Script::command(check), script]
     }
 
-    fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Script {
+    fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script {
         Script::command(format!(
             "INSERT INTO {} SELECT {}, {}",
             self.table(&target.table(names::PROGRESS)),
             self.literal(name),
-            self.literal(note)
+            self.literal(text)
         ))
     }
 
-    // Each insert makes a part, so few and large ones leave the server the least to merge.
+    // Each insert creates a part, so few large inserts leave the server the least to merge.
     fn buffer_bytes(&self) -> Option<usize> {
         Some(96 << 20)
     }
@@ -237,7 +236,7 @@ impl Protocol for ClickHouse {
             columns.filter(|column| column.starts_with(GUARD)).collect()
         };
         let mut statements = Vec::new();
-        // Nothing can be inserted without a guard, so the markers are back before any stale row.
+        // No writer can insert without a guard column, so the delete markers are restored before any stale row arrives.
         if guards(&target.name).is_empty() && catalogue.has(&target.table(names::TOMBSTONES)) {
             let (fields, identity) =
                 (self.names(marker_fields(target)), self.names(target.identity()));
@@ -255,7 +254,7 @@ impl Protocol for ClickHouse {
     }
 }
 
-/// A new column does not change the guard: a row without it is whole, and its cell is NULL.
+/// Returns the guard column's name. A new column does not change it, since a row without that column is complete.
 fn guard(state: &State) -> String {
     let floor = state.floor.map(|floor| floor.to_text()).unwrap_or_default();
     let rules = serde_json::json!([
@@ -337,7 +336,7 @@ impl ClickHouse {
         )
     }
 
-    /// Only a count: a writer that slips in between changes what is reported, not what is stored.
+    /// Counts the changes that will win. A concurrent writer can make the count wrong, but not the stored rows.
     fn count_winners(&self, target: &Target, rows: &[Row]) -> Script {
         let mut script = Script::default();
         let sent =

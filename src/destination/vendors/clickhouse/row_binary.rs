@@ -15,7 +15,7 @@ pub struct RowBinary<'a> {
 }
 
 impl<'a> RowBinary<'a> {
-    /// `extras` are UInt8 columns that follow the fields.
+    /// Writes the header. `extras` are UInt8 columns that follow the fields.
     pub fn new(
         syntax: &ClickHouse,
         target: &Target,
@@ -62,7 +62,7 @@ impl<'a> RowBinary<'a> {
     }
 }
 
-/// The encoder wrote each cell for this very type, so the defaults here are never used.
+/// Appends a cell. Each cell was encoded for this very type, so the fallback defaults are never used.
 fn push_value(bytes: &mut Vec<u8>, text: &str, kind: ColumnType) {
     let micros = || time::from_iso(text).map_or(0, |instant| instant.micros);
     match kind {
@@ -97,7 +97,7 @@ fn push_string(bytes: &mut Vec<u8>, text: &[u8]) {
     bytes.extend(text);
 }
 
-/// LEB128.
+/// Appends a length as LEB128.
 fn push_length(bytes: &mut Vec<u8>, mut length: usize) {
     while length >= 0x80 {
         bytes.push(length as u8 | 0x80);

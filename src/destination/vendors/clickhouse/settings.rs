@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind};
 
-/// A profile may set any of these so that a limit cuts a result, or an INSERT's SELECT, with no error.
+/// Settings that are always overridden, since a profile's values could silently cut a result or an INSERT's SELECT.
 const WHOLE_OR_NOTHING: [(&str, &str); 13] = [
     ("result_overflow_mode", "throw"),
     ("read_overflow_mode", "throw"),
@@ -22,13 +22,13 @@ const WHOLE_OR_NOTHING: [(&str, &str); 13] = [
     ("use_query_cache", "0"),
 ];
 
-/// Without one of these, work may be slower or fail aloud, but no row can go wrong.
+/// Settings that a profile may refuse. Without them, work may be slower or fail with an error, but no row goes wrong.
 const DISPENSABLE: [&str; 3] = ["max_execution_time", "async_insert", "max_query_size"];
 
 #[derive(Clone, Copy)]
 pub enum RequestKind {
     Rows,
-    /// With the length of its text.
+    /// A statement, with the length of its text.
     Statement(usize),
 }
 
@@ -57,7 +57,7 @@ impl Settings {
         let seconds = deadline.remaining().map_or(0, |left| left.as_secs().max(1));
         let mut settings = vec![
             ("max_execution_time", seconds.to_string()),
-            // Otherwise a replay that mends the table may be dropped as a repeat.
+            // Without a unique token, a replay that repairs the table may be dropped as a duplicate.
             ("insert_deduplication_token", crate::base::hash::random_id()),
         ];
         let owned = |(name, value): &(&'static str, &str)| (*name, (*value).to_owned());
@@ -70,8 +70,8 @@ impl Settings {
         settings
     }
 
-    /// Puts the cause in the place of an error that refuses one of the settings that were `sent`.
-    /// `Ok` means that the request can be sent again without it.
+    /// Handles an error that may refuse one of the settings that were `sent`. Returns `Ok` if the request can be sent
+    /// again without that setting. Fails with an explanation if the setting is needed, and with `error` otherwise.
     pub fn review(&self, error: Error, sent: &[(&'static str, String)]) -> Result<(), Error> {
         let text = error.vendor_text().unwrap_or_default();
         let is_named = |name: &&str| {

@@ -8,7 +8,7 @@ use crate::destination::sql::syntax::{Syntax, backslashed, list};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
 
-/// Set on the row that marks a delete. Markers are what keeps a replay from bringing a row back.
+/// The column that flags a row as a delete marker. Markers keep a replay from bringing a deleted row back.
 pub const MARKER: &str = "_skippr_is_deleted";
 
 pub struct ClickHouse {
@@ -36,7 +36,7 @@ impl ClickHouse {
         list(fields, |field| self.quote(&field.name))
     }
 
-    /// The newest version of each key that is no marker, whatever the floor.
+    /// Returns `table FINAL WHERE …` for each key's newest version, unless that is a delete marker. Ignores the floor.
     pub fn newest_versions(&self, target: &Target) -> String {
         format!("{} FINAL WHERE {MARKER} = 0", self.table(&target.name))
     }
@@ -49,7 +49,7 @@ impl Syntax for ClickHouse {
 
     fn rules(&self) -> Rules {
         Rules {
-            // A table's name is a folder's name, with three characters for each byte beyond ASCII.
+            // A table's name becomes a folder's name, in which each non-ASCII byte takes three characters.
             max_name_bytes: 200,
             forbidden_names: &[
                 "_row_exists",

@@ -61,7 +61,7 @@ const KNOWN: &[Known] = &[
         Kind::Fatal,
         "the target's layout is over 256 KB; lower `max_columns`, or use `packed`",
     ),
-    // A replica that has not yet heard of a column says the same.
+    // A replica that has not yet heard of a column gives the same codes.
     known(&["8", "10", "15", "16", "47", "57", "60"], &[], Kind::StaleLayout, MISSING_OBJECT),
     known(&["117"], &[], Kind::StaleLayout, "a column is missing, or its type was changed by hand"),
     known(&["6", "27", "53", "69", "70", "131", "349", "469"], &[], Kind::Rejected, BAD_VALUE),
@@ -93,7 +93,7 @@ impl Http {
     }
 
     async fn client(&self) -> Result<Client> {
-        // The crate panics on a machine that has no root certificates.
+        // The `clickhouse` crate panics on a machine that has no root certificates.
         let client =
             self.client.get_or_init(|| std::panic::catch_unwind(Client::default).ok()).clone();
         let client = client.ok_or_else(|| {
@@ -109,7 +109,7 @@ impl Http {
             .with_compression(Compression::Lz4))
     }
 
-    /// A request whose settings are refused has not run, so it can be sent again without them.
+    /// Sends a request, and again without any dispensable setting that is refused. A refused request has not run.
     async fn request<F: Future<Output = Result<()>>>(
         &self,
         request: RequestKind,
@@ -145,8 +145,8 @@ impl Transport for Http {
 }
 
 impl Http {
-    /// A TLS port just hangs up on plain HTTP, as a restarting server would. So it is asked in TLS,
-    /// with no credentials: any answer, even with a certificate that is not trusted, tells.
+    /// Returns whether an `http://` URL names a TLS port. Such a port hangs up on plain HTTP, as a restarting server
+    /// would, so this probes it over TLS with no credentials. Any answer counts, even an untrusted certificate.
     async fn is_at_tls_port(&self, deadline: Deadline) -> bool {
         let (Some(address), Some(Some(client))) =
             (self.url.strip_prefix("http://"), self.client.get())
@@ -235,7 +235,7 @@ fn translate(error: ClientError) -> Error {
     match code {
         Some(code) => VendorError { vendor: VENDOR, code, text, http_status: None, query_id: "" }
             .translate(KNOWN),
-        // Without a code it comes from a proxy or a load balancer.
+        // An error without a code comes from a proxy or a load balancer.
         None if text.starts_with("401") => {
             Error::new(Kind::Authentication, format!("{VENDOR}: {BAD_SECRET}"))
         }

@@ -12,11 +12,11 @@ use super::staging::Lent;
 use crate::base::error::{Error, Result};
 use crate::destination::vendors::Access;
 
-/// What a file is attached as. Under its own name, `main.duckdb` would clash with its schema.
+/// The alias under which a file is attached. Under its own name, `main.duckdb` would clash with its schema.
 pub const ALIAS: &str = "_skippr";
 
-/// DuckDB holds about four blocks for each column while it writes a table to its file. At its
-/// default of 256 KB, 250 columns would take all that it may use in a function of 512 MB.
+/// DuckDB keeps about four blocks per column in memory while it writes a table to its file. At the default of 256 KB,
+/// 250 columns would take all the memory that it may use in a Lambda function of 512 MB.
 const BLOCK_BYTES: u32 = 16 << 10;
 
 #[derive(Clone)]
@@ -61,8 +61,8 @@ impl Database {
         Ok(connection)
     }
 
-    /// Whether it refuses every statement, as it does after a write to its file has failed.
-    pub fn is_spoilt(&self) -> bool {
+    /// Returns whether the database refuses every statement, as it does after a write to its file has failed.
+    pub fn is_invalid(&self) -> bool {
         let use_database = format!("USE {}", quote(&self.catalog));
         self.root.execute_batch(&use_database).is_err()
     }
@@ -80,13 +80,13 @@ fn open_file(path: &Path, access: Access) -> Result<Connection> {
             ));
         }
         Access::Write => {
-            if is_unmade(path) {
+            if is_missing_or_empty(path) {
                 make_file(path)?;
             }
             format!("{} AS {ALIAS} (TYPE duckdb)", path_literal(path)?)
         }
-        // A reader finds no targets there, and leaves no file behind.
-        Access::Read if is_unmade(path) => format!("':memory:' AS {ALIAS}"),
+        // A reader gets an empty in-memory database, so that it finds no targets and creates no file.
+        Access::Read if is_missing_or_empty(path) => format!("':memory:' AS {ALIAS}"),
         Access::Read => format!("{} AS {ALIAS} (TYPE duckdb, READ_ONLY)", path_literal(path)?),
     };
     let open = || {
@@ -96,7 +96,7 @@ fn open_file(path: &Path, access: Access) -> Result<Connection> {
             let block_size =
                 "SELECT block_size FROM pragma_database_size() WHERE database_name = ?";
             if root.query_row(block_size, [ALIAS], |row| row.get::<_, u32>(0))? > BLOCK_BYTES {
-                // A file that something else made has large blocks, and needs nearly all there is.
+                // A file that another program created has large blocks, and needs nearly all the memory.
                 let limit = (megabytes / 5 * 4).max(400);
                 root.execute_batch(&format!("SET memory_limit = '{limit}MB'"))?;
             }
@@ -116,22 +116,22 @@ fn path_literal(path: &Path) -> Result<String> {
     path.to_str().map(literal).ok_or_else(|| Error::usage("the path is not valid UTF-8"))
 }
 
-fn is_unmade(path: &Path) -> bool {
+fn is_missing_or_empty(path: &Path) -> bool {
     !path.exists() || path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0)
 }
 
-/// DuckDB refuses an empty file, which is what a kill leaves of one that it is making. So the
-/// database is made beside its place and renamed, by whoever holds the empty file's lock.
+/// Creates the database file. DuckDB refuses an empty file, which is what a kill leaves while DuckDB creates one. So
+/// the process that locks the empty file creates the database beside it, and renames that into place.
 fn make_file(path: &Path) -> Result<()> {
     let failed = |error: std::io::Error| translate_text(format!("IO Error: {error}"));
     let empty = File::options().append(true).create(true).open(path).map_err(failed)?;
     empty.lock().map_err(failed)?;
-    if !is_unmade(path) {
+    if !is_missing_or_empty(path) {
         return Ok(());
     }
     let path = path.canonicalize().map_err(failed)?;
     let draft = path.with_added_extension("skippr-new");
-    // A log that outlived its database must not be replayed into this one.
+    // A write-ahead log that outlived its database must not be replayed into the new one.
     for stale in [&draft, &path.with_added_extension("wal")] {
         if stale.exists() {
             fs::remove_file(stale).map_err(failed)?;
@@ -147,7 +147,7 @@ fn make_file(path: &Path) -> Result<()> {
         .map_err(failed)
 }
 
-/// Opening `md:` directly would look for the extension before any option applies.
+/// Attaches MotherDuck to an in-memory database. Opening `md:` would look for the extension before options apply.
 fn open_motherduck(name: &str, token: &SecretString) -> Result<Connection> {
     let open = || {
         let mut config = config()?.custom_user_agent("dynamerge")?;

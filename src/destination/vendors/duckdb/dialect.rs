@@ -32,7 +32,7 @@ impl Syntax for DuckDb {
     }
 
     fn rules(&self) -> Rules {
-        // Measured: at 1.5 columns a megabyte, full rows still load.
+        // Measurements show that full rows still load at 1.5 columns per megabyte.
         let megabytes = super::database::function_megabytes().filter(|_| self.hosted.is_none());
         let columns_in_memory = megabytes.map_or(usize::MAX, |size| size.max(512) as usize * 3 / 2);
         Rules { columns_in_memory, ..Rules::PLAIN }
@@ -103,8 +103,8 @@ impl Syntax for DuckDb {
         }
     }
 
-    // UTC whatever the session's zone. Transactions on one target cannot overlap and both commit,
-    // so the times at which they start are in commit order.
+    // This is UTC whatever the session's zone. Transactions on one target cannot overlap and both commit, so their
+    // start times are in commit order.
     fn now(&self) -> &'static str {
         "make_timestamp(epoch_us(now()))"
     }
@@ -132,7 +132,7 @@ impl Syntax for DuckDb {
         }
     }
 
-    // Names keep their case here, yet `Orders` and `orders` are one table.
+    // DuckDB keeps the case of names, but treats `Orders` and `orders` as one table.
     fn listed_table(&self) -> &'static str {
         "lower(table_name)"
     }
@@ -148,7 +148,7 @@ impl Syntax for DuckDb {
         fields.iter().copied().map(add).collect()
     }
 
-    // A view looks in its own schema first, whatever the file is called when it is opened.
+    // The name is unqualified, since the file may be opened under any name, and a view looks in its own schema first.
     fn table_in_view(&self, name: &str) -> String {
         quote(name)
     }
@@ -190,7 +190,7 @@ impl Dialect for DuckDb {
         Limits { write_bytes: usize::MAX, append_bytes: 1 << 20, merge_bytes, ..Limits::REMOTE }
     }
 
-    // MotherDuck takes loads from many machines, whose transactions would abort each other.
+    // MotherDuck takes loads from many machines, whose transactions would abort each other, so it uses the inbox.
     fn buffer_bytes(&self) -> Option<usize> {
         self.hosted.is_none().then_some(192 << 20)
     }

@@ -1,11 +1,11 @@
-//! Sorts DuckDB's and MotherDuck's errors, which have only their text to go by.
+//! Classifies DuckDB's and MotherDuck's errors, which have only a text and no code.
 
 use crate::base::error::{Error, Kind};
 use crate::destination::sql::vendor_error::{MISSING_OBJECT, STALE_MARKER, WITHHELD};
 use crate::destination::stale_layout;
 
-/// The first entry with a word in the message decides. Those that may quote a value come first,
-/// so that no value is taken for another error's words.
+/// The known errors. The first entry with a phrase in the message decides. Errors that may quote a value come first, so
+/// that no value is mistaken for another error's phrase.
 const KNOWN: &[(&[&str], Kind, &str)] = &[
     (
         &["conversion error", "constraint error", "out of range error", "malformed json"],
@@ -59,7 +59,7 @@ const KNOWN: &[(&[&str], Kind, &str)] = &[
     ),
     (&["has been invalidated"], Kind::Transient, "DuckDB has to be opened again after a failure"),
     (&["remote catalog has changed"], Kind::Transient, "MotherDuck's catalogue changed meanwhile"),
-    // These name tables and columns, which may be called `conflicts` or `interruptions`.
+    // These errors name tables and columns, which may be called `conflicts` or `interruptions`, so they come first.
     (&["catalog error", "binder error"], Kind::StaleLayout, MISSING_OBJECT),
     (
         &["conflict", "has been altered", "transactioncontext error"],
@@ -74,7 +74,7 @@ const KNOWN: &[(&[&str], Kind, &str)] = &[
     ),
 ];
 
-/// Classes whose messages speak of files, settings and SQL text, and so never of an item.
+/// The error classes whose messages mention only files, settings and SQL text, and never an item.
 const QUOTABLE: [&str; 8] = [
     "IO",
     "Parser",
@@ -110,7 +110,7 @@ pub fn translate_text(text: String) -> Error {
     error.with_vendor_text(text)
 }
 
-/// A file's name may hold any of the words above.
+/// Removes quoted paths from a message, since a file's name may contain any of the known phrases.
 fn without_paths(message: &str) -> String {
     message.split('"').filter(|part| !part.starts_with('/')).collect()
 }

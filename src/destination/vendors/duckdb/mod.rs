@@ -24,7 +24,7 @@ use crate::destination::sql::protocol::merging::Merging;
 
 /// DuckDB keeps these schemas in every database.
 const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "pg_catalog"];
-/// Beside a file, these name other databases.
+/// Names that mean other databases while a file is attached, so that no schema may have them.
 const OTHER_DATABASES: [&str; 4] = ["temp", "system", "memory", database::ALIAS];
 
 pub(super) const SCHEMES: &[Scheme] = &[
@@ -58,7 +58,7 @@ fn motherduck(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destinat
     Ok(open(address, Storage::MotherDuck(name.clone()), Some(name), secret))
 }
 
-/// Runs MotherDuck's statements on a local file, which is as near to the service as tests get.
+/// Opens a local file with MotherDuck's dialect, which is as near to the service as tests get.
 #[cfg(test)]
 pub fn local_as_motherduck(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
     Ok(open(address, file(address, Access::Write)?, Some(database::ALIAS.to_owned()), secret))
@@ -80,7 +80,7 @@ fn file(address: &Address, access: Access) -> Result<Storage> {
     }
 }
 
-/// Other tools write a relative path as `duckdb://PATH`, which also names a path from the root.
+/// Resolves `duckdb://PATH`, which other tools write for a relative path, but which can also name an absolute one.
 fn file_path(address: &str) -> &str {
     let Some(relative) = address.strip_prefix("//").filter(|rest| !rest.starts_with('/')) else {
         return address;

@@ -1,4 +1,4 @@
-//! Gives statements a payload's rows, as a table of text.
+//! Exposes a payload's rows to statements, as a table of text.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -14,10 +14,10 @@ use crate::destination::sql::syntax::list;
 use crate::target::Row;
 
 const FUNCTION: &str = "_skippr_lent";
-/// The rows of one of DuckDB's vectors.
+/// The number of rows in one of DuckDB's vectors.
 const CHUNK_ROWS: usize = 2048;
 
-/// The Appender does not reach MotherDuck's tables, so rows go to a local, temporary one.
+/// Copies rows into a local temporary table, since the Appender cannot reach MotherDuck's tables.
 pub fn append(
     connection: &Connection,
     table: &str,
@@ -35,8 +35,8 @@ pub fn append(
     appender.flush()
 }
 
-/// Rows that a file's statements read where they lie, and only in the columns that each needs.
-/// That spares the copy into a table, which takes longer than the write.
+/// Rows in memory that statements on a file read through a table function, each only in the columns that it needs. That
+/// avoids a copy into a table, which takes longer than the write.
 pub struct Lent(i64);
 
 pub struct Rows {
@@ -61,7 +61,7 @@ impl Lent {
         Self(id)
     }
 
-    /// What follows FROM.
+    /// Returns the table function call to put after FROM.
     pub fn relation(&self) -> String {
         format!("{FUNCTION}({})", self.0)
     }
@@ -74,7 +74,7 @@ impl Lent {
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        // Freed once the lock is released.
+        // The binding delays freeing the rows until the mutex is unlocked.
         let _rows = Self::all().remove(&self.0);
     }
 }
@@ -115,7 +115,7 @@ impl VTab for Lent {
         let rest =
             rows.get(scan.next.fetch_add(CHUNK_ROWS, Ordering::Relaxed)..).unwrap_or_default();
         let rows = &rest[..rest.len().min(CHUNK_ROWS)];
-        // A count asks for a column that is none of ours, and does not read it.
+        // A count asks for a column index that is out of range, and does not read it.
         let wanted = scan.columns.iter().enumerate().filter_map(|(position, column)| {
             Some((*slots.get(usize::try_from(*column).ok()?)?, output.flat_vector(position)))
         });

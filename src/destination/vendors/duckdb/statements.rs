@@ -1,4 +1,4 @@
-//! The guarded write, as a DuckDB file runs it quickly and as MotherDuck is sure to run it.
+//! Two forms of the guarded write: one that is fast on a DuckDB file, and one that MotherDuck is sure to run.
 
 use crate::change::OrderToken;
 use crate::destination::sql::Script;
@@ -14,19 +14,19 @@ fn staged_key(steps: &Steps) -> String {
     list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)))
 }
 
-/// Both sides have the staged names, unlike those of `Steps::same_key`.
+/// Like `Steps::same_key`, but for a relation `alias` that also has the staged field names.
 fn is_key_of(steps: &Steps, alias: &str) -> String {
     all(steps.target.identity(), |field| format!("{alias}.{0} = s.{0}", field_name(field.slot)))
 }
 
-/// Lists the changes that are no news, which are few, then deletes the winners' rows and inserts: DuckDB
+/// Lists the few changes that lose or repeat, then deletes the winners' rows and inserts the new ones, since DuckDB
 /// updates in place slowly.
 ///
-/// A row or tombstone older than every change cannot stop any of them, so the guards read only
-/// the recent ones. Those lie together at the table's end, and DuckDB skips the rest unread.
+/// A row or tombstone older than every change cannot beat any of them, so the guards read only the recent ones. Recent
+/// rows lie together at the table's end, and DuckDB skips the rest unread.
 ///
-/// Each join takes memory for every column. So whole rows are inserted as they came, and the few that
-/// `in_order` has moved get their tokens afterwards.
+/// Each join takes memory for every column. So whole rows are inserted with their original tokens, and the few tokens
+/// that `in_order` has changed are updated afterwards.
 pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     const KNOWN: &str = "temp.main._skippr_known";
     let (table, all_changes) = (steps.dialect.table(&steps.target.name), &changes.all);
@@ -67,7 +67,7 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     let winners = without_losers(&format!("({as_they_came})"));
     let (columns, values) = steps.columns_and_values(&steps.target.row_fields());
     let (same_key, is_kept) = (steps.same_key("t"), steps.is_set(slot::KEPT));
-    // No winner's row has the winner's own token, so the rows that a snapshot has loaded need no second look.
+    // A winner's stored row never has the winner's token, so the rows that this snapshot has loaded can be skipped.
     let is_other = changes.stamp.map(|stamp| {
         format!(" AND {} IS DISTINCT FROM {}", steps.token("t"), steps.dialect.token(stamp))
     });
@@ -85,8 +85,8 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     }
 }
 
-/// Both ways of writing delete a row before they insert the next. So the changes that a stored token
-/// moves or leaves out, which are few, are listed first.
+/// Implements `Dialect::in_order`. Both forms of the write delete a row, and so its token, before they insert the next.
+/// So the few changes that a stored token retimes or leaves out are listed in a temporary table first.
 pub fn in_order(
     steps: &Steps,
     changes: &str,

@@ -32,7 +32,7 @@ struct Pool {
     storage: Storage,
     schema: String,
     usage: Mutex<Usage>,
-    /// Of two ALTERs of one table at once, DuckDB 1.5 may report both as done and keep one.
+    /// Serialises DDL. If two ALTERs of one table run at once, DuckDB 1.5 may report both as done and keep only one.
     altering: Mutex<()>,
 }
 
@@ -49,7 +49,7 @@ impl Engine {
         let pool = Arc::new(Pool { storage, schema, usage, altering: Mutex::new(()) });
         if is_file {
             let pool = Arc::downgrade(&pool);
-            // Without this thread the file is only held for longer.
+            // If the thread cannot be started, the file just stays locked for longer.
             let _ = std::thread::Builder::new().spawn(move || close_when_idle(&pool));
         }
         Self { pool, secret }
@@ -137,7 +137,7 @@ struct Loan {
 
 impl Loan {
     fn run(mut self, mut script: Script, deadline: Deadline, pages: &Pages) -> Result<()> {
-        // A fence puts its check before the statement.
+        // DDL is one statement, or two if a fence's check comes before it.
         let is_ddl = script.result.is_none() && script.statements.len() <= 2;
         let _lent = matches!(self.pool.storage, Storage::File(..)).then(|| lend_rows(&mut script));
         let turn = is_ddl.then(|| self.pool.altering.lock());
@@ -147,10 +147,10 @@ impl Loan {
             .try_for_each(|connection| execute(connection, &script, deadline, pages));
         drop(turn);
         if let Err(error) = &outcome {
-            // Closing the connection rolls back. Some errors spoil DuckDB until it is opened again.
+            // Closing the connection rolls back. After some errors, DuckDB is unusable until it is reopened.
             self.connection = None;
-            let is_spoilt = self.pool.usage().database.as_ref().is_some_and(Database::is_spoilt);
-            if is_spoilt || error.kind() == Kind::Fatal {
+            let is_invalid = self.pool.usage().database.as_ref().is_some_and(Database::is_invalid);
+            if is_invalid || error.kind() == Kind::Fatal {
                 let pool = self.pool.clone();
                 drop(self);
                 pool.close_if_unused_for(Duration::ZERO);
@@ -171,7 +171,7 @@ impl Drop for Loan {
     }
 }
 
-/// Takes the tables out of the script, whose statements then name the same rows as they are lent.
+/// Takes the table payloads out of the script, and rewrites its statements to read the same rows through `Lent`.
 fn lend_rows(script: &mut Script) -> Vec<Lent> {
     let mut all = Vec::new();
     for (position, payload) in std::mem::take(&mut script.payloads).into_iter().enumerate() {
@@ -205,7 +205,7 @@ fn execute(
         }
     }
     for (position, sql) in script.statements.iter().enumerate() {
-        // An interrupt that falls between two statements is lost.
+        // The deadline is checked here too, since an interrupt that falls between two statements is lost.
         if deadline.has_passed() {
             return Err(Deadline::passed());
         }
@@ -219,7 +219,7 @@ fn execute(
             statement.execute(parameters).map_err(translate)?;
             continue;
         }
-        // The iterator that this returns panics on an error, and `step` does not.
+        // The iterator that `stream_arrow` returns panics on an error, so the rows are read with `step`.
         drop(statement.stream_arrow(parameters).map_err(translate)?);
         while let Some(chunk) = statement.step().map_err(translate)? {
             pages.blocking_send(rows_of(&chunk)?)?;

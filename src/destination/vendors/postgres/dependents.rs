@@ -1,9 +1,9 @@
-//! Keeps what users attach to our tables and views, or names what cannot be kept.
+//! Carries over what users attach to our tables and views, and reports what cannot be carried over.
 
 use super::dialect::{Postgres, block};
 use crate::destination::sql::syntax::{DependentsSql, Syntax, ViewSpec, list};
 
-/// With the oid of an index, the name of its copy until the index itself is dropped.
+/// The prefix of an index's copy. The copy is named by this and the original's oid until the original is dropped.
 const COPY: &str = "_skippr_kept_";
 
 impl DependentsSql for Postgres {
@@ -23,7 +23,7 @@ impl DependentsSql for Postgres {
     }
 }
 
-/// CTEs: `own`, and in `access` the statements that give the heir the same owner, grants and comment.
+/// Returns the CTEs `own`, `next` and `access`, whose statements give `successor` the same owner, grants and comment.
 fn access(own: &str, successor: &str) -> String {
     format!(
         "own AS (SELECT * FROM pg_class WHERE oid = {own}), next AS (SELECT * FROM pg_class WHERE oid = {successor}),\naccess AS ({})",
@@ -31,12 +31,12 @@ fn access(own: &str, successor: &str) -> String {
     )
 }
 
-/// A view can only gain columns, at its end. For any other change it is made anew, which fails if
-/// another view depends on it. Either way it keeps its grants, and options such as `security_invoker`.
+/// Returns a block that replaces a view. PostgreSQL can only append columns to one, so any other change recreates it,
+/// which fails if another view depends on it. Either way it keeps its grants, and options such as `security_invoker`.
 pub fn replace_view(postgres: &Postgres, view: &ViewSpec) -> String {
     let (table, oid) = (postgres.table(view.name), postgres.oid(view.name));
     let (name, select) = (postgres.literal(&table), postgres.literal(view.select));
-    // Otherwise its readers would pass the table's grants and policies by.
+    // Without `security_invoker`, the view's readers would bypass the table's grants and policies.
     let create = format!(
         "EXECUTE format('CREATE VIEW %s WITH (security_invoker = true) AS %s', {name}, query)"
     );
@@ -59,7 +59,7 @@ pub fn replace_view(postgres: &Postgres, view: &ViewSpec) -> String {
     ))
 }
 
-/// The copies of its indexes take over their names.
+/// Returns a block that drops a table, and gives the copies of its indexes the original names.
 pub fn drop_table(postgres: &Postgres, name: &str) -> String {
     block(&format!(
         "DECLARE renames text := (SELECT string_agg(format('ALTER INDEX %s RENAME TO %I', CAST(copy.oid AS regclass), own.relname), ';') \

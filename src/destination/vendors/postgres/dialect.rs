@@ -10,13 +10,13 @@ use crate::destination::{Limits, Setting};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Row, Rules, Target, names, slot};
 
-/// It cuts a longer name without an error.
+/// PostgreSQL truncates a longer name without an error.
 pub const NAME_BYTES: usize = 63;
 
-/// At this level, the statements after the lock see what the writer before has committed.
+/// At this isolation level, the statements after the row lock see what the previous writer has committed.
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
-/// Fewer rows do not pay for a temporary table, which leaves dead rows in the catalogue.
+/// The fewest rows that are worth a COPY, since its temporary table leaves dead rows in the catalogue.
 const COPY_ROWS: usize = 200;
 
 /// Supabase serves whatever these roles may read to anyone who has the project's public key.
@@ -28,23 +28,23 @@ pub struct Postgres {
     pub user: String,
 }
 
-/// The setting that the transport fills from a payload.
+/// Returns the name of the setting that the transport fills from a payload.
 pub fn setting_name(position: usize) -> String {
     format!("dynamerge.rows_{position}")
 }
 
-/// A PL/pgSQL block, between marks that its text does not hold.
+/// Wraps PL/pgSQL in a DO block, with a dollar quote that the code does not contain.
 pub fn block(code: &str) -> String {
-    let mut mark = "$do$".to_owned();
-    while code.contains(&mark) {
-        mark.insert(1, '_');
+    let mut quote = "$do$".to_owned();
+    while code.contains(&quote) {
+        quote.insert(1, '_');
     }
-    format!("DO {mark} {code} {mark}")
+    format!("DO {quote} {code} {quote}")
 }
 
 impl Postgres {
-    /// PL/pgSQL that runs `create` unless the name is taken. What it makes goes to the target's
-    /// owner, since only an owner can alter it later.
+    /// Returns PL/pgSQL that runs `create` unless the name is taken. The new object is given to the owner of the state
+    /// table, since only an owner can alter it later.
     pub fn unless_made(&self, name: &str, target: &Target, create: &str) -> String {
         let (oid, state) = (self.oid(name), self.oid(&target.table(names::STATE)));
         format!(
@@ -54,7 +54,7 @@ impl Postgres {
         )
     }
 
-    /// PL/pgSQL that takes from Supabase's API what default privileges have just given it.
+    /// Returns PL/pgSQL that revokes what default privileges have just granted to Supabase's API roles.
     fn keep_from_api(&self, name: &str) -> String {
         let roles =
             format!("FROM pg_roles WHERE rolname IN {API_ROLES} AND rolname <> current_user");
@@ -65,7 +65,7 @@ impl Postgres {
         )
     }
 
-    /// An expression for the table's oid, or NULL.
+    /// Returns an expression for the table's oid, which is NULL if the table does not exist.
     pub fn oid(&self, name: &str) -> String {
         format!("to_regclass({})", self.literal(&self.table(name)))
     }
@@ -76,7 +76,7 @@ impl Syntax for Postgres {
         self
     }
 
-    // A row has 8,160 bytes, and a value that is too short to be stored outside it takes up to 27.
+    // A row is limited to 8,160 bytes, and a value that is too short to be stored out of line takes up to 27.
     fn rules(&self) -> Rules {
         Rules {
             max_name_bytes: NAME_BYTES,
@@ -101,7 +101,7 @@ impl Syntax for Postgres {
         format!("{}.{}", self.quote(&self.schema), self.quote(name))
     }
 
-    // In a plain literal, a setting decides what a backslash means.
+    // In a plain literal, a setting decides what a backslash means, so text with one gets an `E` literal.
     fn literal(&self, text: &str) -> String {
         doubling(if text.contains('\\') { "E'" } else { "'" }, &text.replace('\\', "\\\\"), '\'')
     }
@@ -146,7 +146,7 @@ impl Syntax for Postgres {
         }
     }
 
-    // `now()` is from before the wait for the lock, and so not in commit order.
+    // `now()` is the time before the wait for the row lock, so it is not in commit order.
     fn now(&self) -> &'static str {
         "(SELECT clock_timestamp())"
     }
@@ -155,8 +155,8 @@ impl Syntax for Postgres {
         format!("starts_with({value}, {})", self.literal(prefix))
     }
 
-    // INFORMATION_SCHEMA leaves out types and other users' tables, whose names are taken all the same.
-    // "Orders" is not `orders` here, and no name of ours has a capital.
+    // INFORMATION_SCHEMA leaves out types and other users' tables, whose names are taken all the same. Names with a
+    // capital are skipped, since "Orders" is not `orders` here and none of ours has one.
     fn columns_of_schema(&self) -> String {
         format!(
             "FROM (SELECT c.relname AS table_name, a.attname AS column_name FROM pg_catalog.pg_class AS c \
@@ -196,7 +196,7 @@ impl Syntax for Postgres {
         ]
     }
 
-    // With row security the grant is taken to be meant. Our views pass no table's rules by.
+    // A grant on a table with row security is assumed to be intended. Our views do not bypass a table's rules.
     fn select_revokes(&self, names: &[String]) -> Option<String> {
         Some(format!(
             "SELECT format('REVOKE ALL ON %s.%I FROM PUBLIC, %s;', CAST(c.relnamespace AS regnamespace), c.relname, \
@@ -263,7 +263,7 @@ impl Dialect for Postgres {
     }
 
     fn stage(&self, script: &mut Script, rows: Vec<Row>, fields: &[Field]) -> String {
-        // Only a batch has this flag. Keys to read stay JSON, since a standby can make no table.
+        // Only a batch has the `KEPT` field. Keys for a read stay JSON, since a standby cannot create a table.
         if rows.len() < COPY_ROWS || fields.iter().all(|field| field.slot != slot::KEPT) {
             return stage_as_json(self, script, &rows, fields);
         }
@@ -297,12 +297,12 @@ impl Dialect for Postgres {
         ))
     }
 
-    // A merge holds the lock, and takes about a second for each 10 MB.
+    // A merge keeps the state row locked, and takes about a second for each 10 MB.
     fn limits(&self) -> Limits {
         Limits { write_bytes: usize::MAX, merge_bytes: 32 << 20, ..Limits::REMOTE }
     }
 
-    // Likewise, this holds the lock for under a second.
+    // A write of this size keeps the state row locked for under a second.
     fn buffer_bytes(&self) -> Option<usize> {
         Some(48 << 20)
     }

@@ -1,4 +1,4 @@
-//! Sorts PostgreSQL's errors, and those of the poolers in front of it.
+//! Classifies PostgreSQL's errors, and those of the poolers in front of it.
 
 use tokio_postgres::error::DbError;
 
@@ -83,7 +83,7 @@ const KNOWN: &[Known] = &[
         "it cannot do this to the table; if you gave that a rule, drop it, since MERGE takes none",
     ),
     known(&["22*", "23*", "54000", "P0*"], &[], Kind::Rejected, BAD_VALUE),
-    // A pooler has one code for all its errors, so it counts only where no phrase has decided.
+    // A pooler gives all its errors the code 08P01, so that code is matched as a phrase, after every other phrase.
     known(
         &["08000", "08001", "08003", "08004", "08006", "08007", "25P03", "53*", "57*", "58*"],
         &["08p01", "compute node", "control plane"],
@@ -121,7 +121,7 @@ pub fn translate(error: tokio_postgres::Error) -> Error {
     }
 }
 
-/// Whether libpq, under `allow` or `prefer`, would try the other way.
+/// Returns whether libpq, with sslmode `allow` or `prefer`, would retry with TLS switched on or off.
 pub fn may_be_the_sslmode(error: &tokio_postgres::Error) -> bool {
     let is_not_admitted = |refusal: &DbError| {
         refusal.code().code() == NOT_ADMITTED || refusal.message().contains("SSL required")
@@ -137,29 +137,29 @@ fn is_certificate(error: &tokio_postgres::Error) -> bool {
 }
 
 fn refused(refusal: &DbError) -> Error {
-    // Of two that create one table at once, the second breaks a key of the catalogue.
-    let is_rival = refusal.schema() == Some("pg_catalog") && refusal.code().code() == "23505";
+    // If two writers create one table at once, the second violates a unique key of the catalogue.
+    let lost_race = refusal.schema() == Some("pg_catalog") && refusal.code().code() == "23505";
     let (code, message) =
-        (if is_rival { "42P07" } else { refusal.code().code() }, refusal.message());
+        (if lost_race { "42P07" } else { refusal.code().code() }, refusal.message());
     let is_raised = refusal.routine() == Some("exec_stmt_raise");
-    let mut error = sorted(code, message);
+    let mut error = classify(code, message);
     if is_raised && error.kind() == Kind::Fatal {
         error = Error::rejected(format!("{VENDOR}: a trigger refused a row (code {})", code));
     }
-    // These hold only names.
+    // These messages contain only names, so they are safe to quote.
     if !is_raised
         && ["permission denied for", "must be owner of"]
             .iter()
             .any(|start| message.starts_with(start))
     {
         error = error.and(&format!("it says: {}", message.escape_debug()));
-    } else if let Some(constraint) = refusal.constraint().filter(|_| !is_rival && !is_raised) {
+    } else if let Some(constraint) = refusal.constraint().filter(|_| !lost_race && !is_raised) {
         error = error.and(&format!("the constraint is {constraint:?}"));
     }
     error.with_vendor_text(refusal.to_string())
 }
 
-fn sorted(code: &str, message: &str) -> Error {
+fn classify(code: &str, message: &str) -> Error {
     let text = format!("{code} {message}");
     VendorError { vendor: VENDOR, code, text: &text, http_status: None, query_id: "" }
         .translate(KNOWN)
@@ -187,7 +187,7 @@ mod tests {
             ("22P02", "invalid input syntax for type numeric: \"too many\"", Kind::Rejected),
             ("P0001", "dynamerge_stale_layout", Kind::StaleLayout),
         ] {
-            let error = sorted(code, text);
+            let error = classify(code, text);
             assert_eq!(error.kind(), kind, "{text}");
             assert!(!error.to_string().contains(text), "{error}");
         }

@@ -10,7 +10,7 @@ impl Expressions for Postgres {
         format!("CAST({value} AS {})", self.type_name(kind))
     }
 
-    // It has no TRY_CAST.
+    // PostgreSQL has no TRY_CAST.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         let fits = match kind {
             ColumnType::Integer => format!("BETWEEN {} AND {}", i64::MIN, i64::MAX),

@@ -67,7 +67,7 @@ fn connect(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Arc<dyn 
     let mut config = tokio_postgres::Config::new();
     config.host(host).port(server.port.unwrap_or(5432)).user(&user).dbname(&database);
     config.application_name("dynamerge").channel_binding(channel_binding);
-    // A command has no deadline, and must notice a server that has gone without a word.
+    // A CLI command has no deadline, so keepalives must detect a server that has silently gone.
     config.keepalives_idle(Duration::from_secs(30)).keepalives_interval(Duration::from_secs(10));
     let transport = Server::new(config, tls, secret.clone());
     Ok(Warehouse::open(Merging(Postgres { database, schema, user }), transport, secret))

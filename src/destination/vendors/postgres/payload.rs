@@ -15,19 +15,19 @@ use crate::target::Row;
 
 /// COPY's binary format: a signature, no flags and no extension.
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
-/// The client's own writer sends every 4 KB, and waking its socket's task would cost more than the rows.
+/// The size of a COPY message. The client's own writer sends every 4 KB, and its task wake-ups cost more than the rows.
 const MESSAGE_BYTES: usize = 256 << 10;
 
 pub async fn send(client: &Client, position: usize, payload: &Payload) -> Result<(), Error> {
     if let Payload::Table { slots, rows } = payload {
         return copy(client, &stage_name(position), slots, rows).await;
     }
-    // Unnamed, since a pooler may hand a named statement to another client.
+    // The statement is unnamed, since a pooler may hand a named one to another client.
     let set = format!("SELECT set_config('{}', $1, true) IS NULL", setting_name(position));
     client.execute_typed(&set, &[(&payload.json(), Type::TEXT)]).await.map(drop)
 }
 
-/// The COPY is a named statement, which is closed again before the transaction ends.
+/// Copies rows into a temporary table. The COPY is a named statement, but is closed before the transaction ends.
 async fn copy(client: &Client, table: &str, slots: &[usize], rows: &[Row]) -> Result<(), Error> {
     let columns = list(slots, |slot| format!("{} text", field_name(*slot)));
     client.batch_execute(&format!("CREATE TEMP TABLE {table} ({columns}) ON COMMIT DROP")).await?;

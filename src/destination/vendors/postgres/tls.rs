@@ -17,7 +17,7 @@ use crate::base::error::{Error, Result};
 use crate::destination::vendors::Address;
 
 pub struct Tls {
-    /// How to connect, and how to try again if the server will not have that.
+    /// The mode to connect with, and the mode to fall back to if the server refuses the first.
     pub attempts: (SslMode, Option<SslMode>),
     trust: Trust,
     checks_name: bool,
@@ -100,7 +100,7 @@ fn read_certificates(path: &str) -> Option<Vec<CertificateDer<'static>>> {
     certificates.ok().filter(|certificates| !certificates.is_empty())
 }
 
-/// rustls's own always checks both the chain and the name.
+/// A certificate verifier with optional checks, since rustls's own always checks both the chain and the name.
 #[derive(Debug)]
 struct Verifier {
     /// `None` to trust any server.
@@ -120,7 +120,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let parsed = ParsedCertificate::try_from(server)?;
-        // A self-signed certificate is trusted by naming it, though it is no chain.
+        // A certificate that is itself listed as trusted, such as a self-signed one, needs no chain.
         if self.certificates.as_ref().is_some_and(|trusted| !trusted.contains(server)) {
             let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(

@@ -1,7 +1,7 @@
-//! Runs scripts so that no state outlives a transaction, and no lock waits for this process.
+//! Runs scripts so that no session state outlives a transaction, and the server never waits for us with a row locked.
 //!
-//! The rows go first, into a setting or a table that ends with the transaction. All the statements follow in
-//! one message, so once the server has taken a lock it needs nothing more to reach the COMMIT.
+//! The rows go first, into a setting or a table that ends with the transaction. All the statements follow in one
+//! message, so once the server has locked a row it needs nothing more to reach the COMMIT.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -30,16 +30,16 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
 
-/// Writers queue for the state's row, which holds up no reader.
+/// The lock timeout of a write. It can be long, since writers that queue for the state row block no reader.
 const WRITERS_WAIT: &str = "30s";
-/// DDL that waits for one reader holds up all the others.
+/// The lock timeout of any other statement. It is short, since DDL that waits for one reader blocks all the others.
 const OTHERS_WAIT: &str = "3s";
 
-/// What the statements rely on, whatever the defaults of the server, the database or the role.
+/// The settings that the statements rely on, whatever the defaults of the server, the database or the role.
 const SETTINGS: [&str; 6] = [
     "SET LOCAL idle_in_transaction_session_timeout = '30s'",
     "SET LOCAL extra_float_digits = 3",
-    // A policy then fails a statement, where it would have hidden rows from it.
+    // With this off, a policy makes a statement fail instead of hiding rows from it.
     "SET LOCAL row_security = off",
     "SET LOCAL jit = off",
     "SET LOCAL client_min_messages = error",
@@ -54,7 +54,7 @@ pub struct Server {
     idle: Idle<Connection>,
 }
 
-/// Dropping it closes the socket, even in the middle of a reply.
+/// A connection whose socket is closed on drop, even in the middle of a reply.
 struct Connection {
     client: Client,
     socket: AbortHandle,
@@ -81,7 +81,7 @@ impl Transport for Server {
                     connection.client.batch_execute("ROLLBACK").await.map_err(translate)?;
                     self.idle.put(connection);
                 }
-                // After a restart or a failover, the others are no better.
+                // After a restart or a failover, the idle connections are broken too.
                 Err(_) => self.idle.clear(),
             }
             outcome
@@ -148,7 +148,7 @@ impl Connection {
             let result = script.result.and_then(|position| position.checked_sub(1));
             return transact(inside, result, WRITERS_WAIT).await;
         }
-        // Each commits before the next begins, which an append and its check rely on.
+        // Each statement commits before the next begins, which an append and its check rely on.
         for (position, statement) in statements.iter().enumerate() {
             transact(&[statement], (script.result == Some(position)).then_some(0), OTHERS_WAIT)
                 .await?;
@@ -200,7 +200,7 @@ impl Connection {
     }
 }
 
-/// The server ends a statement at the deadline by itself, so nothing has to reach it to cancel one.
+/// Returns the statements that open a transaction. With their timeout, the server cancels at the deadline by itself.
 fn opening(deadline: Deadline, wait: &str) -> Vec<String> {
     let milliseconds =
         deadline.remaining().map_or(0, |left| left.as_millis().clamp(1, i32::MAX as u128));

@@ -1,5 +1,5 @@
-//! Turns the secret into a bearer token: a key pair signs a JWT, and a token goes as it is.
-//! With no secret, AWS vouches for the role.
+//! Turns the secret into a bearer token. A key pair signs a JWT, and a token is sent as it is. With `auth=aws`, AWS
+//! issues a token for the role, and no secret is needed.
 
 use std::sync::Arc;
 
@@ -18,16 +18,16 @@ use crate::aws::{Aws, Secret};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, Micros, SECOND};
 
-/// How long AWS is asked to vouch for the role. A token is renewed when half of that has passed.
+/// The lifetime of a token for the AWS role. A token is renewed when half of it has passed.
 const ROLE_TOKEN_SECONDS: i32 = 300;
 
 pub struct Login {
     /// `ACCOUNT.USER`
     subject: String,
     secret: Arc<Secret>,
-    /// If this is set, it logs in as this process's AWS role and needs no secret.
+    /// Whether to log in as this process's AWS role, which needs no secret.
     uses_aws_role: bool,
-    /// Kept, since decrypting a key is slow on purpose, with the time until which it serves.
+    /// The credential and when to renew it. It is cached, since decrypting a key is slow on purpose.
     credential: Mutex<Option<(Arc<Credential>, Micros)>>,
 }
 
@@ -37,7 +37,7 @@ pub enum Credential {
         subject: String,
         fingerprint: String,
     },
-    /// Without a type, Snowflake tells an OAuth token from a programmatic one by itself.
+    /// A token. Without `kind`, Snowflake tells an OAuth token from a programmatic one by itself.
     Token {
         token: SecretString,
         kind: Option<String>,
@@ -128,7 +128,7 @@ impl Login {
 }
 
 impl Credential {
-    /// A JWT is signed for each request: Snowflake may refuse one that is over a minute old.
+    /// Adds the credential to a request. Each gets a new JWT, since Snowflake may refuse one that is over a minute old.
     pub fn authorize(&self, request: RequestBuilder) -> Result<RequestBuilder> {
         const TOKEN_TYPE: &str = "X-Snowflake-Authorization-Token-Type";
         match self {

@@ -68,7 +68,7 @@ impl Syntax for Snowflake {
         format!("{}.{}.{}", exactly(&self.database), exactly(&self.schema), self.quote(name))
     }
 
-    // Encoded, so that nothing in it can end the literal or pass for a bind or a payload's marker.
+    // Unusual text is encoded, so that nothing in it can end the literal or pass for a bind or a payload's marker.
     fn literal(&self, text: &str) -> String {
         if text.chars().all(|letter| letter.is_alphanumeric() || "_-#".contains(letter)) {
             format!("'{text}'")
@@ -178,16 +178,16 @@ impl Syntax for Snowflake {
         vec![format!("ALTER TABLE {} ADD COLUMN {columns}", self.table(table))]
     }
 
-    // Fail-safe would bill for what passes through these, and keep it for a week. A shadow's rows
-    // and tombstones become the target's, and a table cannot change its kind.
+    // Logs and probe tables are TRANSIENT, since Fail-safe would keep their data for a week and bill for it. A staging
+    // target's tables are permanent, since they become the target's and a table cannot change its kind.
     fn create_table(&self, table: &TableSpec) -> String {
-        let is_passing = table.role == Role::Log || table.name.contains(names::PROBE);
+        let is_transient = table.role == Role::Log || table.name.contains(names::PROBE);
         let (kind, columns) =
-            (if is_passing { "TRANSIENT " } else { "" }, self.column_definitions(&table.fields));
+            (if is_transient { "TRANSIENT " } else { "" }, self.column_definitions(&table.fields));
         format!("CREATE {kind}TABLE IF NOT EXISTS {} ({columns})", self.table(&table.name))
     }
 
-    // COPY GRANTS keeps a view's own grants, in the place of the schema's future grants.
+    // COPY GRANTS keeps a view's own grants, instead of applying the schema's future grants.
     fn replace_view(&self, view: &ViewSpec) -> String {
         let grants = if view.exists { " COPY GRANTS" } else { "" };
         format!("CREATE OR REPLACE VIEW {}{grants} AS {}", self.table(view.name), view.select)
@@ -199,7 +199,7 @@ impl Syntax for Snowflake {
 }
 
 impl Dialect for Snowflake {
-    // A table made by SELECT must not take its widths from its first row.
+    // The width is explicit, since a table created by SELECT must not take its widths from its first row.
     fn cast_type(&self, kind: ColumnType) -> String {
         match kind {
             ColumnType::Text => "VARCHAR(16777216)".to_owned(),
@@ -248,7 +248,7 @@ impl Dialect for Snowflake {
         true
     }
 
-    // A script's reply holds only the handles of its statements.
+    // A script's reply has only the handles of its statements, so reading a count takes another request.
     fn counts_for_free(&self) -> bool {
         false
     }

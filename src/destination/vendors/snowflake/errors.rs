@@ -1,6 +1,5 @@
-//! Sorts Snowflake's errors. Code 100132 wraps a script's failing statement without its code, so
-//! each is known by its words too. Every phrase has a space, so that no table's or column's name
-//! can match one.
+//! Classifies Snowflake's errors. Code 100132 wraps a script's failing statement without its code, so each error is
+//! recognised by phrases too. Every phrase has a space, so that no table's or column's name can match one.
 
 use crate::base::error::{Error, Kind};
 use crate::destination::sql::vendor_error::{
@@ -81,7 +80,7 @@ const KNOWN: &[Known] = &[
         "the database, schema or role does not exist, or is not granted to this user",
     ),
     known(&["001430", "002002"], &["already exists"], Kind::StaleLayout, LOST_RACE),
-    // 002003 is said of a missing schema as well as of a table, so only its words can tell.
+    // Code 002003 means a missing schema as well as a missing table, so it is matched by phrase only.
     known(
         &["000904"],
         &["invalid identifier", "does not exist"],
@@ -159,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn a_refused_request_is_sorted_by_its_code_or_status() {
+    fn a_refused_request_is_classified_by_its_code_or_status() {
         let cases = [
             (401, "390144", Kind::Authentication),
             (401, "390303", Kind::Authentication),

@@ -58,7 +58,7 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination
     Ok(Warehouse::open(Merging(Snowflake { database, schema, warehouse, role }), transport, secret))
 }
 
-/// As in Snowflake's own SQL, a name is upper case unless it is written in double quotes.
+/// Upper-cases a name unless it is written in double quotes, as Snowflake's SQL does.
 fn resolve(name: &str) -> String {
     name.strip_prefix('"')
         .and_then(|name| name.strip_suffix('"'))

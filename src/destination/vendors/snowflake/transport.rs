@@ -14,7 +14,7 @@ use crate::destination::sql::{Pages, Script, Transport};
 use crate::destination::vendors::http::{Http, Reply, cell, pause, request_id, segment};
 use crate::target::Row;
 
-/// For a statement that has no deadline. Zero would mean seven days.
+/// The timeout of a statement that has no deadline. A timeout of zero would mean seven days.
 const LONGEST_STATEMENT: Duration = Duration::from_secs(6 * 3600);
 
 pub struct SqlApi {
@@ -91,7 +91,7 @@ impl SqlApi {
 
     async fn submit(&self, script: &Script, deadline: Deadline) -> Result<Reply> {
         let mut body = Value::Object(self.context.clone());
-        // Snowflake cancels it by itself, so a frozen function holds no lock.
+        // Snowflake cancels the statement at this timeout, so a frozen Lambda function keeps no table locked.
         body["timeout"] = deadline.remaining().unwrap_or(LONGEST_STATEMENT).as_secs().max(1).into();
         if let ([sql], [payload]) = (&script.statements[..], &script.payloads[..]) {
             // Only a single statement takes a bind, and a bind is not limited as SQL text is.
@@ -104,7 +104,7 @@ impl SqlApi {
         body["parameters"] = json!({
             "MULTI_STATEMENT_COUNT": script.statements.len().to_string(),
             "query_tag": "dynamerge",
-            // A user's or an account's own value would cut results with no sign.
+            // A user's or an account's own value would silently truncate results.
             "rows_per_resultset": 0,
         });
         let (client, credential, id) =
@@ -173,7 +173,7 @@ impl SqlApi {
             .await
     }
 
-    /// Best effort: the statement's own timeout ends it otherwise.
+    /// Tries to cancel the statement. If that fails, the statement's own timeout ends it.
     async fn cancel(&self, handle: &str) {
         let cancel = async {
             let request = self

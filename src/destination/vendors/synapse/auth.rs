@@ -25,7 +25,7 @@ impl Login {
         Self { user, secret, http: Http::new(ENTRA) }
     }
 
-    /// A token is needed only to connect, so each connection gets a fresh one.
+    /// Returns the credentials for one connection. A token is needed only to connect, so it is not cached.
     pub async fn method(&self, deadline: Deadline) -> Result<AuthMethod> {
         let secret = self.secret.get().await?;
         let Ok(Value::Object(fields)) = serde_json::from_str(secret.expose_secret()) else {
@@ -60,12 +60,12 @@ impl Login {
         if reply.status == 200 && !text("access_token").is_empty() {
             return Ok(AuthMethod::aad_token(text("access_token")));
         }
-        // Whatever else Entra objects to is in the secret.
+        // Any other refusal by Entra means that something in the secret is wrong.
         let kind = match (text("error"), reply.status) {
             ("temporarily_unavailable", _) | (_, 429 | 500..) => Kind::Transient,
             _ => Kind::Authentication,
         };
-        // The empty phrase is in every text.
+        // The empty phrase matches every text.
         let refusals =
             known(&[], &[""], kind, if kind == Kind::Transient { BUSY } else { BAD_SECRET });
         let error = VendorError {

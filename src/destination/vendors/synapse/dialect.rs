@@ -17,7 +17,7 @@ pub struct Synapse {
 const UNKEYED: &str = "WITH (HEAP, DISTRIBUTION = ROUND_ROBIN)";
 
 impl Synapse {
-    /// There is no IF EXISTS or IF NOT EXISTS for tables.
+    /// Returns the table's OBJECT_ID, to test whether it exists. A pool has no IF EXISTS or IF NOT EXISTS for tables.
     fn object(&self, name: &str) -> String {
         format!("OBJECT_ID({})", self.literal(&self.table(name)))
     }
@@ -32,7 +32,7 @@ impl Syntax for Synapse {
         self
     }
 
-    // A row has 8,060 bytes, and a value stored outside it still takes 24.
+    // A row is limited to 8,060 bytes, and a value that is stored off-row still takes 24.
     fn rules(&self) -> Rules {
         Rules { max_name_bytes: 128, max_columns: 290, matches_on_digest: true, ..Rules::PLAIN }
     }

@@ -1,4 +1,4 @@
-//! Sorts Synapse's errors.
+//! Classifies Synapse's errors.
 
 use tiberius::error::Error as TdsError;
 
@@ -10,7 +10,7 @@ use crate::destination::sql::vendor_error::{
 
 pub const VENDOR: &str = "Synapse";
 
-/// A pool wraps many errors in codes of its own, such as 110802, with the cause in the words.
+/// The known errors. A pool wraps many in codes of its own, such as 110802, and gives the cause only in the text.
 const KNOWN: &[Known] = &[
     known(
         &["241", "245", "511", "515", "611", "2628", "8114", "8115", "8152", "13609", "107093"],
@@ -76,7 +76,7 @@ const KNOWN: &[Known] = &[
         Kind::StaleLayout,
         MISSING_OBJECT,
     ),
-    // Last and by phrase, so that a cause which they quote decides.
+    // These wrappers are matched last and by phrase, so that a cause which they quote decides.
     known(&[], &["distributed query failed", "internal dms error"], Kind::Transient, BUSY),
 ];
 
@@ -92,7 +92,7 @@ pub fn translate(error: TdsError) -> Error {
     }
 }
 
-/// An error from a compute node has a general number, and its own in front of its text.
+/// Translates a server error. One from a compute node has a generic number, and its real number before its text.
 fn refusal(number: u32, text: &str) -> Error {
     let inner = text.split_once(';').and_then(|(start, _)| start.parse().ok());
     let code = inner.unwrap_or(number).to_string();

@@ -30,7 +30,7 @@ impl Expressions for Synapse {
         format!("CAST({value} AS {})", self.type_name(kind))
     }
 
-    // No text with a fraction becomes a bigint.
+    // Synapse cannot cast text with a fraction to bigint.
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         let whole = format!("TRY_CAST({text} AS decimal(38,0))");
         format!("TRY_{}", self.cast(if kind == ColumnType::Integer { &whole } else { text }, kind))

@@ -19,7 +19,7 @@ use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::protocol::merging::Merging;
 
-/// They answer over TDS too, and would fail only at the first table.
+/// Host suffixes of other products that speak TDS, and would otherwise fail only at the first table.
 const OTHER_PRODUCTS: [(&str, &str); 3] = [
     (".fabric.microsoft.com", "Microsoft Fabric"),
     (".pbidedicated.windows.net", "Microsoft Fabric"),
@@ -49,7 +49,7 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination
     config.database(database);
     config.application_name("dynamerge");
     config.encryption(tiberius::EncryptionLevel::Required);
-    // A merge may take hours. The deadline, where there is one, is what ends the wait.
+    // A merge may take hours, so only the deadline, if there is one, ends the wait.
     config.command_timeout(None);
     if let Some(path) = address.option("ca") {
         if !std::path::Path::new(path).is_file() {

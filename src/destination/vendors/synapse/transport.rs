@@ -101,7 +101,7 @@ async fn execute(connection: &mut Connection, script: &Script, pages: &Pages) ->
     pages.send(page).await
 }
 
-/// tiberius's own `query` names the first two arguments without an `@`, which Synapse cannot parse.
+/// Builds a call of `sp_executesql`. tiberius's `query` omits the `@` of the first two arguments, which Synapse needs.
 fn execute_sql<'a>(sql: String, payloads: &[&'a str]) -> Command<'a> {
     let names = || (0..payloads.len()).map(parameter_name);
     let mut call = Command::new("sp_executesql");

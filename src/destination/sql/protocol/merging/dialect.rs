@@ -10,17 +10,17 @@ use crate::destination::sql::{Payload, Script};
 use crate::target::{ColumnType, Field, Row};
 
 pub trait Dialect: Syntax {
-    /// An expression for the text of the script's JSON payload at `position`.
+    /// Returns an expression for the text of the script's JSON payload at `position`.
     fn parameter(&self, position: usize) -> String;
 
-    /// A SELECT of the first `width` fields, as text, of each row in the JSON array `json`.
-    /// With `from`, `json` is a column of that relation.
+    /// Returns a SELECT of the first `width` fields, as text, of each row in the JSON array `json`. With `from`, `json`
+    /// is a column of that relation.
     fn unnest(&self, json: &str, from: Option<&str>, width: usize) -> String;
 
-    /// A statement that fails with `STALE_MARKER` in its message unless `FROM {rows}` finds a row.
+    /// Returns a statement that fails with `STALE_MARKER` in its message unless `FROM {rows}` finds a row.
     fn abort_unless_any(&self, rows: &str) -> String;
 
-    /// Makes one transaction of the script.
+    /// Wraps the script in one transaction.
     fn make_atomic(&self, script: &mut Script);
 
     /// Attaches the rows to the script, and returns a SELECT that has these fields as text.
@@ -28,17 +28,17 @@ pub trait Dialect: Syntax {
         stage_as_json(self, script, &rows, fields)
     }
 
-    /// Creates a table together with its rows, unless it exists.
+    /// Returns a statement that creates a table together with its rows, unless the table exists.
     fn create_table_as(&self, name: &str, select: &str) -> String {
         format!("CREATE TABLE IF NOT EXISTS {} AS {select}", self.table(name))
     }
 
-    /// The type as CAST takes it.
+    /// Returns the type's name as CAST takes it.
     fn cast_type(&self, kind: ColumnType) -> String {
         self.type_name(kind)
     }
 
-    /// `STALE_MARKER` in two halves, since some errors quote the statement that failed.
+    /// Returns an expression that joins `STALE_MARKER` from two halves, since some errors quote the failed statement.
     fn hidden_marker(&self) -> String {
         let (start, end) = STALE_MARKER.split_at(STALE_MARKER.len() / 2);
         format!("CONCAT('{start}', '{end}')")
@@ -53,17 +53,17 @@ pub trait Dialect: Syntax {
         None
     }
 
-    /// A SELECT of the same rows that is cheap to run several times.
+    /// Returns a SELECT of the same rows that is cheap to run several times.
     fn keep_for_reuse(&self, select: String, _script: &mut Script) -> String {
         select
     }
 
-    /// Part of a token, from a position that counts from 1.
+    /// Returns a substring of a token. `start` counts from 1.
     fn digits(&self, token: &str, start: usize, length: usize) -> String {
         format!("SUBSTR({token}, {start}, {length})")
     }
 
-    /// `Steps::in_order`, in a form that stays true while `apply` changes the tables.
+    /// Like `Steps::in_order`, but the result must stay the same while `apply` changes the tables.
     fn in_order(
         &self,
         steps: &Steps,
@@ -75,46 +75,45 @@ pub trait Dialect: Syntax {
         steps.in_order(changes, fields, earliest)
     }
 
-    /// Whether DDL can be part of a transaction that has the target's lock, and has to be: its own
-    /// request would otherwise not reach the warehouse as one.
+    /// Returns whether fenced DDL runs in a transaction that locks the state row. That is for a warehouse which allows
+    /// it, and on which the check and the DDL would otherwise be separate requests.
     fn defines_in_transactions(&self) -> bool {
         false
     }
 
-    /// Adds the guarded statements for these changes. A dialect may spell them otherwise, with the
-    /// same guards.
+    /// Adds the guarded statements for these changes. A dialect may use other statements with the same guards.
     fn apply(&self, steps: &Steps, changes: &Changes, counts: bool, script: &mut Script) {
         apply_in_steps(steps, changes, counts, script);
     }
 
-    /// For a service on which MERGE is not certain to run.
+    /// Returns statements to use in place of MERGE, for a service on which MERGE is not certain to run.
     fn replace_without_merge(&self, _replacement: &Replacement) -> Option<Vec<String>> {
         None
     }
 
-    /// Deletes each row `t` for which `source`, as `s`, has one row that matches.
+    /// Returns a statement that deletes each row `t` that matches one row `s` of `source`.
     fn delete_matching(&self, table: &str, source: &str, matches: &str) -> String {
         format!(
             "MERGE INTO {table} AS t USING ({source}) AS s ON {matches} WHEN MATCHED THEN DELETE"
         )
     }
 
-    /// Whether payloads become part of the SQL text, once for each mention.
+    /// Returns whether payloads become part of the SQL text, once for each mention.
     fn inlines_rows(&self) -> bool {
         false
     }
 
-    /// Whether it is not certain that a script which fails has its transaction rolled back at once.
+    /// Returns whether a failed script's transaction may stay open for a while, with the state row locked.
     fn may_keep_lock_after_failure(&self) -> bool {
         false
     }
 
-    /// Whether a batch leaves out the columns that are NULL in all of its rows.
+    /// Returns whether a batch leaves out the columns that are NULL in all of its rows.
     fn skips_empty_columns(&self) -> bool {
         false
     }
 
-    /// Whether a script can tell the number of changes that won, with no further request or bill.
+    /// Returns whether a script can count the changes that won with no extra request or cost.
     fn counts_for_free(&self) -> bool {
         true
     }

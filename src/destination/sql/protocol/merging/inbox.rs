@@ -32,7 +32,7 @@ impl<D: Dialect> InboxSql for Merging<D> {
             dialect.parameter(0),
         ));
         script.attach(Payload::Json(json));
-        // Rows too large for the SQL text are bound, which takes a request of their own.
+        // Rows too large for the SQL text go in a bind parameter, which needs a request with only that statement.
         if dialect.inlines_rows() && bytes > dialect.limits().write_bytes {
             return vec![script, Script::command(self.check_version(target))];
         }
@@ -45,7 +45,7 @@ impl<D: Dialect> InboxSql for Merging<D> {
         let inbox = dialect.table(&target.table(names::INBOX));
         let chosen =
             format!("{} IN ({})", dialect.quote(column::ID), list(ids, |id| dialect.literal(id)));
-        // An append of another shape was never acknowledged. It is removed with the rest.
+        // An append of another shape was never acknowledged, so it is deleted with the rest and not merged.
         let shape = format!(
             "{} = {}",
             dialect.quote(column::SHAPE),

@@ -84,7 +84,7 @@ impl<D: Dialect> Protocol for Merging<D> {
             None => changes,
         };
         vec![self.transaction(target, |script| {
-            // Where each mention of the rows repeats them, the tombstones get only what they need.
+            // If each mention of the rows repeats them in the SQL, the tombstones get a smaller payload of their own.
             let deletes = (has_deletes && dialect.inlines_rows()).then(|| {
                 let width = target.rescued().slot;
                 let keys = batch.rows().iter().filter(is_delete).map(|row| row[..width].to_vec());
@@ -142,7 +142,7 @@ impl<D: Dialect> Protocol for Merging<D> {
         let dialect = &self.0;
         let state = dialect.table(&target.table(names::STATE));
         let check = dialect
-            .abort_unless_any(&format!("{state} WHERE {}", state_row::is_held(dialect, target)));
+            .abort_unless_any(&format!("{state} WHERE {}", state_row::has_fence(dialect, target)));
         script.surround(&[&check], &[]);
         if is_definition && dialect.defines_in_transactions() {
             script.surround(&[&self.lock(target)], &[]);
@@ -151,16 +151,16 @@ impl<D: Dialect> Protocol for Merging<D> {
         vec![script]
     }
 
-    fn save_checkpoint(&self, target: &Target, name: &str, note: &str) -> Script {
+    fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script {
         let dialect = &self.0;
         let table = dialect.table(&target.table(names::PROGRESS));
-        let ([name_column, note_column], name) =
+        let ([name_column, text_column], name) =
             ([NAME, NOTE].map(|column| dialect.quote(column)), dialect.literal(name));
         self.transaction(target, |script| {
             script.push(format!("DELETE FROM {table} WHERE {name_column} = {name}"));
             script.push(format!(
-                "INSERT INTO {table} ({name_column}, {note_column}) SELECT {name}, {}",
-                dialect.literal(note)
+                "INSERT INTO {table} ({name_column}, {text_column}) SELECT {name}, {}",
+                dialect.literal(text)
             ));
         })
     }
@@ -179,7 +179,7 @@ impl<D: Dialect> Protocol for Merging<D> {
 }
 
 impl<D: Dialect> Merging<D> {
-    /// Takes the target's lock, checks that its layout is the one `body` was built for, and commits.
+    /// Wraps `body` in a transaction that first locks the state row and checks the state version.
     fn transaction(&self, target: &Target, body: impl FnOnce(&mut Script)) -> Script {
         let dialect = &self.0;
         let mut script = Script::command(self.lock(target));
@@ -187,7 +187,7 @@ impl<D: Dialect> Merging<D> {
         body(&mut script);
         dialect.make_atomic(&mut script);
         if dialect.may_keep_lock_after_failure() {
-            // So the commonest failure comes before the lock is taken.
+            // A stale state version is the commonest failure, so it is also checked before the row is locked.
             script.surround(&[&self.check_version(target)], &[]);
         }
         script

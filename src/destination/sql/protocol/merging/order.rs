@@ -1,7 +1,7 @@
-//! Lets the sequence number decide within a stream, as `target/streams.rs` describes.
+//! Orders the changes of one stream by sequence number, as `target/streams.rs` describes.
 //!
-//! A change that follows a stored one takes that one's time, if it is later than its own. A change
-//! that comes before a stored one is left out. After that, the guards need only compare tokens.
+//! A change that follows a stored one takes the stored time, if that is later than its own. A change that comes before
+//! a stored one is left out. After that, the guards need only compare tokens.
 
 use super::field_name;
 use super::steps::Steps;
@@ -10,14 +10,14 @@ use crate::destination::sql::syntax::list;
 use crate::target::{Field, slot};
 
 impl Steps<'_> {
-    /// A SELECT of these fields of the changes that are not left out, with their new tokens and times.
-    /// Stored tokens below `earliest` are not looked at.
+    /// Returns a SELECT of these fields of the changes that are not left out, with their new tokens and times. Stored
+    /// tokens below `earliest` are ignored.
     pub fn in_order(&self, changes: &str, fields: &[Field], earliest: OrderToken) -> String {
         let (from, [token, changed_at], follows) = self.placing(changes, earliest);
         format!("SELECT {} FROM {from} WHERE {follows}", with_times(fields, &token, &changed_at))
     }
 
-    /// What `in_order` is made of: its FROM, the new token and time, and its condition.
+    /// Returns the parts of `in_order`: its FROM clause, the new token and time, and its WHERE condition.
     pub fn placing(&self, changes: &str, earliest: OrderToken) -> (String, [String; 2], String) {
         let (dialect, target) = (self.dialect, self.target);
         let own = format!("s.{}", field_name(slot::TOKEN));
@@ -26,19 +26,19 @@ impl Steps<'_> {
             let is_recent = format!("{} >= {}", self.token(alias), dialect.token(earliest));
             format!("LEFT JOIN {table} AS {alias} ON {} AND {is_recent}", self.same_key(alias))
         });
-        let is_rival =
+        let same_stream =
             |alias| format!("{} = {}", self.stream_of(&self.token(alias)), self.stream_of(&own));
         let follows = ["t", "g"].map(|alias| {
             let (theirs, ours) = (self.sequence_of(&self.token(alias)), self.sequence_of(&own));
-            format!("CASE WHEN {} AND {theirs} > {ours} THEN 1 ELSE 0 END = 0", is_rival(alias))
+            format!("CASE WHEN {} AND {theirs} > {ours} THEN 1 ELSE 0 END = 0", same_stream(alias))
         });
-        // A row is never below its key's tombstone, so the row comes first.
+        // A row's token is never below that of its key's tombstone, so the row is checked first.
         let lifted = |value: &dyn Fn(&str) -> String, otherwise: &str| {
             let cases = ["t", "g"].map(|alias| {
                 format!(
                     "WHEN {} > {own} AND {} THEN {}",
                     self.token(alias),
-                    is_rival(alias),
+                    same_stream(alias),
                     value(alias)
                 )
             });
@@ -56,7 +56,7 @@ impl Steps<'_> {
         )
     }
 
-    /// The same changes, where those of one key and one stream all have the latest of their times.
+    /// Gives all the changes of one key and one stream the latest of their times.
     pub fn at_one_time(&self, changes: &str) -> String {
         let [own, time] =
             [slot::TOKEN, slot::CHANGED_AT].map(|slot| format!("s.{}", field_name(slot)));
@@ -71,7 +71,7 @@ impl Steps<'_> {
         format!("SELECT {columns} FROM ({changes}) AS s")
     }
 
-    /// Without the puts below the floor.
+    /// Filters out the puts below the floor.
     pub fn above_floor(&self, changes: String) -> String {
         let Some(floor) = self.target.state.floor else { return changes };
         let (token, floor) = (field_name(slot::TOKEN), self.dialect.token(floor));
@@ -81,7 +81,7 @@ impl Steps<'_> {
         )
     }
 
-    /// A number for the token's stream, or NULL.
+    /// Returns an expression that numbers the token's stream, and is NULL if the stream is not known.
     fn stream_of(&self, token: &str) -> String {
         let (dialect, streams) = (self.dialect, &self.target.state.status.streams);
         let least = dialect.literal(streams.least_sequence().as_str());
@@ -105,7 +105,7 @@ impl Steps<'_> {
     }
 }
 
-/// The fields of `s`, with this token and time.
+/// Lists the fields of `s` for a SELECT, with these expressions for the token and the time.
 pub fn with_times(fields: &[Field], token: &str, changed_at: &str) -> String {
     list(fields.iter().filter(|field| field.slot != slot::LOADED_AT), |field| {
         let name = field_name(field.slot);

@@ -1,5 +1,5 @@
-//! The guarded statements: tombstones first, then rows. In all of them `s` is a change, `t` the
-//! row that it may replace, and `g` its key's tombstone.
+//! The guarded statements, which write tombstones first and then rows. In all of them `s` is a change, `t` the row that
+//! it may replace, and `g` its key's tombstone.
 
 use super::{Dialect, field_name};
 use crate::change::OrderToken;
@@ -7,15 +7,15 @@ use crate::destination::sql::Script;
 use crate::destination::sql::syntax::{all, list};
 use crate::target::{ColumnType, Field, Row, Target, names, slot};
 
-/// SELECTs of typed fields, with at most one row per key.
+/// The changes to apply, as SELECTs of typed fields with at most one row per key.
 pub struct Changes {
     pub all: String,
-    /// Holds at least the deletes, up to their key fields. `None` when there are none.
+    /// A SELECT that includes the deletes, with at least the fields up to their keys. `None` if there are no deletes.
     pub deletes: Option<String>,
     /// `all` as it was before `Dialect::in_order`, if that was used.
     #[cfg_attr(not(feature = "duckdb"), allow(dead_code))]
     pub unordered: Option<String>,
-    /// Set if there are several, and all have this token, as a snapshot's do.
+    /// The shared token, if there are several changes and all have the same one, as a snapshot's do.
     pub stamp: Option<OrderToken>,
 }
 
@@ -27,7 +27,7 @@ pub struct Replacement<'a> {
     pub newer: &'a str,
     pub columns: &'a str,
     pub values: &'a str,
-    /// Empty, or a further condition with its AND.
+    /// Empty, or `AND` and the condition that the change leaves a row.
     pub is_kept: &'a str,
 }
 
@@ -62,7 +62,7 @@ pub fn apply_in_steps(steps: &Steps, changes: &Changes, counts: bool, script: &m
 pub struct Steps<'a> {
     pub dialect: &'a dyn Dialect,
     pub target: &'a Target,
-    /// The fields that the changes have, in the order of their slots. Any other is NULL.
+    /// The fields that the changes have, in the order of their slots. Any other field is NULL.
     pub staged: &'a [Field],
 }
 
@@ -76,7 +76,7 @@ impl<'a> Steps<'a> {
         self.typed(&self.dialect.stage(script, rows, fields), fields)
     }
 
-    /// Gives staged text its types.
+    /// Wraps a SELECT of staged text in one that casts each field to its type.
     pub fn typed(&self, staged: &str, fields: &[Field]) -> String {
         let columns = list(fields.iter().filter(|field| field.slot != slot::LOADED_AT), |field| {
             let name = field_name(field.slot);
@@ -85,7 +85,7 @@ impl<'a> Steps<'a> {
         format!("SELECT {columns} FROM ({staged}) AS r")
     }
 
-    /// Appends to the history the rows that are for it, and returns a SELECT of those for the table.
+    /// Adds a statement that appends the history's rows, and returns a SELECT of the rows for the target table.
     pub fn append_versions(&self, rows: String, script: &mut Script) -> String {
         let Some(own) = self.target.history() else { return rows };
         let table = self.dialect.table(&self.target.table(names::HISTORY));
@@ -97,7 +97,7 @@ impl<'a> Steps<'a> {
         format!("SELECT s.* FROM ({rows}) AS s WHERE s.{} IS NULL", field_name(own.is_only.slot))
     }
 
-    /// Merges `deletes` into the tombstones, where newer wins.
+    /// Returns statements that merge `deletes` into the tombstones. The greater token wins.
     pub fn write_tombstones(&self, deletes: &str) -> Vec<String> {
         self.replace(
             &self.target.table(names::TOMBSTONES),
@@ -107,8 +107,8 @@ impl<'a> Steps<'a> {
         )
     }
 
-    /// Each change replaces an older row of its key, or is inserted where there is none.
-    /// One whose flag `kept` is false only removes the older row.
+    /// Returns statements in which each change replaces an older row of its key, or is inserted if there is no row. A
+    /// change whose flag in the slot `kept` is false only removes the older row.
     fn replace(
         &self,
         table: &str,
@@ -153,7 +153,7 @@ impl<'a> Steps<'a> {
         format!("LEFT JOIN {} AS g ON {}", self.dialect.tombstones(self.target), self.same_key("g"))
     }
 
-    /// No tombstone is as new as the change, other than a delete's own.
+    /// Returns the condition that no tombstone is as new as the change, other than a delete's own.
     pub fn beats_tombstone(&self) -> String {
         let own = format!(
             "s.{} = {} AND {}",

@@ -1,4 +1,4 @@
-//! The statements that end a snapshot.
+//! The statements of the sweep that follows a complete snapshot.
 
 use super::steps::Steps;
 use super::{Dialect, field_name};
@@ -6,7 +6,7 @@ use crate::change::OrderToken;
 use crate::destination::sql::syntax::list;
 use crate::target::{ColumnType, Target, slot};
 
-/// Tombstones each live row below the floor at its own token, then deletes or marks it.
+/// Returns statements that tombstone each live row below the floor at its own token, then delete or soft-delete it.
 pub fn sweep(dialect: &dyn Dialect, target: &Target, floor: OrderToken) -> Vec<String> {
     let (table, is_swept) = (dialect.table(&target.name), dialect.is_live_below("", target, floor));
     let copied = target
