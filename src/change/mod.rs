@@ -1,4 +1,4 @@
-//! One keyed mutation of one table, and the order in which mutations win. No I/O.
+//! A change, which is a put or a delete of one key, and the tokens that order changes. No I/O.
 
 mod token;
 
@@ -17,27 +17,27 @@ pub struct Change {
     pub key: Key,
     pub token: OrderToken,
     pub action: Action,
-    /// What a put replaced. A delete has that in its action.
+    /// The item that a put replaced. A delete has its old item in `action`.
     pub before: Before,
 }
 
-/// An item before a put. It orders changes whose times cannot.
+/// The item before a put, which is used to order ties.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Before {
     #[default]
     Unknown,
     Absent,
     Item(Item),
-    /// DynamoDB JSON, which is read only if it is needed.
+    /// DynamoDB JSON, which is parsed only if it is needed.
     Json(Box<str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Action {
-    /// The item as it now is. Its key attributes are read from the change's key, not from here.
+    /// The new item. Its key attributes are read from the change's key, not from here.
     Put(Item),
     Delete {
-        /// The item as it last was, where the record tells.
+        /// The deleted item, if the record has an old image.
         old: Option<Item>,
         /// Deleted by the table's TTL.
         expired: bool,
@@ -49,7 +49,7 @@ impl Change {
         Self { origin, key, token, action, before: Before::Unknown }
     }
 
-    /// The item before the change, or `Some(None)` where there was none. `None` if that is not known.
+    /// Returns the item before the change, `Some(None)` if there was none, or `None` if that is not known.
     pub fn item_before(&self) -> Option<Option<Item>> {
         match (&self.action, &self.before) {
             (Action::Delete { old, .. }, _) => old.clone().map(Some),
@@ -74,30 +74,30 @@ impl Change {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     pub source: Source,
-    /// The stream's label; empty for records with no real ARN. Sequence numbers compare only
-    /// within one stream, so snapshots and changes from Kinesis, which have none, are `None`.
+    /// The stream's label, which is empty if the record has no real ARN. Sequence numbers compare only within one
+    /// stream. Snapshots and changes from Kinesis have no sequence numbers, so their label is `None`.
     pub stream: Option<Text>,
     pub timing: Timing,
-    /// Set if it came through Kinesis.
+    /// Set if the change came through Kinesis.
     pub kinesis: Option<Kinesis>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kinesis {
-    /// In epoch microseconds. The token has it too, but apart.
+    /// The record's time in epoch microseconds. The token splits the same time into seconds and a fraction.
     pub time: Micros,
-    /// The time is in milliseconds, so another change of the item may have the same.
+    /// The time has only millisecond precision, so two changes of the item may share it.
     pub is_coarse: bool,
 }
 
-/// When the item is known to have been as a change says. Only the history asks.
+/// When the item is known to have had the change's content. Only the history uses this.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Timing {
     /// At the token's time.
     Exact,
-    /// A snapshot read it by this time, which is well after its stamp.
+    /// A snapshot had read the item by this time, which is well after the snapshot's stamp.
     ReadBy(Micros),
-    /// As a history has it already.
+    /// The change was read back from a history, which stored these values.
     Stored { stream: i64, seen_at: Micros },
 }
 
@@ -124,7 +124,7 @@ impl Source {
         Self { name: name.to_owned(), account: None, region: None }
     }
 
-    /// Reads `arn:PARTITION:dynamodb:REGION:ACCOUNT:table/NAME[/stream/LABEL]`, and gives the label too.
+    /// Parses `arn:PARTITION:dynamodb:REGION:ACCOUNT:table/NAME[/stream/LABEL]` into the table and the label.
     pub fn from_arn(arn: &str) -> Option<(Self, &str)> {
         let fields: Vec<&str> = arn.splitn(6, ':').collect();
         let ["arn", _, "dynamodb", region, account, resource] = fields[..] else { return None };
@@ -134,7 +134,7 @@ impl Source {
         Some((Self { name: known(name)?, account: known(account), region: known(region) }, label))
     }
 
-    /// The same table, as far as both sides know.
+    /// Whether both are the same table. The account and the region are compared only if both sides know them.
     pub fn matches(&self, other: &Self) -> bool {
         let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
         self.name == other.name

@@ -32,7 +32,7 @@ impl Sequence {
         str::from_utf8(&self.0).unwrap_or_default()
     }
 
-    /// It stops at the greatest number of 40 digits.
+    /// Adds `number`, saturating at the greatest number of 40 digits.
     pub fn plus(mut self, number: i64) -> Self {
         let mut carry = number.max(0);
         for digit in self.0.iter_mut().rev() {
@@ -55,28 +55,28 @@ pub struct OrderToken {
 }
 
 impl OrderToken {
-    /// `None` for a time before 1970 or beyond 16 digits.
+    /// Returns `None` for a time before 1970 or of more than 16 digits.
     pub fn new(time: Micros, sequence: Sequence) -> Option<Self> {
         (0..10_i64.pow(TIME_DIGITS as u32)).contains(&time).then_some(Self { time, sequence })
     }
 
-    /// The stamp of an item that was read at `read_time`, by DynamoDB's clock.
+    /// Returns the stamp of a snapshot that began at `read_time`, by DynamoDB's clock.
     pub fn snapshot(read_time: Micros) -> Option<Self> {
         Self::new(read_time.checked_sub(SNAPSHOT_MARGIN)?, Sequence::ZERO)
     }
 
-    /// For a change that has an exact time and no sequence number. Stream records have whole seconds,
-    /// so the fraction goes in the sequence's place, where it cannot beat a later one of the same second.
+    /// Returns the token of a change with an exact time and no sequence number. Stream records have whole seconds, so
+    /// the fraction is stored as the sequence number, where it cannot beat a later stream record of the same second.
     pub fn unsequenced(time: Micros) -> Self {
         Self::first_at(time - time % SECOND).plus(time % SECOND)
     }
 
-    /// So many places later, at the same time.
+    /// Adds `places` to the sequence number, and keeps the time.
     pub fn plus(self, places: i64) -> Self {
         Self { sequence: self.sequence.plus(places), ..self }
     }
 
-    /// Like `plus`, in either direction, for a token that has a fraction. It stays within its second.
+    /// Moves the token's fraction up or down by `places`, within its second. A token without a fraction is unchanged.
     pub fn shifted(self, places: i64) -> Self {
         match self.fraction() {
             Some(fraction) => Self::first_at(self.time).plus((fraction + places).max(1)),
@@ -84,17 +84,17 @@ impl OrderToken {
         }
     }
 
-    /// Its sequence, if that is small enough to be a fraction of a second.
+    /// Returns the sequence number, if it is small enough to be a fraction of a second.
     pub fn fraction(self) -> Option<Micros> {
         self.sequence.as_str().parse().ok().filter(|fraction| *fraction < 2 * SECOND)
     }
 
-    /// The least token of that time.
+    /// Returns the least token with this time.
     pub fn first_at(time: Micros) -> Self {
         Self { time: time.max(0), sequence: Sequence::ZERO }
     }
 
-    /// If it is a snapshot's stamp, when the read began.
+    /// Returns when the snapshot began, if this token is a stamp.
     pub fn read_time(self) -> Option<Micros> {
         (self.sequence == Sequence::ZERO).then_some(self.time + SNAPSHOT_MARGIN)
     }
@@ -113,7 +113,7 @@ impl OrderToken {
         self.sequence
     }
 
-    /// This token, at the later of the two times.
+    /// Returns this token with the later of the two tokens' times.
     pub fn lifted_to(self, other: Self) -> Self {
         Self { time: self.time.max(other.time), ..self }
     }

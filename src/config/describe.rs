@@ -34,7 +34,7 @@ pub fn describe(target: &Target, inbox: bool) -> String {
         lines.push(format!("{} = {declaration}", quoted(&column.attribute)));
     }
     for (name, column) in &policy.nested {
-        // The key only has to be one that no attribute has.
+        // The TOML key is arbitrary, but must not be an attribute's name.
         let mut key = name.clone();
         while state.layout.column(&key).is_some()
             || (key != *name && policy.nested.contains_key(&key))

@@ -12,7 +12,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub const USUAL_FILE: &str = "dynamerge.toml";
 
 impl Config {
-    /// Takes a path, or the TOML itself.
+    /// Loads the configuration from a path, or from inline TOML.
     pub fn load(path_or_text: &str) -> Result<Self> {
         if is_inline(path_or_text) {
             return Self::parse(path_or_text);
@@ -32,8 +32,8 @@ pub fn is_inline(path_or_text: &str) -> bool {
     looks_like_toml && !Path::new(path_or_text).is_file()
 }
 
-/// The file in the current folder, for a program that is given no other. One that cannot be read,
-/// such as a dangling link, counts too, so that it fails aloud.
+/// Returns the default file in the current folder, if it exists. An unreadable file, such as a dangling link, counts
+/// too, so that loading it reports an error.
 pub fn usual_file() -> Option<String> {
     Path::new(USUAL_FILE).symlink_metadata().is_ok().then(|| USUAL_FILE.to_owned())
 }

@@ -15,7 +15,7 @@ use wildmatch::WildMatch;
 use crate::base::error::{Error, Result};
 use crate::target::{Policy, View, names};
 
-/// In `target`, what the section's `*` matched.
+/// The placeholder in `target` for the text that the section's `*` matched.
 const STAR: &str = "{*}";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +27,7 @@ pub struct Section {
     /// Without the hash key's fingerprint, which is added when the key is read.
     pub policy: Policy,
     pub inbox: bool,
-    /// It has `include`, `exclude` or `hash`, even if empty.
+    /// Whether the section sets `include`, `exclude` or `hash`, even to an empty list.
     pub speaks_of_privacy: bool,
     pub views: BTreeMap<String, View>,
 }
@@ -37,7 +37,7 @@ impl Config {
         parse::sections(text.trim_start_matches('\u{feff}')).map(Self)
     }
 
-    /// Refuses to choose where a section that nearly names the table would have concealed more.
+    /// Returns the table's section. Fails if another section nearly matches the table's name and conceals more.
     pub fn section(&self, table: &str) -> Result<&Section> {
         let (pattern, section) = self.best_match(table)?;
         let conceals_more = |(near, other): &(&String, &Section)| {
@@ -52,7 +52,7 @@ impl Config {
         }
     }
 
-    /// The name that the table's section gives its target.
+    /// Returns the target name that the table's section sets, if any.
     pub fn target(&self, table: &str) -> Result<Option<String>> {
         let (target, (pattern, _)) = (&self.section(table)?.target, self.best_match(table)?);
         let Some(target) = target.as_ref().filter(|target| target.contains(STAR)) else {
@@ -70,10 +70,10 @@ impl Config {
         Ok(Some(name))
     }
 
-    /// Warnings about the sections that may have been meant for this table.
+    /// Returns warnings about other sections that may have been meant for this table.
     pub fn config_warnings(&self, table: &str) -> Vec<String> {
         let Ok((pattern, section)) = self.best_match(table) else { return Vec::new() };
-        let doubt = |(near, _)| {
+        let warning = |(near, _)| {
             format!(
                 "[tables.{near:?}] does not match table {table:?}, which gets [tables.{pattern:?}]; \
                  write [tables.{table:?}], beside it if they are two tables"
@@ -91,7 +91,7 @@ impl Config {
                  repeat them there, or write `exclude = []`"
             )
         });
-        self.near_misses(table, pattern).map(doubt).chain(outranked).collect()
+        self.near_misses(table, pattern).map(warning).chain(outranked).collect()
     }
 
     /// The table's own name wins, then the pattern with the most fixed characters.
@@ -117,19 +117,19 @@ impl Config {
         }
     }
 
-    /// The sections that would beat `chosen`, but for their spelling or one slip of the hand.
+    /// Returns the sections that would beat `chosen` if they were not spelt differently or had no typo.
     fn near_misses(&self, table: &str, chosen: &str) -> impl Iterator<Item = (&String, &Section)> {
-        // `orders1` beside `orders2` is no slip.
+        // Digits are ignored, since `orders1` is not a typo for `orders2`.
         let letters =
             |name: &str| name.to_lowercase().replace(|letter: char| letter.is_ascii_digit(), "");
-        let is_slip = move |near: &str| {
+        let is_typo = move |near: &str| {
             table.len() > 3 && strsim::osa_distance(&letters(near), &letters(table)) == 1
         };
         self.0.iter().filter(move |(near, _)| {
             chosen != table
                 && (fixed(near) > fixed(chosen) || fixed(near) == near.chars().count())
                 && !WildMatch::new(near).matches(table)
-                && (is_respelt(near, table) || is_slip(near))
+                && (is_respelt(near, table) || is_typo(near))
         })
     }
 
@@ -142,7 +142,7 @@ fn fixed(pattern: &str) -> usize {
     pattern.chars().filter(|letter| !"*?".contains(*letter)).count()
 }
 
-/// Whether the section names the table in another case, with other marks, or by its ARN.
+/// Whether the pattern names the table in another letter case, with other punctuation, or by its ARN.
 fn is_respelt(pattern: &str, table: &str) -> bool {
     let pattern = pattern.split(":table/").last().unwrap_or(pattern);
     let plain = |name: &str| name.to_lowercase().replace(['_', '.'], "-");

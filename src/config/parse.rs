@@ -42,7 +42,7 @@ struct Table {
     views: BTreeMap<Spanned<String>, View>,
 }
 
-/// Either a type, or a table with these.
+/// A column's declaration, written either as a type alone or as a TOML table with these fields.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, remote = "Self")]
 struct Column {
@@ -94,7 +94,7 @@ const MOST_DEEP_WILDCARDS: usize = 4;
 
 fn check_path<T>(path: &str, place: &Spanned<T>) -> Result<(), Problem> {
     require(!path.is_empty(), place, "a path cannot be empty")?;
-    // Taken for a name, it would match nothing, and so conceal nothing.
+    // An index would be read as part of a name, so the path would match nothing and conceal nothing.
     let is_index =
         |rest: &str| rest.starts_with(|first: char| !first.is_alphabetic()) || rest.contains("].");
     require(
@@ -170,7 +170,7 @@ impl Table {
         })
     }
 
-    /// A view knows a nested column by its key here, but the policy keeps only its name.
+    /// Replaces the TOML keys of nested columns in the view with their column names, which are all the policy stores.
     fn with_nested_names(&self, view: View) -> View {
         let rename = |key: String| {
             self.columns

@@ -1,6 +1,6 @@
-//! Turns the TOML reader's complaints into ones that name the fix.
+//! Rewords the TOML parser's errors so that they name the fix.
 
-/// What people write for a type or an encoding, where the nearest spelling would mislead.
+/// Common synonyms of types and encodings, for which the nearest spelling would be a misleading suggestion.
 const OTHER_WORDS: [(&str, &[&str]); 11] = [
     ("seconds", &["s", "sec", "secs", "epoch", "unix"]),
     ("milliseconds", &["ms", "millis"]),
@@ -14,7 +14,7 @@ const OTHER_WORDS: [(&str, &[&str]); 11] = [
     ("timestamp", &["datetime", "timestamptz"]),
     ("json", &["map", "list", "array", "object", "variant"]),
 ];
-/// A type or an encoding that is less alike than this is not suggested: it would load, and be wrong.
+/// A type or an encoding that is less similar than this is not suggested, since a wrong one would load without error.
 const LEAST_LIKENESS: f64 = 0.8;
 
 pub fn reworded(message: &str) -> String {
@@ -30,7 +30,7 @@ pub fn reworded(message: &str) -> String {
         .map_or(message.clone(), |nearest| format!("{message}; did you mean `{nearest}`?"))
 }
 
-/// serde says "unknown field `x`, expected one of `a`, `b`".
+/// Returns the expected word nearest to the unknown one in serde's "unknown field `x`, expected one of `a`, `b`".
 fn nearest(message: &str) -> Option<&str> {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let wrong = quoted

@@ -1,8 +1,8 @@
-//! Spells the parts of a configuration as TOML, each on one line.
+//! Formats the parts of a configuration as TOML, each on one line.
 
 use crate::target::{ColumnType, Encoding, View};
 
-/// A string, which serves as a key too. TOML takes JSON's escapes.
+/// Quotes text as a TOML string, which is also valid as a key. TOML accepts JSON's escapes.
 pub fn quoted(text: &str) -> String {
     let escape = |letter: char| {
         if letter.is_control() {
@@ -14,7 +14,7 @@ pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }
 
-/// In quotes only if it has to be.
+/// Formats a TOML key, with quotes only if it needs them.
 pub fn key(name: &str) -> String {
     let is_bare = !name.is_empty()
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
@@ -28,7 +28,7 @@ pub fn array(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     )
 }
 
-/// What follows a column's `=`.
+/// Formats the right-hand side of a column's declaration.
 pub fn column(
     from: Option<&str>,
     kind: ColumnType,
@@ -53,7 +53,7 @@ pub fn column(
     if let [(_, kind)] = &settings[..] { kind.clone() } else { table(settings) }
 }
 
-/// A view's settings, with each name spelt by `spell`.
+/// Formats a view's settings, using `spell` to format each name.
 pub fn view(view: &View, spell: fn(&str) -> String) -> Vec<(String, String)> {
     fn map<'a, T: 'a>(
         entries: impl IntoIterator<Item = (&'a String, &'a T)>,

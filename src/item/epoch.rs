@@ -1,14 +1,14 @@
-//! Numbers that count time since 1970.
+//! Unix timestamps, in units from days to nanoseconds.
 
 use std::ops::Range;
 
 use super::Number;
 use crate::base::time::{Micros, ParsedTime, SECOND};
 
-/// September 2001 to 2286, when each unit has a number of digits that no other has.
+/// September 2001 to 2286. In this range, the number of digits identifies a timestamp's unit.
 const UNMISTAKABLE: Range<Micros> = 1_000_000_000 * SECOND..10_000_000_000 * SECOND;
 
-/// What a number counts, from 1970.
+/// The unit of a Unix timestamp.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unit {
     Days,
@@ -29,7 +29,7 @@ impl Unit {
         }
     }
 
-    /// 11 digits of seconds reach the year 5138; 12 digits of milliseconds start in 1973.
+    /// Guesses the unit. 11 digits of seconds reach the year 5138; 12 digits of milliseconds start in 1973.
     pub fn by_size(number: &Number) -> Self {
         match number.integer_digits() {
             0..=11 => Self::Seconds,
@@ -40,7 +40,7 @@ impl Unit {
     }
 }
 
-/// Without a unit, the number's size tells one, and the reading is exact only where that is sure.
+/// Reads a Unix timestamp. A missing unit is guessed from the size, and the result is exact only if the guess is sure.
 pub fn from_epoch(number: &Number, unit: Option<Unit>) -> Option<ParsedTime> {
     const SCALE: usize = 9;
     const PER_MICROSECOND: i128 = 1000 * 10_i128.pow(SCALE as u32);
@@ -52,7 +52,7 @@ pub fn from_epoch(number: &Number, unit: Option<Unit>) -> Option<ParsedTime> {
     Some(ParsedTime { micros, is_exact: is_whole && (unit.is_some() || is_unmistakable(micros)) })
 }
 
-/// The number that `from_epoch` reads as this instant.
+/// Returns the number that `from_epoch` reads as this instant.
 pub fn to_epoch(micros: Micros, unit: Unit) -> Option<Number> {
     Number::parse(&format!("{}E-9", i128::from(micros) * 1_000_000_000_000 / unit.nanoseconds()))
 }

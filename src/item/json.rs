@@ -17,7 +17,7 @@ impl Value {
         json
     }
 
-    /// A scalar's own text, with binary as base64; anything else as plain JSON.
+    /// Returns a scalar's own text, with a binary as base64, and any other value as plain JSON.
     pub fn to_text(&self) -> Text {
         match self {
             Self::S(text) => text.clone(),
@@ -53,8 +53,8 @@ impl Item {
     }
 }
 
-/// Plain JSON does not say what was a set or a binary: they come back as lists and strings.
-/// Each number passes through `adjust`. `None` if a name repeats, since one of its values would be lost.
+/// Parses plain JSON, in which sets and binaries come back as lists and strings. Each number passes through `adjust`.
+/// Returns `None` if a name repeats, since one of its values would be lost.
 pub fn from_plain_json(json: &str, adjust: &dyn Fn(Number) -> Number) -> Option<Value> {
     read_plain(serde_json::from_str(json).ok()?, adjust, 128)
 }
@@ -102,7 +102,7 @@ impl<'de> Visitor<'de> for Members {
 }
 
 pub fn push_json_string(json: &mut String, text: &str) {
-    // With no early exit, this checks many bytes at a time.
+    // Without an early exit, the compiler can vectorise this loop.
     let is_special = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
     if text.bytes().fold(false, |found, byte| found | is_special(byte)) {
         json.push_str(&serde_json::Value::from(text).to_string());

@@ -40,7 +40,7 @@ impl Key {
         Ok(Self(attributes))
     }
 
-    /// The key of `item`, in a table whose key attributes are `names`.
+    /// Extracts the key of `item`, in a table whose key attributes are `names`.
     pub fn of<'a>(item: &Item, names: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let mut attributes = Item::default();
         for name in names {
@@ -50,7 +50,7 @@ impl Key {
         Self::new(attributes)
     }
 
-    /// DynamoDB JSON, on one line.
+    /// Returns the key as DynamoDB JSON, on one line.
     pub fn to_json(&self) -> String {
         self.0.to_dynamodb_json()
     }
@@ -63,7 +63,7 @@ impl Key {
         &self.0
     }
 
-    /// Names and types, in the order of the names.
+    /// Returns the name and type of each key attribute, sorted by name.
     pub fn schema(&self) -> impl Iterator<Item = (&str, KeyType)> {
         self.0.iter().filter_map(|(name, value)| Some((name, KeyType::of(value)?)))
     }

@@ -17,7 +17,7 @@ pub use number::Number;
 pub use spelling::{AnyCase, Tag};
 pub use wire::{complaint, explain};
 
-/// Short texts, which most names and values are, need no allocation.
+/// A string that stores short text inline, so most names and values need no allocation.
 pub type Text = CompactString;
 
 /// Sets are sorted and free of repeats, so equal values compare equal.
@@ -36,7 +36,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// Of a list or a set. Anything else has none.
+    /// Returns the members of a list or a set, and nothing for any other value.
     pub fn members(&self) -> Vec<Self> {
         match self {
             Self::L(members) => members.clone(),
@@ -48,12 +48,12 @@ impl Value {
     }
 }
 
-/// Attributes in the order of their names, each name once.
+/// Attributes with distinct names, sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Item(Vec<(Text, Value)>);
 
 impl Item {
-    /// `None` if a name repeats.
+    /// Returns `None` if a name repeats.
     pub fn new(mut attributes: Vec<(Text, Value)>) -> Option<Self> {
         attributes.sort_unstable_by(|a, b| compare_names(&a.0, &b.0));
         attributes.is_sorted_by(|a, b| a.0 != b.0).then_some(Self(attributes))
@@ -91,7 +91,7 @@ impl Item {
         self.0.retain_mut(|(name, value)| stays(name, value));
     }
 
-    /// Roughly what it takes in memory, for sizing batches.
+    /// Estimates the item's size in memory, for sizing batches.
     pub fn bytes(&self) -> usize {
         fn bytes(value: &Value) -> usize {
             size_of::<Value>()
@@ -121,7 +121,7 @@ impl Item {
     }
 }
 
-/// The order of `str`. Names are short and differ early, so calling `memcmp` would cost more.
+/// Compares as `str` does. Names are short and differ early, so calling `memcmp` would cost more.
 fn compare_names(a: &str, b: &str) -> Ordering {
     a.bytes().cmp(b.bytes())
 }

@@ -5,14 +5,14 @@ use std::iter::repeat_n;
 
 use super::Text;
 
-/// Canonical text: no exponent, no `+`, no needless zero. Equal numbers have equal text.
+/// A number as canonical text: no exponent, no `+`, no redundant zero. Equal numbers have equal text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Number(Text);
 
 const MAX_DIGITS: usize = 38;
 
 impl Number {
-    /// `None` for anything that DynamoDB would refuse.
+    /// Returns `None` for anything that DynamoDB would refuse.
     pub fn parse(text: &str) -> Option<Self> {
         if is_short_and_canonical(text) {
             return Some(Self(text.into()));
@@ -41,7 +41,7 @@ impl Number {
         in_range.then(|| Self::from_digits(negative, significant, point))
     }
 
-    /// The number 0.`digits` × 10^`point`.
+    /// Builds the number 0.`digits` × 10^`point`.
     fn from_digits(negative: bool, digits: &str, point: i64) -> Self {
         let mut text = Text::new(if negative { "-" } else { "" });
         let distance = point.unsigned_abs() as usize;
@@ -63,7 +63,7 @@ impl Number {
         &self.0
     }
 
-    /// Whether it is negative, and its digits before and after the point.
+    /// Returns whether the number is negative, and its digits before and after the point.
     fn parts(&self) -> (bool, &str, &str) {
         let unsigned = self.0.strip_prefix('-');
         let (integer, fraction) = split_at_point(unsigned.unwrap_or(&self.0));
@@ -82,7 +82,7 @@ impl Number {
         self.0.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count()
     }
 
-    /// With an exponent, if the canonical text has more digits than DynamoDB takes.
+    /// Returns the canonical text, or a form with an exponent if that text has more digits than DynamoDB accepts.
     pub fn to_short_text(&self) -> String {
         let (negative, integer, fraction) = self.parts();
         if integer.len() + fraction.len() <= MAX_DIGITS {
@@ -94,7 +94,7 @@ impl Number {
         format!("{}{}E{exponent}", if negative { "-" } else { "" }, digits.trim_matches('0'))
     }
 
-    /// The number × 10^`scale`, rounded half away from zero.
+    /// Returns the number × 10^`scale`, rounded half away from zero.
     pub fn scaled(&self, scale: usize) -> Option<i128> {
         let (negative, integer, fraction) = self.parts();
         let mut digits = fraction.bytes().chain(std::iter::repeat(b'0'));
@@ -106,7 +106,7 @@ impl Number {
         Some(if negative { -rounded } else { rounded })
     }
 
-    /// The nearest DECIMAL(`precision`, `scale`), if there is one.
+    /// Returns the nearest DECIMAL(`precision`, `scale`), or `None` on overflow.
     pub fn rounded(&self, precision: usize, scale: usize) -> Option<Self> {
         let nearest = if self.fraction_digits() <= scale {
             self.clone()
@@ -116,13 +116,13 @@ impl Number {
         (nearest.integer_digits() + scale <= precision).then_some(nearest)
     }
 
-    /// The nearest double, in the fewest digits that name it. Only for columns that hold doubles.
+    /// Returns the nearest double, in the fewest digits that identify it. Only for columns that hold doubles.
     pub fn nearest_double(&self) -> Option<Self> {
         Self::parse(&format!("{:e}", self.0.parse::<f64>().ok()?))
     }
 }
 
-/// As DynamoDB writes nearly every number.
+/// Whether the text can be kept as it is, which is true of nearly every number that DynamoDB writes.
 fn is_short_and_canonical(text: &str) -> bool {
     let (integer, fraction) = split_at_point(text.strip_prefix('-').unwrap_or(text));
     let are_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());

@@ -4,7 +4,7 @@ pub fn has_wildcard(path: &str) -> bool {
     path.contains('*')
 }
 
-/// Whether one name fits one piece of a path.
+/// Whether `name` matches one segment of a path, which may have wildcards.
 pub fn fits(piece: &str, name: &str) -> bool {
     let Some((start, wild)) = piece.split_once('*') else { return piece == name };
     let (middle, end) = wild.rsplit_once('*').unwrap_or(("", wild));
@@ -13,14 +13,14 @@ pub fn fits(piece: &str, name: &str) -> bool {
     middle.split('*').fold(inner, skip).is_some()
 }
 
-/// Each way to read the path's first name, with what is then left of it. Names may hold dots, so
-/// `a.b` is both `b` inside `a` and the attribute `a.b`.
+/// Returns each way to split the path into its first name and the rest. Names may contain dots, so `a.b` is both `b`
+/// inside `a` and the attribute `a.b`.
 pub fn literal_splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     let inner = path.match_indices('.').map(|(dot, _)| (&path[..dot], Some(&path[dot + 1..])));
     inner.chain([(path, None)])
 }
 
-/// Likewise, where `**.a` is `a`, a name that ends in `.a`, and inside anything, itself.
+/// Like `literal_splits`, but `**.a` splits into `a`, a name that ends in `.a`, or any name followed by `**.a` again.
 pub fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     let here = path.trim_start_matches("**.");
     let star = (path.len() - here.len()).checked_sub("*.".len());
@@ -28,22 +28,22 @@ pub fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     literal_splits(here).chain(dotted).chain(star.map(|_| ("*", Some(path))))
 }
 
-/// What is left of a path whose first `*` stands for the members of a list. `Some(None)` is nothing.
+/// Strips a leading `*` that stands for a list's members. Returns the rest, or `Some(None)` if the path ends there.
 pub fn past_members(path: &str) -> Option<Option<&str>> {
     if matches!(path, "*" | "**") { Some(None) } else { path.strip_prefix("*.").map(Some) }
 }
 
-/// Whether the path takes in this attribute whole.
+/// Whether the path matches this top-level attribute as a whole.
 pub fn names(path: &str, attribute: &str) -> bool {
     splits(path).any(|(piece, rest)| rest.is_none() && fits(piece, attribute))
 }
 
-/// Whether `path` takes in all that is at `place`.
+/// Whether `path` matches `place` or one of its ancestors.
 pub fn covers(path: &str, place: &str) -> bool {
     meets(path, place, &|rest, _| rest.is_none())
 }
 
-/// Whether `path` goes on into what is at `place`.
+/// Whether `path` leads to something inside `place`.
 pub fn goes_into(path: &str, place: &str) -> bool {
     meets(path, place, &|rest, deeper| rest.is_some() && deeper.is_none())
 }

@@ -1,5 +1,5 @@
-//! How libraries spell a typed value: tags in any letter case, beside unused ones that are null, false
-//! or empty, and binaries as JavaScript prints them.
+//! The ways in which libraries serialise a typed value: with tags in any letter case, with unused tags that are null,
+//! false or empty, and with binaries as JavaScript prints them.
 
 use std::fmt;
 
@@ -22,12 +22,12 @@ pub enum Tag {
     Ss,
     Ns,
     Bs,
-    /// .NET's way to say whether such a value is meant.
+    /// A .NET flag, such as `IsBOOLSet`, that says whether a false or empty value is real.
     IsSet(Doubtful),
     Unknown,
 }
 
-/// The values that also stand for an unused tag: `false`, `{}`, `[]`, and an empty text or binary.
+/// The values that may be real or may only fill an unused tag: `false`, `{}`, `[]`, and an empty string or binary.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Doubtful {
     False,
@@ -87,14 +87,14 @@ impl<T: Copy> Visitor<'_> for AnyCase<T> {
     }
 }
 
-/// What the tags of one value say.
+/// Collects the tags of one value, to decide which of them is the real one.
 #[derive(Default)]
 pub struct Readings {
     sure: Option<Value>,
     has_two: bool,
-    /// By `Doubtful`: whether it was seen, and what any flag says of it.
+    /// Indexed by `Doubtful`: whether that value was seen, and its `IsSet` flag, if any.
     doubtful: [(bool, Option<bool>); 5],
-    /// What DynamoDB never holds, and is taken at its word only when it stands alone.
+    /// A value that DynamoDB never stores, such as an empty set. It is accepted only if there is no other tag.
     impossible: Option<Value>,
     tags: usize,
 }

@@ -12,19 +12,19 @@ use super::{Item, Number, Text, Value, sorted_set};
 /// DynamoDB allows 32 levels. serde_json stops at 128 brackets, and each level takes two.
 const MAX_DEPTH: usize = 56;
 
-/// DynamoDB's limit for an item. It counts at least a byte for a value, and two for a number.
-/// Text is not counted here: unlike `1E+125`, it does not grow when it is read.
+/// DynamoDB's limit for an item. DynamoDB counts at least one byte for a value, and two for a number. The length of
+/// text is not counted here: unlike `1E+125`, text does not grow when it is parsed.
 const MAX_ITEM_BYTES: usize = 400 << 10;
 
-/// Starts the messages written here, to tell them from serde's, which quote the input.
+/// The prefix of our own error messages, which distinguishes them from serde's. Those of serde quote the input.
 const OURS: &str = "\u{1}";
 
-/// A deserializer's error whose text holds no item value, so that `explain` may repeat it.
+/// Makes a deserializer error that `explain` may print. `text` must not contain an item's values.
 pub fn complaint<E: de::Error>(text: impl Display) -> E {
     E::custom(format_args!("{OURS}{text}"))
 }
 
-/// What is wrong with some JSON, without quoting any of it.
+/// Describes a JSON error without quoting any of the input.
 pub fn explain(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let place = format!(" at line {} column {}", error.line(), error.column());
@@ -104,7 +104,7 @@ impl<'de> Visitor<'de> for Attributes<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Item, A::Error> {
         let mut attributes = Vec::with_capacity(if self.0.depth == 0 { 12 } else { 4 });
         while let Some(name) = map.next_key::<Text>()? {
-            // Only the outermost name is told: the keys of a nested map are often data.
+            // The error names only the top-level attribute, since the keys of a nested map are often data.
             let value = map.next_value_seed(Typed(self.0)).map_err(|error| {
                 match error.to_string().strip_prefix(OURS) {
                     Some(cause) if self.0.depth == 0 => {

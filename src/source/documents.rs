@@ -1,5 +1,5 @@
-//! Finds the records and items in a stream of JSON documents, holding one at a time. Arrays that may
-//! be long are streamed here, and `forms` tells what any other object is.
+//! Finds the records and items in a stream of JSON documents, with only one in memory at a time. Arrays that may be
+//! long are streamed here, and `forms` classifies every other object.
 
 use std::cell::Cell;
 use std::fmt;
@@ -16,13 +16,13 @@ use crate::source::lines::{Lines, line_breaks};
 /// Two 400 KB images with every byte escaped are under 5 MB, and a failed batch is about 6 MB.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
-/// More than the attributes that fit an item.
+/// More than the number of attributes that fit in an item.
 const MOST_MEMBERS: usize = 200_000;
 
-/// Takes what was found and the line that it starts on. Returns false to stop the reading.
+/// Receives each value found and the line that it starts on. Returns false to stop reading.
 pub type Sink<'a> = dyn FnMut(Found, usize) -> bool + 'a;
 
-/// Whatever comes before a syntax error is still handed over.
+/// Passes everything in `input` to `sink`. Whatever precedes a syntax error is still passed on.
 pub fn read(input: impl Read, sink: &mut Sink) -> Result<()> {
     let position = Position { line: Cell::new(1), ..Position::default() };
     let metered =
@@ -66,13 +66,13 @@ struct Position {
 }
 
 impl Position {
-    /// Of a value that has just been read.
+    /// Returns the first line of a value that has just been read.
     fn first_line_of(&self, value: &RawValue) -> usize {
         self.line.get().saturating_sub(line_breaks(value.get().as_bytes()))
     }
 }
 
-/// serde_json reads a byte at a time, so this always knows exactly where it is.
+/// A reader that counts lines and bytes. serde_json reads one byte at a time, so the position is exact.
 struct Metered<'a, R> {
     input: io::Bytes<BufReader<R>>,
     position: &'a Position,
@@ -134,7 +134,7 @@ impl<'de> DeserializeSeed<'de> for Document<'_, '_> {
 }
 
 impl<'de> Visitor<'de> for Document<'_, '_> {
-    /// What stood where a list was expected. An item may have an attribute of any name.
+    /// The object that was found where a list was expected, since an item may have an attribute named like a list.
     type Value = Option<Members>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

@@ -21,9 +21,9 @@ pub struct FailedBatch {
 /// Records that Lambda gave up on, and did not store.
 pub struct Gap {
     pub source: Option<Source>,
-    /// A Kinesis stream may have carried any table.
+    /// Whether the records came from a Kinesis stream, which may have carried any table.
     pub is_of_kinesis: bool,
-    /// When the last of them reached the stream.
+    /// When the last of the records reached the stream.
     pub until: Option<Micros>,
     pub error: Error,
 }
@@ -35,7 +35,7 @@ impl FailedBatch {
 
     pub fn read(object: &[u8]) -> Self {
         let (mut batch, mut reader) = (Self::default(), RecordReader::new(None));
-        let mut has_stranger = false;
+        let mut has_unrecognised = false;
         let outcome = documents::read(object, &mut |found, _| {
             match found {
                 Found::Record(json) => {
@@ -43,15 +43,15 @@ impl FailedBatch {
                     batch.texts.push(json.to_owned());
                 }
                 Found::Gap(gap) => batch.gaps.push(gap),
-                _ => has_stranger = true,
+                _ => has_unrecognised = true,
             }
             true
         });
-        let is_foreign = has_stranger || (batch.records.is_empty() && batch.gaps.is_empty());
+        let is_foreign = has_unrecognised || (batch.records.is_empty() && batch.gaps.is_empty());
         Self { problem: outcome.err().or(is_foreign.then(foreign)), ..batch }
     }
 
-    /// An event with only the records at these positions.
+    /// Returns the JSON of an event with only the records at these positions.
     pub fn event_of(&self, positions: impl Iterator<Item = usize>) -> String {
         let records: Vec<_> =
             positions.filter_map(|position| self.texts.get(position)).map(String::as_str).collect();
@@ -64,7 +64,7 @@ fn foreign() -> Error {
 }
 
 impl Gap {
-    /// From the object's `DDBStreamBatchInfo` or `KinesisBatchInfo`.
+    /// Parses the object's `DDBStreamBatchInfo` or `KinesisBatchInfo`.
     pub(super) fn read(batch: &str) -> Self {
         let batch: serde_json::Value = serde_json::from_str(batch).unwrap_or_default();
         let field = |name: &str| batch[name].as_str().unwrap_or("unknown").escape_debug();

@@ -1,4 +1,4 @@
-//! Tells from its content what a piece of JSON is, and takes records and items out of their wrappers.
+//! Classifies JSON by its content, and takes records and items out of their wrappers.
 
 use std::fmt;
 
@@ -10,9 +10,9 @@ use super::failure::Gap;
 use crate::base::error::Error;
 use crate::item::{Item, Tag, explain};
 
-/// A failed batch of SQS messages with SNS notifications of EventBridge events has five.
+/// For comparison, a failed batch of SQS messages with SNS notifications of EventBridge events has five wrappers.
 const MOST_WRAPPERS: usize = 8;
-/// An object with none of these is not even a damaged record.
+/// An object with none of these fields is not treated as a record, even a damaged one.
 const RECORD_FIELDS: [&str; 3] = ["dynamodb", "eventName", "kinesis"];
 
 pub enum Found<'a> {
@@ -27,13 +27,13 @@ pub enum Found<'a> {
     },
     /// A failure object without its records.
     Gap(Gap),
-    /// Something that is meant as a record or an item, and is none.
+    /// A malformed record or item.
     Fault(Error),
-    /// Some other JSON.
-    Stranger(&'a str),
+    /// JSON of no known form.
+    Unrecognised(&'a str),
 }
 
-/// An item, and what its file says of its table.
+/// An item, and what its file says about its table.
 #[derive(Clone, Copy, Default)]
 pub struct Listed<'a> {
     pub json: &'a str,
@@ -41,7 +41,7 @@ pub struct Listed<'a> {
     pub key_names: &'a [String],
 }
 
-/// What a value is meant to be, by where it stands.
+/// What a value is expected to be, given its position in the document.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Context {
     Top,
@@ -59,11 +59,11 @@ impl Context {
     }
 }
 
-/// An object's members, unparsed, and with any that repeat.
+/// An object's members, unparsed, including any with duplicate names.
 pub struct Members<V = Box<RawValue>>(pub Vec<(String, V)>);
 
 impl Found<'_> {
-    /// The JSON of a record or an item.
+    /// Returns the JSON of a record or an item.
     pub fn json(&self) -> Option<&str> {
         match self {
             Self::Record(json) | Self::Exported(json) | Self::Item(Listed { json, .. }) => {
@@ -92,7 +92,7 @@ impl<'a> Sorter<'a> {
 
     pub fn value(&mut self, json: &str, context: Context) {
         match Members::of(json) {
-            // A table named Items has its requests where a scan has its items.
+            // In a batch write, a table named Items has its requests where a scan has its items.
             Some(members) if context == Context::Items && members.is_request() => {
                 self.parse(json, |sorter, request| sorter.request("Items", &request))
             }
@@ -109,7 +109,7 @@ impl<'a> Sorter<'a> {
         if context == Context::Top && members.is_item() {
             return self.hand_over(Found::Item(Listed { json, ..Listed::default() }));
         }
-        // As `kinesis get-records`, Pipes and Firehose write one.
+        // These are the fields that `kinesis get-records`, Pipes and Firehose write for a record.
         let is_from_kinesis =
             has("rawData") || (has("data") && (has("partitionKey") || has("recordId")));
         if RECORD_FIELDS.into_iter().any(has) || is_from_kinesis {
@@ -148,7 +148,7 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// The members that stood beside a list.
+    /// Handles the other members of an object whose list was streamed, to find the end of a page of items.
     pub fn after_list(&mut self, members: &Members, context: Context) {
         if context == Context::Items {
             let key = members
@@ -162,7 +162,7 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// `json` may also be a string that holds the JSON.
+    /// Classifies the content of a wrapper. `json` may also be a string that contains the JSON.
     fn unwrap(&mut self, json: &str, context: Context) {
         if self.wrappers == MOST_WRAPPERS {
             let message = format!(
@@ -189,7 +189,7 @@ impl<'a> Sorter<'a> {
         self.wrappers -= 1;
     }
 
-    /// Says whether it is one of the forms that hold items.
+    /// Passes on the object's items, and returns whether it is one of the forms that hold items.
     fn items(&mut self, members: &Members, json: &str) -> bool {
         if members.get("Metadata").is_some() && members.get("Keys").is_some() {
             self.hand_over(Found::Exported(json));
@@ -212,7 +212,7 @@ impl<'a> Sorter<'a> {
                 tables.iter().for_each(|table| sorter.model(table))
             });
         } else {
-            // Borrowed, so that each item still lies where its line can be told.
+            // The lists are borrowed, since an item's line number is found from its address in the document.
             let inner =
                 members.get("RequestItems").and_then(|json| serde_json::from_str(json).ok());
             let own =
@@ -276,12 +276,12 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// Among records, whatever stands there is meant as one, and fails as one.
+    /// Handles JSON of no known form. In a list of records it is passed on as a record, and fails as one.
     fn other(&mut self, json: &str, context: Context) {
         self.hand_over(if context == Context::Records {
             Found::Record(json)
         } else {
-            Found::Stranger(json)
+            Found::Unrecognised(json)
         });
     }
 }
@@ -290,7 +290,7 @@ fn holds_anything(json: &str) -> bool {
     !json.trim_matches(['"', '{', '}', ' ', '\n', '\r', '\t']).is_empty() && json != "null"
 }
 
-/// One of `batch-write-item`.
+/// One request of `batch-write-item`.
 #[derive(Deserialize)]
 enum WriteRequest<'a> {
     PutRequest {
@@ -329,7 +329,7 @@ impl Members {
         serde_json::from_str(json).ok()
     }
 
-    /// In any letter case.
+    /// Looks up a member, ignoring letter case.
     fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.get())
     }
@@ -346,7 +346,7 @@ impl Members {
             && !self.is_item()
     }
 
-    /// Every member has type tags, and one is a text, a number or a binary, as a key is.
+    /// Whether every member has type tags, and at least one is a string, a number or a binary, as a key must be.
     fn is_item(&self) -> bool {
         let mut has_key = false;
         let is_typed = |(_, value): &(String, Box<RawValue>)| {

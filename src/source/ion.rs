@@ -9,15 +9,15 @@ use crate::item::push_json_string;
 pub const MARKER: &str = "$ion_1_0";
 const UNFINISHED: &str = "it is cut short, or goes on in the next line";
 const MOST_DEPTH: usize = 60;
-/// DynamoDB's numbers have up to 130 places. Reading one takes the square of its length.
+/// DynamoDB's numbers have up to 130 places. Parsing time is quadratic in a number's length.
 const MOST_DIGITS: usize = 1000;
 
 pub fn to_json(line: &str) -> Result<String> {
     let text = without_marker(line);
-    check_shape(text).map_err(|fault| {
+    check_line(text).map_err(|fault| {
         Error::rejected(format!("this is not a line of an export in Ion: {fault}"))
     })?;
-    // The crate's messages quote the input.
+    // The crate's error is discarded because its message quotes the input.
     let line = Element::read_one(text).map_err(|_| Error::rejected("this is not valid Ion"))?;
     let fields = line
         .as_struct()
@@ -33,10 +33,9 @@ pub fn to_json(line: &str) -> Result<String> {
         .ok_or_else(|| Error::rejected("this Ion holds a value that DynamoDB does not export"))
 }
 
-/// The crate recurses without a limit, and panics on some escapes and symbols. So it gets only what
-/// DynamoDB writes: one shallow struct, with no comment, long string or expression in which a bracket
-/// could hide.
-fn check_shape(text: &str) -> Result<(), &'static str> {
+/// Accepts only what DynamoDB writes: one shallow struct, with no comment, long string or expression that could hide a
+/// bracket. This guards `ion_rs`, which recurses without a limit, and panics on some escapes and symbols.
+fn check_line(text: &str) -> Result<(), &'static str> {
     let (mut bytes, mut depth, mut digits) = (text.bytes().enumerate(), 0, 0);
     while let Some((position, byte)) = bytes.next() {
         let rest = &text.as_bytes()[position..];
@@ -83,9 +82,9 @@ fn is_character(digits: Option<&str>) -> bool {
     digits.and_then(|digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?)).is_some()
 }
 
-/// Whether `next` goes on with a value that `line` has begun.
+/// Whether `next` continues a value that `line` began.
 pub fn is_continued(line: &str, next: &str) -> bool {
-    check_shape(without_marker(line)) == Err(UNFINISHED) && !without_marker(next).starts_with('{')
+    check_line(without_marker(line)) == Err(UNFINISHED) && !without_marker(next).starts_with('{')
 }
 
 fn without_marker(line: &str) -> &str {

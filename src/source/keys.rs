@@ -1,4 +1,4 @@
-//! Files of keys: CSV with a header, or JSON objects. No message repeats a value.
+//! Reads files of keys: CSV with a header, or JSON objects. Error messages never quote a value.
 
 use std::io::Read;
 
@@ -12,7 +12,7 @@ use crate::item::{Item, Value, from_plain_json};
 const MOST_BYTES: u64 = 16 << 20;
 const MOST_KEYS: usize = 100_000;
 
-/// Where each key stands, and its attributes.
+/// Returns each key's position in the file, for messages, and its attributes.
 pub fn read(aws: &Aws, location: &str) -> Result<Vec<(String, Item)>> {
     let place = Location::parse(aws, location)?;
     let read = || {
@@ -43,7 +43,7 @@ pub fn read(aws: &Aws, location: &str) -> Result<Vec<(String, Item)>> {
     }
 }
 
-/// Objects one after another, or in an array, as plain JSON or as DynamoDB's.
+/// Parses objects that follow one another or are in an array, as plain JSON or DynamoDB JSON.
 fn from_json(text: &str) -> Result<Vec<(String, Item)>> {
     let broken =
         |error: serde_json::Error| Error::usage(format!("line {} is not JSON", error.line()));
@@ -66,7 +66,7 @@ fn from_json(text: &str) -> Result<Vec<(String, Item)>> {
     objects.into_iter().enumerate().map(key).collect()
 }
 
-/// Values are taken exactly, since a key may begin or end with a space.
+/// Parses CSV. Values are not trimmed, since a key may begin or end with a space.
 fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
     let header = text.lines().find(|line| !line.is_empty()).unwrap_or_default();
     if header.starts_with("sep=") {
@@ -86,7 +86,7 @@ fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
     let mut keys = Vec::new();
     for (position, record) in reader.records().enumerate() {
         let (record, at) = (record.map_err(broken)?, format!("key {}", position + 1));
-        // A spreadsheet saves its empty rows so.
+        // Spreadsheets save empty rows as rows of blank values.
         if record.iter().all(|value| value.trim().is_empty()) {
             continue;
         }
@@ -96,7 +96,7 @@ fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
                 names.len()
             )));
         }
-        // And its empty columns so.
+        // Spreadsheets save empty columns with a blank name and blank values.
         let cells = names.iter().zip(&record).filter(|cell| *cell != ("", ""));
         let attributes = cells.map(|(name, value)| (name.into(), Value::S(value.into())));
         keys.push((

@@ -1,4 +1,4 @@
-//! Tells on which line of a document a record or an item starts.
+//! Finds the line of a document on which a record or an item starts.
 
 use super::forms::Found;
 
@@ -7,7 +7,7 @@ pub struct Lines<'a> {
     parts: Vec<Part<'a>>,
 }
 
-/// A member of the document, and the last place in it whose line was asked for.
+/// A member of the document, with the offset and line of the last look-up in it.
 struct Part<'a> {
     text: &'a [u8],
     offset: usize,
@@ -23,7 +23,7 @@ impl<'a> Lines<'a> {
         Self { first, parts }
     }
 
-    /// The document's first line, unless what was found is a slice of a member.
+    /// Returns the line on which `found` starts, or the document's first line if `found` is not a slice of a member.
     pub fn of(&mut self, found: &Found) -> usize {
         found.json().and_then(|json| self.at(json.as_ptr())).unwrap_or(self.first)
     }

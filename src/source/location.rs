@@ -39,7 +39,7 @@ impl Location {
         }
     }
 
-    /// This file, or every file below this folder or prefix, in the order of their names.
+    /// Returns this file, or every file below this folder or prefix, sorted by name.
     pub fn files(&self) -> Result<Vec<Self>> {
         match self {
             Self::Disk(path) if path.is_dir() => Ok(walk(path).map(Self::Disk).collect()),
@@ -53,7 +53,7 @@ impl Location {
         }
     }
 
-    /// The hidden files that `files` passes over, but for git's own and macOS's.
+    /// Returns the hidden files that `files` skips, except those of git and macOS.
     pub fn hidden_files(&self) -> Vec<Self> {
         let Self::Disk(folder) = self else { return Vec::new() };
         let is_junk = |name: &str| name == ".git" || name.starts_with("._");
@@ -69,12 +69,12 @@ impl Location {
         files.map(|entry| Self::Disk(entry.into_path())).collect()
     }
 
-    /// What follows the last slash.
+    /// Returns the part after the last slash.
     pub fn name(&self) -> String {
         self.to_string().rsplit('/').next().unwrap_or_default().to_owned()
     }
 
-    /// The file at `path` from this file's folder, or from one `levels_up` above it.
+    /// Resolves `path` against this file's folder, or against the folder `levels_up` above it.
     pub fn beside(&self, levels_up: usize, path: &str) -> Self {
         match self {
             Self::Stdin => Self::Stdin,
@@ -88,7 +88,7 @@ impl Location {
         }
     }
 
-    /// The bytes as they are stored.
+    /// Opens the raw bytes, without decompressing or decoding them.
     pub fn open(&self) -> Result<Box<dyn Read>> {
         Ok(match self {
             Self::Stdin => Box::new(io::stdin()),
@@ -125,8 +125,8 @@ impl fmt::Display for Location {
     }
 }
 
-/// The files below `folder`, but for hidden ones. What cannot be looked into, such as a dangling
-/// link, is listed too, so that it fails alone when it is opened.
+/// Lists the files below `folder`, except hidden ones. An unreadable entry, such as a dangling link, is listed too, so
+/// that it fails when it is opened and does not stop the others.
 fn walk(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
     let is_shown = move |path: &Path| path == folder || !path.file_name().is_some_and(is_hidden);
@@ -141,7 +141,7 @@ pub fn unreadable(error: io::Error) -> Error {
     Error::rejected(format!("cannot be read: {error}"))
 }
 
-/// Undoes gzip, told by its first bytes, then a byte order mark and UTF-16.
+/// Decompresses gzip, which is detected by its first bytes, then strips a byte order mark and converts UTF-16.
 pub fn decode<'a>(stored: impl Read + 'a) -> impl Read + 'a {
     let (start, stored) = peek(stored, 2);
     let plain: Box<dyn Read> = if start == [0x1f, 0x8b] {
@@ -153,8 +153,8 @@ pub fn decode<'a>(stored: impl Read + 'a) -> impl Read + 'a {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)
 }
 
-/// The first bytes, and the whole input again. An error among them comes in its own place, so that
-/// what lies before it is still read.
+/// Returns the first bytes, and a reader of the whole input. If reading those bytes fails, the reader reports the error
+/// at the same position, so the bytes before it can still be read.
 pub fn peek<R: Read>(mut input: R, length: u64) -> (Vec<u8>, impl Read + use<R>) {
     struct Failure(Option<io::Error>);
 
@@ -169,12 +169,12 @@ pub fn peek<R: Read>(mut input: R, length: u64) -> (Vec<u8>, impl Read + use<R>)
     (start.clone(), Read::chain(Cursor::new(start), failure).chain(input))
 }
 
-/// How often in a row a download that breaks is taken up again from where it was.
+/// How many times in a row a broken download is resumed.
 const RESUMES: usize = 5;
 
 struct Download {
     aws: Aws,
-    /// For this very version of the object.
+    /// The request, pinned to the object's ETag so that a resumed download reads the same content.
     request: GetObjectFluentBuilder,
     body: ByteStream,
     chunk: Bytes,

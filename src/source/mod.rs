@@ -1,4 +1,4 @@
-//! Where changes come from. Wire formats stop here.
+//! The readers of streams, exports, files and tables. No wire format is exposed beyond this module.
 
 pub mod documents;
 pub mod export;

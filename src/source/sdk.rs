@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::types::AttributeValue;
 use crate::base::error::{Error, Result};
 use crate::item::{Item, Key, Number, Value, sorted_set};
 
-/// The two SDK crates have the same type twice.
+/// Defines the conversion for one SDK crate. The two crates have identical but separate `AttributeValue` types.
 macro_rules! item_reader {
     ($name:ident, $value:ty) => {
         pub fn $name(attributes: HashMap<String, $value>) -> Result<Item> {

@@ -19,7 +19,7 @@ use crate::base::threads;
 use crate::item::{Item, Key};
 
 const SEGMENTS_AT_ONCE: usize = 8;
-/// Neighbours share a partition key, so a run shows the kinds of item that belong together.
+/// Consecutive items share a partition key, so a run of them shows the kinds of item that belong together.
 const SAMPLE_RUN: usize = 50;
 const MOST_SAMPLE_SEGMENTS: usize = 256;
 const MOST_SAMPLE_BYTES: usize = 256 << 20;
@@ -53,10 +53,10 @@ pub struct TableReader<'a> {
 }
 
 impl<'a> TableReader<'a> {
-    /// Without a `limit`, the table keeps three quarters of its capacity. Zero is no limit.
+    /// Without a `limit`, the reader uses a quarter of the table's read capacity. Zero means no limit.
     pub async fn new(retry: &'a Retry, table: &'a Table, limit: Option<u64>) -> Self {
-        let gentle = Some((table.read_capacity as f64 / 4.0).max(1.0));
-        let units_per_second = limit.map_or(gentle, |units| (units > 0).then_some(units as f64));
+        let quarter = Some((table.read_capacity as f64 / 4.0).max(1.0));
+        let units_per_second = limit.map_or(quarter, |units| (units > 0).then_some(units as f64));
         Self {
             client: table.aws.dynamodb().await,
             table,
@@ -66,12 +66,12 @@ impl<'a> TableReader<'a> {
         }
     }
 
-    /// A start for each segment: one per 2 GB, and at least four.
+    /// Returns a starting position for each segment: one segment per 2 GB, from 4 to 64 in all.
     pub fn segments(&self) -> Vec<Position> {
         vec![Position::Start; (self.table.bytes >> 31).clamp(4, 64) as usize]
     }
 
-    /// Hands over each page while the next few are read. A segment's pages come in order.
+    /// Passes each page to `take` while the next few are read. A segment's pages come in order.
     pub async fn scan(
         &self,
         positions: Vec<Position>,
@@ -105,7 +105,7 @@ impl<'a> TableReader<'a> {
         tokio::try_join!(reading, taking).map(drop)
     }
 
-    /// Up to `count` items, from all over the table, in the order of their keys' text.
+    /// Returns up to `count` items from all over the table, sorted by their keys' text.
     pub async fn sample(&self, count: usize) -> Result<Vec<(Key, Item)>> {
         let total = count.div_ceil(SAMPLE_RUN).clamp(1, MOST_SAMPLE_SEGMENTS);
         let (mut items, mut bytes) = (Vec::new(), 0);
@@ -164,7 +164,7 @@ impl<'a> TableReader<'a> {
             .set_exclusive_start_key(start);
         let request = request.return_consumed_capacity(ReturnConsumedCapacity::Total);
         let table = self.table.clone();
-        // A task of its own, so that the segments' replies are parsed on every core.
+        // Each page gets its own task, so that the segments' replies are parsed on every core.
         let read = tokio::spawn(async move {
             let reply = request.send().await.map_err(table.aws.failed("dynamodb:Scan"))?;
             let units = reply.consumed_capacity().and_then(|capacity| capacity.capacity_units);
@@ -183,7 +183,7 @@ impl<'a> TableReader<'a> {
         Ok(page)
     }
 
-    /// The items that exist among `keys`.
+    /// Returns the items that exist among `keys`.
     pub async fn get(&self, keys: &[Key]) -> Result<HashMap<Key, Item>> {
         let (name, mut found) = (&self.table.source.name, HashMap::new());
         for keys in keys.chunks(100) {

@@ -14,7 +14,7 @@ use crate::item::{Number, Text, Value, epoch, from_plain_json};
 pub type Cell = Option<Text>;
 pub type Row = Vec<Cell>;
 
-/// Roughly what it takes in memory.
+/// Estimates the row's size in memory.
 pub fn row_bytes(row: &[Cell]) -> usize {
     size_of_val(row) + row.iter().flatten().map(Text::len).sum::<usize>()
 }
@@ -27,7 +27,7 @@ pub fn is_set(flag: &Cell) -> bool {
     flag.as_deref() == Some("true")
 }
 
-/// The closest that the field's column comes to `value`, and whether that is the value itself.
+/// Converts `value` to the nearest cell that the field's column can hold, and returns whether the cell is exact.
 pub fn closest(value: &Value, field: &Field, rules: &Rules) -> (Cell, bool) {
     let Field { kind, encoding, .. } = *field;
     if !encoding.is_layered() || *value == Value::Null {
@@ -39,7 +39,7 @@ pub fn closest(value: &Value, field: &Field, rules: &Rules) -> (Cell, bool) {
         let is_bare = kind.is_time() || (is_of_type && !encoding.starts_from(value));
         return (closest_to_decoded(value, field, rules).0.filter(|_| is_bare), false);
     };
-    // Exponents and control characters grow once more on their way.
+    // Decoded text can still grow: exponents are written out, and control characters are escaped in the request.
     let escaped = |text: &Text| text.len() + 5 * text.bytes().filter(|byte| *byte < 0x20).count();
     match closest_to_decoded(&decoded, field, rules) {
         (Some(text), _) if escaped(&text) > 2 * MOST_BYTES => (None, false),
@@ -109,8 +109,8 @@ fn as_date(micros: time::Micros) -> Cell {
     Some(time::to_sql(micros)?.split(' ').next()?.into())
 }
 
-/// Rewrites what a warehouse printed, such as `1.500000000`, as `closest` would have written it.
-/// Text that is no such value is left alone, so that it shows as a difference.
+/// Rewrites what a warehouse printed, such as `1.500000000`, as `closest` would have written it. Text that does not
+/// parse as the type is left alone, so that it shows as a difference.
 pub fn normalise(text: Text, kind: ColumnType, rules: &Rules) -> Text {
     let number = |number: Number| Text::new(number.as_str());
     let normal = match kind {
@@ -122,7 +122,7 @@ pub fn normalise(text: Text, kind: ColumnType, rules: &Rules) -> Text {
         ColumnType::Boolean => flag(text == "1" || text.eq_ignore_ascii_case("true")),
         ColumnType::Binary => Some(text.to_ascii_lowercase()),
         ColumnType::Json => {
-            // What its JSON cannot keep is a double, which it may print with needless digits.
+            // The warehouse stores a number that its JSON cannot keep as a double, and may print extra digits.
             let shortest = |number: Number| match (rules.json_keeps)(&number) {
                 true => number,
                 false => number.nearest_double().unwrap_or(number),
@@ -137,7 +137,7 @@ pub fn normalise(text: Text, kind: ColumnType, rules: &Rules) -> Text {
     normal.unwrap_or(text)
 }
 
-/// The value that a cell stands for. Instants come back as ISO text.
+/// Converts a cell back to a value. Instants come back as ISO text.
 pub fn cell_to_value(cell: &Cell, kind: ColumnType) -> Value {
     let Some(text) = cell else { return Value::Null };
     let value = match kind {

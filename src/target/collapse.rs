@@ -5,15 +5,15 @@ use foldhash::{HashMap, HashMapExt};
 use super::StoredChange;
 use crate::change::OrderToken;
 
-/// The change that stands for its key, and the token that it is written with.
+/// The change that wins for its key, and the token that it is written with.
 #[derive(Clone, Copy, Debug)]
 pub struct Winner<'a> {
     pub change: &'a StoredChange<'a>,
     pub token: OrderToken,
 }
 
-/// Within one stream the sequence number decides, then the position, and the winner takes the
-/// greatest time. Between streams the token decides. Keys keep the order they first appear in.
+/// Picks one change per key, in the order in which the keys first appear. Within a stream the sequence number decides,
+/// then the position in the batch, and the winner takes the greatest time. Between streams the token decides.
 pub fn collapse<'a>(changes: impl Iterator<Item = &'a StoredChange<'a>>) -> Vec<Winner<'a>> {
     let alone = changes.map(|change| Winner { change, token: change.token });
     let per_stream = reduce(

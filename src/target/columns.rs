@@ -36,7 +36,7 @@ pub struct KeyColumn {
 }
 
 impl KeyColumn {
-    /// Where the key's own column may round, rows are matched on a column of its canonical text.
+    /// Whether the key's own column may be inexact. If so, rows are matched on a companion column of canonical text.
     pub fn has_companion(&self) -> bool {
         self.key_type == KeyType::N || self.column.kind != ColumnType::of_key(self.key_type)
     }
@@ -46,7 +46,7 @@ impl KeyColumn {
     }
 }
 
-/// How a layout names an attribute. Names reach 64 KB, which would not fit a statement many times.
+/// Returns the name under which a layout stores an attribute. Names reach 64 KB, so long ones are shortened to fit SQL.
 pub fn attribute_id(attribute: &str) -> Cow<'_, str> {
     if attribute.len() <= 255 {
         return attribute.into();
@@ -121,7 +121,7 @@ impl Layout {
         if wanted.is_empty() { Ok(()) } else { self.check_memory(rules) }
     }
 
-    /// Keys, then attributes.
+    /// Returns the key columns, then the attribute columns.
     pub fn all_columns(&self) -> impl Iterator<Item = &Column> {
         self.keys.iter().map(|key| &key.column).chain(&self.columns)
     }
@@ -137,7 +137,7 @@ impl Layout {
 }
 
 impl Policy {
-    /// The table's keys in the declared order, once it is clear that this policy can apply to them.
+    /// Returns the table's keys in the declared order. Fails if a key is private, or if `keys` declares other ones.
     fn arrange(&self, keys: &[(String, KeyType)]) -> Result<Vec<(String, KeyType)>> {
         let mut keys = keys.to_vec();
         for (name, _) in &keys {
@@ -159,7 +159,7 @@ impl Policy {
     }
 }
 
-/// A wildcard that takes in a key leaves it be, with a warning.
+/// Whether `path` names the key explicitly. A wildcard that matches a key is only a warning, and the key is stored.
 fn is_named_by(path: &str, key: &str) -> bool {
     let name = path.trim_start_matches("**.");
     !path::has_wildcard(name) && names::are_alike(name, key)
@@ -173,7 +173,7 @@ struct Namer<'a> {
 
 impl Namer<'_> {
     fn columns(&mut self, wanted: &[(&str, ColumnType)]) -> Result<Vec<Column>> {
-        // An attribute that needs no folding chooses first: `id` gets `id`, whatever `ID` wants.
+        // Attributes that need no folding are named first, so `id` gets the column `id` even if `ID` wants it too.
         let mut order: Vec<_> = wanted.iter().enumerate().collect();
         order.sort_by_cached_key(|(_, (attribute, _))| names::fold(attribute) != *attribute);
         let mut columns = Vec::new();

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use flate2::bufread::{GzEncoder, MultiGzDecoder, ZlibDecoder, ZlibEncoder};
 
-/// The most that one value may expand to. Escaped for a request, that still fits every warehouse's.
+/// The most that one value may expand to. Even when escaped, this much fits in a request to any warehouse.
 pub const MOST_BYTES: usize = 2 << 20;
 /// 8 MB, which zstd's own levels up to 19 stay within.
 const LARGEST_WINDOW_LOG: u32 = 23;
@@ -17,7 +17,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// The one that these bytes start like.
+    /// Detects the compression from the first bytes.
     pub fn suggested_by(bytes: &[u8]) -> Option<Self> {
         match bytes {
             [0x1f, 0x8b, 8, ..] => Some(Self::Gzip),
@@ -27,7 +27,7 @@ impl Compression {
         }
     }
 
-    /// `None` if it is damaged, has bytes after its end, or expands past the limit.
+    /// Decompresses the bytes. Returns `None` if they are damaged, have trailing bytes, or expand past the limit.
     pub fn expand(self, mut bytes: &[u8]) -> Option<Vec<u8>> {
         let decoder: Box<dyn Read> = match self {
             _ if bytes.is_empty() => return None,
@@ -43,7 +43,7 @@ impl Compression {
         (expanded.len() <= MOST_BYTES && bytes.is_empty()).then_some(expanded)
     }
 
-    /// Whether the bytes expand to some text, before any damage or the limit stops that.
+    /// Whether the bytes start to decompress to text, even if they are damaged later on or exceed the limit.
     pub fn starts_as_zlib(bytes: &[u8]) -> bool {
         let mut start = [0; 16];
         ZlibDecoder::new(bytes).read_exact(&mut start).is_ok() && start[..4].is_ascii()

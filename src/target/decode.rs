@@ -8,7 +8,7 @@ use crate::change::OrderToken;
 use crate::item::{Item, Key, KeyType, Number, Value};
 
 impl Target {
-    /// `None` if the row was changed by hand so that it has no key.
+    /// Returns `None` if the row was edited by hand and has no valid key.
     pub fn key_of(&self, row: &Row) -> Option<Key> {
         if let Some(json) = self.escaped_key().and_then(|field| row[field.slot].as_ref()) {
             return Key::from_json(json);
@@ -28,13 +28,13 @@ impl Target {
         Key::new(attributes).ok()
     }
 
-    /// `None` if the row was changed by hand so that it lacks either.
+    /// Returns `None` if the row was edited by hand and lacks a valid key or token.
     pub fn key_and_token(&self, row: &Row) -> Option<(Key, OrderToken)> {
         self.key_of(row).zip(row[slot::TOKEN].as_deref().and_then(OrderToken::parse))
     }
 
-    /// An item that gives this row again. Sets come back as lists, instants as ISO text, and
-    /// compressed values as other bytes that hold the same.
+    /// Rebuilds an item that encodes to this row again. Sets come back as lists, instants as ISO text, and compressed
+    /// values as bytes that may differ but have the same content.
     pub fn item_of(&self, row: &Row) -> StoredItem<'static> {
         let mut item =
             self.packed().and_then(|field| document(&row[field.slot])).unwrap_or_default();
@@ -54,14 +54,14 @@ impl Target {
         StoredItem(Cow::Owned(item))
     }
 
-    /// Whether `item_of` can read all that the row holds. Only a change by hand makes it false.
+    /// Whether `item_of` can read everything in the row. This is false only after an edit by hand.
     pub fn is_legible(&self, row: &Row) -> bool {
         let packed = self.packed().map(|field| &row[field.slot]).filter(|cell| cell.is_some());
         self.read_rescued(row).is_some() && packed.is_none_or(|cell| document(cell).is_some())
     }
 
-    /// The cells that say what the item is. Where a warehouse's JSON rounds numbers, an attribute
-    /// that was rescued is left out of the JSON, and counts by its rescued value alone.
+    /// Returns the cells that make up the item's content. If the warehouse's JSON rounds numbers, a rescued attribute
+    /// is left out of the JSON cells, and only its rescued value counts.
     pub fn content(&self, row: &Row) -> Vec<(&Field, Cell)> {
         let rounds = Number::parse("0.12345678901234567890123456789012345678")
             .is_some_and(|number| !(self.rules.json_keeps)(&number));
@@ -91,7 +91,7 @@ impl Target {
         self.read_rescued(row).unwrap_or_default()
     }
 
-    /// `None` if it was changed by hand.
+    /// Parses the row's rescued values. Returns `None` if an edit by hand has made them unreadable.
     pub fn read_rescued(&self, row: &Row) -> Option<Item> {
         let Some(json) = &row[self.rescued().slot] else { return Some(Item::default()) };
         let rescued = serde_json::from_str(json).ok()?;

@@ -10,9 +10,9 @@ use crate::base::{hash, time};
 use crate::change::OrderToken;
 use crate::item::{Item, Key, Value};
 
-/// Some 32 MB of rows in memory, however few of their cells are filled.
+/// Limits a batch to about 32 MB of rows in memory, since even empty cells take space.
 const MOST_CELLS: usize = 1_400_000;
-/// A batch's own size does not bound what its values expand to.
+/// A separate limit for decoded values, since the size of the input does not bound what they expand to.
 const MOST_DECODED_BYTES: usize = 8 << 20;
 
 /// Rows for one target: at most one per key for its table, and any number for its history.
@@ -32,13 +32,13 @@ pub enum Reach {
 pub type PlannedRow<'a> = (Winner<'a>, Reach);
 
 impl Batch {
-    /// Collapses `changes` into one batch. It is for a few changes whose warnings nobody reads.
+    /// Collapses `changes` into one batch, and discards warnings. Use this only for a few changes.
     pub fn new(target: &Target, changes: &[StoredChange]) -> Self {
         let changes: Vec<_> = changes.iter().map(|change| (change, Reach::Both)).collect();
         Self::of(target, &target.entries(&changes), &mut Observations::unsampled())
     }
 
-    /// Takes all the entries, or as many of the first as should be in memory at once.
+    /// Encodes the entries in order, and stops early if the batch reaches its memory limit.
     pub fn of(target: &Target, entries: &[PlannedRow], observations: &mut Observations) -> Self {
         let entries = &entries[..entries.len().min(MOST_CELLS.div_ceil(target.fields().len()))];
         let expanding: Vec<_> =
@@ -59,17 +59,17 @@ impl Batch {
         Self(rows)
     }
 
-    /// The caller knows that no key for the table is in both.
+    /// Appends `other`. The caller must ensure that the batches share no key among their rows for the table.
     pub fn extend(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
-    /// Keeps the first rows, and returns the others, to be written after them.
+    /// Keeps the first `rows` rows and returns the rest, which must be written after them.
     pub fn split_off(&mut self, rows: usize) -> Self {
         Self(self.0.split_off(rows.min(self.0.len())))
     }
 
-    /// Roughly what it takes in memory.
+    /// Estimates the batch's size in memory.
     pub fn bytes(&self) -> usize {
         self.0.iter().map(|row| row_bytes(row)).sum()
     }
@@ -84,7 +84,7 @@ impl Batch {
 }
 
 impl Target {
-    /// The history gets every change, at its own token, which no batching alters.
+    /// Plans the rows to write. The history gets every change at its own token, so batching does not affect it.
     pub fn entries<'a>(&self, changes: &[(&'a StoredChange<'a>, Reach)]) -> Vec<PlannedRow<'a>> {
         let all_but =
             |reach| changes.iter().filter(move |(_, own)| *own != reach).map(|(change, _)| *change);
@@ -110,12 +110,12 @@ impl Target {
         let others = versions.filter(|change| !written.contains(&(change.key(), change.token)));
         let others = others.map(|change| (Winner { change, token: change.token }, Reach::History));
         let reach = |winner: &Winner| if is_own(winner) { Reach::Both } else { Reach::Table };
-        // The history first, so that a batch which is cut in two leaves no row without its past.
+        // History rows come first, so that a split batch never writes a table row before its earlier versions.
         others.chain(winners.iter().map(|winner| (*winner, reach(winner)))).collect()
     }
 
-    /// One change for each key. One that lies below the floor is left out, unless it may yet follow
-    /// a stored change of its stream that lies above.
+    /// Picks one change per key. A put below the floor is left out, unless it has a sequence number of a known stream,
+    /// since it may then follow a stored change that is above the floor.
     fn winners<'a>(&self, changes: impl Iterator<Item = &'a StoredChange<'a>>) -> Vec<Winner<'a>> {
         let streams = &self.state.status.streams;
         let may_apply = |change: &&StoredChange| {
@@ -129,7 +129,7 @@ impl Target {
         winners
     }
 
-    /// Below the floor only deletes apply.
+    /// Whether the floor lets the change apply. Below the floor, only deletes apply.
     pub fn is_above_floor(&self, change: &StoredChange, token: OrderToken) -> bool {
         change.is_delete() || Some(token) >= self.state.floor
     }
@@ -155,7 +155,7 @@ impl Target {
         row
     }
 
-    /// A row with what the item says, and nothing about the change.
+    /// Returns a row with the key and the item's values, but without the change's token, time and flags.
     pub fn encode_content(
         &self,
         key: &Key,
@@ -171,7 +171,7 @@ impl Target {
         row
     }
 
-    /// A row with only its key fields set.
+    /// Returns a row with only its key fields set.
     pub fn encode_key(&self, key: &Key) -> Row {
         let mut row = vec![None; self.fields().len()];
         let mut matched_on = self.key_columns().len() + slot::FIRST_KEY;

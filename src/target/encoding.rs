@@ -1,4 +1,4 @@
-//! How DynamoDB holds a declared column's values, and the way from that form to the type and back.
+//! How a declared column's values are encoded in DynamoDB, and the conversion to the column's type and back.
 
 use std::convert::identity;
 
@@ -11,7 +11,7 @@ use crate::base::time;
 use crate::item::epoch::{Unit, to_epoch};
 use crate::item::{Number, Value, from_plain_json};
 
-/// Its layers, outermost first. The default is none.
+/// The layers of an encoding, outermost first. The default has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "serde_json::Value", into = "serde_json::Value")]
 pub struct Encoding {
@@ -46,7 +46,7 @@ impl Encoding {
         *self == NONE
     }
 
-    /// Whether a value has to be decoded before it is of the column's type, or a time's number.
+    /// Whether there is a layer to decode. A time unit alone does not count.
     pub fn is_layered(self) -> bool {
         self.has_bytes() || self.text || self.number
     }
@@ -55,7 +55,7 @@ impl Encoding {
         self.base64 || self.compression.is_some()
     }
 
-    /// Whether DynamoDB holds a binary for such a column.
+    /// Whether the values of a column of this type and encoding are binaries in DynamoDB.
     pub fn takes_binary(self, kind: ColumnType) -> bool {
         !self.base64 && (self.compression.is_some() || kind == ColumnType::Binary)
     }
@@ -70,7 +70,7 @@ impl Encoding {
         }
     }
 
-    /// Why it cannot lead to this type.
+    /// Returns the reason why this encoding cannot be used with the type, if there is one.
     pub fn objection(self, kind: ColumnType) -> Option<&'static str> {
         let is_whole_value = matches!(kind, ColumnType::Text | ColumnType::Binary);
         if self.unit.is_some() && !kind.is_time() {
@@ -88,7 +88,7 @@ impl Encoding {
         }
     }
 
-    /// What the value stands for, and whether that is all that it says.
+    /// Returns the decoded value, and whether decoding lost no information.
     pub fn decode(self, value: &Value, kind: ColumnType) -> Option<(Value, bool)> {
         let bytes = match value {
             _ if !self.starts_from(value) => return None,
@@ -127,7 +127,7 @@ impl Encoding {
             }
             _ => {
                 let number = Number::parse(text)?;
-                // "19.90" is how a decimal of that scale is printed, but "007" says more than 7.
+                // "19.90" is how a decimal of that scale is printed, so it is exact. "007" loses its zeros as 7.
                 let is_at_scale = matches!(kind, ColumnType::Decimal { scale, .. }
                     if text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == usize::from(scale)));
                 let plain = if is_at_scale {
@@ -141,7 +141,7 @@ impl Encoding {
         }
     }
 
-    /// A value that `decode` reads as this one. An instant is given as ISO text.
+    /// Reverses `decode`. An instant must be given as ISO text.
     pub fn encode(self, value: Value, kind: ColumnType) -> Option<Value> {
         let value = match value {
             _ if !self.is_layered() => return Some(value),

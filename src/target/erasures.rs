@@ -1,4 +1,4 @@
-//! The keys that were erased, and what that does to their changes.
+//! The keys that were erased, and the filtering of their changes.
 
 use foldhash::HashMap;
 
@@ -10,7 +10,7 @@ use crate::item::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Erasure {
-    /// Every change of the key up to this one is of the erased item.
+    /// The key's changes up to and including this token belong to the erased item.
     pub token: OrderToken,
     pub erased_at: Micros,
     pub key_digest: String,
@@ -43,7 +43,7 @@ impl Erasures {
         self.0.get(&digest(key)).map(|(_, erased_at)| *erased_at)
     }
 
-    /// The change without any value of an erased item, unless nothing is left of it.
+    /// Strips an erased item's values from the change. Returns `None` if the whole change must be dropped.
     pub fn redact<'a>(
         &self,
         change: StoredChange<'a>,
@@ -51,9 +51,9 @@ impl Erasures {
     ) -> Option<StoredChange<'a>> {
         let erasure = (!self.0.is_empty()).then(|| self.0.get(&digest(change.key()))).flatten();
         let Some((token, erased_at)) = erasure else { return Some(change) };
-        // Where a snapshot found the item gone, its own REMOVE is later, and may be yet to come.
+        // If the erasure's token is a stamp, the erased item's own REMOVE has a greater token and may still arrive.
         let may_be_own = token.read_time().is_some() && change.token.time() <= *erased_at;
-        // The stream's record of a change outranks the one that Kinesis brought.
+        // A stream record outranks the same change from Kinesis, so it may be a duplicate of the erased change.
         let is_duplicate = token.fraction().is_some()
             && change.token.fraction().is_none()
             && change.token.time() == token.time()

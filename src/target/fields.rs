@@ -35,7 +35,7 @@ impl Field {
         Self { slot, name: name.to_owned(), kind, encoding: Encoding::default() }
     }
 
-    /// Whether one of `fields` has its name and type.
+    /// Whether one of `fields` has this field's name and type.
     pub fn is_among(&self, fields: &[&Self]) -> bool {
         fields.iter().any(|other| other.name == self.name && other.kind == self.kind)
     }
@@ -117,7 +117,7 @@ impl Target {
         Self::new(&self.name, state, &self.rules)
     }
 
-    /// The name of one of the target's own tables, such as `names::TOMBSTONES`.
+    /// Returns the name of one of the target's own tables, given a prefix such as `names::TOMBSTONES`.
     pub fn table(&self, prefix: &str) -> String {
         format!("{prefix}{}", self.name)
     }
@@ -138,7 +138,7 @@ impl Target {
         self.field(self.rescued)
     }
 
-    /// Holds a key that has NUL, as DynamoDB JSON, where the key's own columns cannot.
+    /// Returns the field that stores a key with NUL as DynamoDB JSON, if the warehouse's text cannot hold NUL.
     pub fn escaped_key(&self) -> Option<&Field> {
         (!self.rules.holds_nul).then(|| self.field(self.rescued - 1))
     }
@@ -156,29 +156,29 @@ impl Target {
         self.slots_by_attribute.get(attribute_id(attribute).as_ref()).map(|slot| self.field(*slot))
     }
 
-    /// The key's own columns.
+    /// Returns the columns of the key attributes.
     pub fn key_columns(&self) -> &[Field] {
         &self.fields[slot::FIRST_KEY..][..self.state.layout.keys.len()]
     }
 
-    /// The key's own columns, and those that it is matched on.
+    /// Returns the key columns, followed by the extra fields that identify a row, such as companions.
     pub fn key_fields(&self) -> &[Field] {
         &self.fields[slot::FIRST_KEY..self.rescued]
     }
 
-    /// The field that holds a key attribute exactly: its companion, if it has one.
+    /// Returns the field that holds a key attribute exactly: its companion if it has one, or else its own column.
     pub fn key_text(&self, attribute: &str) -> Option<&Field> {
         let key = self.state.layout.keys.iter().find(|key| key.column.attribute == attribute)?;
         let name = key.companion().unwrap_or_else(|| key.column.name.clone());
         self.key_fields().iter().find(|field| field.name == name)
     }
 
-    /// The packed column, the nested ones and the attributes'.
+    /// Returns the packed column, the nested columns and the attribute columns.
     pub fn data_fields(&self) -> &[Field] {
         &self.fields[self.first_data..]
     }
 
-    /// `None` without a history.
+    /// Returns the history's own fields, or `None` if the target has no history.
     pub fn history(&self) -> Option<history::Fields<'_>> {
         let [stream, seen_at, digest, is_only] = &self.fields[self.rescued + 1..self.first_data]
         else {
@@ -187,7 +187,7 @@ impl Target {
         Some(history::Fields { stream, seen_at, digest, is_only })
     }
 
-    /// The columns of the target table: the user's, then ours.
+    /// Returns the columns of the target table: the user's, then ours.
     pub fn row_fields(&self) -> Vec<&Field> {
         let flags = if self.state.policy.keeps_rows() {
             &self.fields[slot::DELETED..=slot::EXPIRED]
@@ -204,14 +204,14 @@ impl Target {
         self.key_fields().iter().chain(ours).collect()
     }
 
-    /// The columns of the table beneath the history's view.
+    /// Returns the columns of the table that the history's view reads.
     pub fn history_fields(&self) -> Vec<&Field> {
         let ours = self.fields[..=slot::EXPIRED].iter().chain([self.rescued()]);
         let own = self.history().into_iter().flat_map(|own| [own.stream, own.seen_at, own.digest]);
         self.key_fields().iter().chain(ours).chain(own).chain(self.data_fields()).collect()
     }
 
-    /// The attributes of `items` that would get a column, each typed by its first value.
+    /// Returns the attributes of `items` that would get a new column, each typed by its first non-null value.
     pub fn unclaimed<'a>(
         &self,
         items: impl Iterator<Item = &'a StoredItem<'a>>,

@@ -1,4 +1,4 @@
-//! The configurations that a target has had. A writer that still holds one follows the stored one.
+//! A target's earlier configurations. A writer that still has one of them follows the stored configuration instead.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Column, Layout, Policy, View};
 use crate::base::hash;
 
-/// The oldest are forgotten, since ClickHouse keeps a whole state in one statement.
+/// Older entries are dropped beyond these limits, since ClickHouse stores the whole state with one statement.
 const MOST_POLICIES: usize = 8;
 const MOST_VIEWS: usize = 200;
 
@@ -21,12 +21,12 @@ pub struct Former {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct FormerPolicy {
     policy: Policy,
-    /// Its columns that were renamed, retyped or dropped since. A configuration may declare them.
+    /// The columns that have since been renamed, retyped or dropped. An old configuration may still declare them.
     columns: Vec<Column>,
 }
 
 impl Former {
-    /// Remembers `policy`, which a migration replaces as it goes from one layout to the next.
+    /// Remembers `policy`, which a migration replaces while it changes the layout from `before` to `after`.
     pub fn replace_policy(&mut self, policy: &Policy, before: &Layout, after: &Layout) {
         self.policies.retain(|former| former.policy != *policy);
         self.policies.push(FormerPolicy { policy: policy.clone(), columns: Vec::new() });
@@ -42,7 +42,7 @@ impl Former {
         self.policies.iter().any(|former| {
             let columns = former.columns.iter().chain(layout.all_columns()).cloned().collect();
             let then = Layout { keys: Vec::new(), packed: None, columns };
-            // The order of the keys hides and shows nothing.
+            // The order of the keys does not affect which values are stored, so it is ignored.
             let policy = Policy { keys: Vec::new(), ..policy.clone() };
             policy.differences(&former.policy, &then).is_empty()
         })

@@ -1,4 +1,4 @@
-//! What a history stores of a change, beside its row. `warehouse/sql/history.rs` reads it.
+//! The fields that a history stores for a change, in addition to its row. `destination/sql/history.rs` reads them.
 
 use super::{ColumnType, Field, Row, StoredChange, Target};
 use crate::base::hash;
@@ -13,47 +13,47 @@ pub(super) const FIELDS: [(&str, ColumnType); 4] = [
     ("_skippr_history_only", ColumnType::Boolean),
 ];
 
-/// The `stream` of a snapshot, which makes a version only if it shows something new.
+/// The `stream` of a snapshot's record, which makes a version only if its content is new.
 pub const NO_STREAM: i64 = 0;
-/// The `stream` of a repair, which makes a version in any case.
+/// The `stream` of a repair's record, which always makes a version.
 pub const REPAIR: i64 = 1;
 /// The `digest` of a delete.
 pub const ABSENT: i64 = 0;
 
-/// DynamoDB tells its time in whole seconds, and its servers' clocks differ a little.
+/// DynamoDB reports its time in whole seconds, and its servers' clocks differ a little.
 const CLOCK_MARGIN: Micros = 2 * SECOND;
 
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
-    /// Stands for the stream's label, since sequence numbers compare only within a stream.
+    /// A hash of the stream's label, needed because sequence numbers compare only within a stream.
     pub stream: &'a Field,
-    /// A snapshot may hold any change from before this time.
+    /// A snapshot's record may reflect any change from before this time.
     pub seen_at: &'a Field,
-    /// Stands for the content. NULL in a row that is not for the history.
+    /// A hash of the content. NULL in a row that is not for the history.
     pub digest: &'a Field,
-    /// NULL in a row that is for the target table. Never stored.
+    /// Set if the row is for the history only, and NULL if it is for the target table. Never stored.
     pub is_only: &'a Field,
 }
 
-/// The `seen_at` of what a snapshot read by this time.
+/// Returns the `seen_at` of an item that a snapshot had read by this time.
 pub fn seen_at(read_by: Micros) -> Micros {
     read_by + CLOCK_MARGIN
 }
 
 impl Target {
-    /// Makes the row one that the history stores.
+    /// Fills in the history's fields, so that the history stores the row.
     pub(super) fn encode_version(&self, change: &StoredChange, row: &mut Row) {
         let Some(own) = self.history() else { return };
         let time = change.token.time();
         let (stream, seen_at) = match (change.origin.timing, &change.origin.stream) {
             (Timing::Stored { stream, seen_at }, _) => (stream, seen_at),
             (_, Some(label)) => {
-                // A record without its ARN is of the stream that ran at its time.
+                // A record without an ARN is assigned to the stream that was active at its time.
                 let ran = self.state.status.streams.label_at(time).filter(|_| label.is_empty());
                 (hash::number(ran.unwrap_or(label).as_bytes()), time)
             }
             (Timing::ReadBy(read_by), None) => (NO_STREAM, seen_at(read_by)),
-            // So that it gives way to the stream's record of the same change.
+            // One microsecond is added so that the stream's record of the same change takes precedence.
             (Timing::Exact, None) => (NO_STREAM, time + 1),
         };
         let digest = if change.is_delete() { ABSENT } else { self.digest(row) };
@@ -62,7 +62,7 @@ impl Target {
         row[own.digest.slot] = Some(compact_str::format_compact!("{digest}"));
     }
 
-    /// Of a row that was read from the history.
+    /// Returns the timing of a row that was read from the history.
     pub fn timing_of(&self, row: &Row) -> Option<Timing> {
         let own = self.history()?;
         let stream = row[own.stream.slot].as_ref()?.parse().ok()?;
@@ -79,7 +79,7 @@ impl Target {
         self.history().is_some_and(|own| row[own.digest.slot].is_some())
     }
 
-    /// NULLs are left out, so that a column added meanwhile changes nothing.
+    /// Hashes the row's content. NULLs are left out, so that adding a column does not change the digest.
     pub fn digest(&self, row: &Row) -> i64 {
         let mut bytes = Vec::with_capacity(1024);
         let mut add = |field: &Field, cell: &Option<Text>| {

@@ -1,4 +1,4 @@
-//! `include`: removes all that no path names. A name has to match exactly, so a slip stores less.
+//! Applies `include`, by removing whatever no path matches. Names must match exactly, so a typo stores less, not more.
 
 use std::convert::identity;
 
@@ -7,7 +7,7 @@ use super::{Observations, Policy, Warning};
 use crate::item::path::{self, has_wildcard, splits};
 use crate::item::{Item, Value, from_plain_json};
 
-/// A path, and what is left of it.
+/// An included path, and the part of it that is still to be matched.
 type Cursor<'a> = (&'a str, &'a str);
 
 impl Policy {
@@ -15,7 +15,7 @@ impl Policy {
         Inclusion { policy: self, is_stored: false }.keep(item, observations);
     }
 
-    /// Likewise for an item that was read back, in which a hash stands for all that was included of its value.
+    /// Like `keep_included`, for a stored item. A hashed value is kept whole, since the paths cannot look inside it.
     pub fn keep_included_of_stored(&self, item: &mut Item) {
         Inclusion { policy: self, is_stored: true }.keep(item, &mut Observations::unsampled());
     }
@@ -34,7 +34,7 @@ impl Inclusion<'_> {
         }
     }
 
-    /// `parent` is the value's own place, with a dot after it.
+    /// Whether the value is a stored hash. `parent` is the value's own path, followed by a dot.
     fn is_hash(&self, value: &Value, parent: &str) -> bool {
         let places = [parent.strip_suffix('.').unwrap_or(parent), &format!("{parent}*")];
         let is_hashed = |path: &String| places.iter().any(|place| path::covers(path, place));
@@ -96,7 +96,7 @@ impl Inclusion<'_> {
         });
     }
 
-    /// Says whether anything is left. The members of a list keep their places.
+    /// Filters the contents of `value`, and returns whether anything is left. List members keep their positions.
     fn keep_inside(
         &self,
         value: &mut Value,
@@ -145,7 +145,7 @@ impl Inclusion<'_> {
     }
 }
 
-/// Nothing is left of it. That is said only where a path names it, as a wildcard meets any value.
+/// Returns false, to drop an unreadable value. Only paths without wildcards warn, since a wildcard can reach any value.
 fn unreadable(cursors: &[Cursor], parent: &str, observations: &mut Observations) -> bool {
     for (path, _) in cursors.iter().filter(|(path, _)| !has_wildcard(path)) {
         observations.add(Warning::Undecodable {

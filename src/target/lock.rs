@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::time::Micros;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
-    /// It tells this lock from any other. A migration's is the name of its staging target.
+    /// The lock's unique id. For a migration, this is the name of the staging target.
     pub id: String,
     pub purpose: Purpose,
     /// After this time anyone may end the lock. Formats 1 and 2 may have no lease.
@@ -18,7 +18,7 @@ pub struct Lock {
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
     Migrate(Phase),
-    /// The states of both names have this lock.
+    /// The states under the old name and the new name both have this lock.
     Rename(Rename),
     Erase,
     Prune,
@@ -45,7 +45,7 @@ pub struct Rename {
     pub to: String,
 }
 
-/// A lock's fields in the state's JSON. Every format has `migration`, whatever the purpose is.
+/// A lock's fields in the state's JSON. In every format the id is stored as `migration`, whatever the purpose is.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StoredLock {
     pub migration: Option<StoredId>,

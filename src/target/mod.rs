@@ -61,21 +61,21 @@ use crate::item::Number;
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub max_name_bytes: usize,
-    /// Lower-case column names that it refuses, or gives a meaning of its own.
+    /// Lower-case column names that the warehouse refuses or treats specially.
     pub forbidden_names: &'static [&'static str],
     pub forbidden_prefixes: &'static [&'static str],
     /// The most attribute columns that a table can have.
     pub max_columns: usize,
-    /// The most that fit this process's memory, where the warehouse runs inside it.
+    /// The most columns that fit in this process's memory, if the warehouse runs in-process.
     pub columns_in_memory: usize,
-    /// Whether its JSON type keeps this number exactly.
+    /// Whether the warehouse's JSON type keeps this number exactly.
     pub json_keeps: fn(&Number) -> bool,
     pub times: std::ops::Range<Micros>,
-    /// Whether its text and JSON can hold the character U+0000.
+    /// Whether the warehouse's text and JSON types can hold the character U+0000.
     pub holds_nul: bool,
     /// Whether the column of `ColumnType::NUMBER` has no limit on its digits.
     pub holds_any_number: bool,
-    /// Rows are matched on a digest of the key, since its `=` or its indexes cannot take every key.
+    /// Rows are matched on a digest of the key, since the warehouse's `=` or its indexes cannot handle every key.
     pub matches_on_digest: bool,
     /// Tables are sorted or clustered by key, so it matters which is the partition key.
     pub sorts_by_key: bool,

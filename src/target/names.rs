@@ -14,9 +14,9 @@ pub const TIES: &str = "_skippr_ties_";
 /// On ClickHouse, the records that a `prune` is deleting.
 pub const PRUNING: &str = "_skippr_pruning_";
 pub const PROGRESS: &str = "_skippr_progress_";
-/// The target that `migrate` fills before it takes the place of the real one.
+/// The staging target, which `migrate` fills and then swaps with the real one.
 pub const STAGING: &str = "_skippr_next_";
-/// A state alone, which `drop` leaves behind.
+/// The state table that `drop` leaves behind.
 pub const DROPPED: &str = "_skippr_dropped_";
 /// The scratch target of `doctor`.
 pub const PROBE: &str = "_skippr_probe_";
@@ -24,7 +24,7 @@ pub const KEY_COMPANION: &str = "_skippr_key_";
 
 const HASH_DIGITS: usize = 8;
 
-/// How the names of a target's shadows start, so that one whose state is gone still has an owner.
+/// Returns the name prefix of a target's staging targets. The prefix identifies the owner even if the state is gone.
 pub fn stagings_of(target: &str) -> String {
     format!("{STAGING}{}", hash::short(target, HASH_DIGITS))
 }
@@ -33,7 +33,7 @@ pub fn new_staging(target: &str) -> String {
     format!("{}{}", stagings_of(target), &hash::random_id()[..HASH_DIGITS])
 }
 
-/// Whether the shadow's name starts as `stagings_of` has it. Those of formats 1 and 2 are shorter.
+/// Whether the staging target's name has the prefix from `stagings_of`. Names from formats 1 and 2 are shorter.
 pub fn has_owner(staging: &str) -> bool {
     staging.len() == STAGING.len() + 2 * HASH_DIGITS
 }
@@ -76,7 +76,7 @@ pub fn fold(name: &str) -> String {
     folded
 }
 
-/// After the `S` of `HTTPServer`, but not after the `D` of the plural `IDs`.
+/// Whether `rest` continues a word: true after the `S` of `HTTPServer`, but not after the `D` of the plural `IDs`.
 fn starts_lower_case_word(rest: &[char]) -> bool {
     let is_small = |letter: Option<&char>| letter.is_some_and(|letter| letter.is_lowercase());
     is_small(rest.first()) && (rest.first() != Some(&'s') || is_small(rest.get(1)))
@@ -87,8 +87,8 @@ pub fn comparable(name: &str) -> String {
     name.to_uppercase()
 }
 
-/// Whether a person may well have meant one name by the other: they differ at most in case and in
-/// the marks between words. `_id` is not `id`, though, nor is `a.b` the same as `ab`.
+/// Whether the names differ at most in case and in the punctuation between words, so that one may be a misspelling of
+/// the other. However, `_id` is not like `id`, and `a.b` is not like `ab`.
 pub fn are_alike(a: &str, b: &str) -> bool {
     fn essence(name: &str) -> impl Iterator<Item = char> {
         let name = name.trim();
@@ -101,7 +101,7 @@ pub fn are_alike(a: &str, b: &str) -> bool {
     a == b || (a.contains(char::is_alphanumeric) && essence(a).eq(essence(b))) || is_column_of_b()
 }
 
-/// Like `are_alike`, for a piece of a path, which may have a wildcard.
+/// Like `are_alike`, for a segment of a path, which may have a wildcard.
 pub fn nearly_fits(piece: &str, name: &str) -> bool {
     if !path::has_wildcard(piece) {
         return are_alike(piece, name);
@@ -112,13 +112,13 @@ pub fn nearly_fits(piece: &str, name: &str) -> bool {
         || path::fits(&lower(), &fold(name))
 }
 
-/// The target of a source table that has no `target` setting.
+/// Returns the default target name for a source that has no `target` setting.
 pub fn table(source: &str, rules: &Rules) -> String {
     let limit = max_table_bytes(rules);
     choose(source, "table", limit, |name| is_plain(name, limit))
 }
 
-/// Leaves room for the longest prefix that a target's own tables have.
+/// Returns the limit on a target's name, which leaves room for the longest prefix of its own tables.
 pub fn max_table_bytes(rules: &Rules) -> usize {
     rules.max_name_bytes - TOMBSTONES.len()
 }
@@ -140,7 +140,7 @@ pub fn is_legal_column(name: &str, limit: usize, rules: &Rules) -> bool {
         && !rules.forbidden_prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// Folded already, short enough, and not one of ours.
+/// Whether the name is already folded, is short enough, and does not have our reserved prefix.
 pub fn is_plain(name: &str, limit: usize) -> bool {
     !name.is_empty() && name.len() <= limit && !name.starts_with(RESERVED) && fold(name) == name
 }
@@ -160,7 +160,7 @@ fn choose(original: &str, fallback: &str, limit: usize, is_free: impl Fn(&str) -
         if is_free(&name) {
             return name;
         }
-        // The fallback is always legal, so this ends as soon as a hash is unused.
+        // The fallback is always legal, so the loop ends as soon as a hash is unused.
         (seed, stem) = (name, fallback);
     }
 }

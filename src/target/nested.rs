@@ -1,4 +1,4 @@
-//! Columns `from` a path. Each is a copy, so the item's own attribute keeps the value too.
+//! Nested columns, which are declared with `from`. Each is a copy, so the value stays in its attribute too.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use super::{Observations, Policy, Row, Target, Warning, closest};
 use crate::item::{Item, Value, path};
 
 impl Target {
-    /// A value that its column cannot hold is rescued under its path.
+    /// Fills the row's nested columns. A value that its column cannot hold is rescued under its path.
     pub(super) fn encode_nested(
         &self,
         key: &Item,
@@ -33,15 +33,14 @@ impl Target {
             let (cell, is_exact) = closest(&value, field, &self.rules);
             if !is_exact {
                 observations.review_rescued(from, &value, field, &cell);
-                // An attribute that has the path for its name comes first.
+                // A top-level attribute whose name equals the path takes precedence.
                 rescued.insert(from, whole.unwrap_or(&value).clone());
             }
             row[field.slot] = cell;
         }
     }
 
-    /// Puts each rescued value in its place, and makes binaries of the base64 that plain JSON has
-    /// wherever one is declared.
+    /// Puts each rescued value back in the item. Where a binary is declared, also decodes the base64 of plain JSON.
     pub(super) fn restore(&self, item: &mut Item, rescued: &Item) {
         let policy = &self.state.policy;
         for (path, kind, encoding) in policy.declarations() {
@@ -73,8 +72,8 @@ impl Target {
 }
 
 impl Policy {
-    /// The item with text in the place of each binary that holds declared base64. Plain JSON would
-    /// encode such a binary once more, and a migration could not read it back.
+    /// Returns the item with each binary that is declared as `base64` turned into text. Plain JSON would encode such a
+    /// binary a second time, and a migration could not read it back.
     pub(super) fn with_base64_as_text<'a>(&self, item: &'a Item) -> Cow<'a, Item> {
         let mut item = Cow::Borrowed(item);
         for (place, kind, encoding) in self.declarations().filter(|(.., encoding)| encoding.base64)
@@ -97,7 +96,7 @@ impl Policy {
         item
     }
 
-    /// The value at `path[start..]`, if that leads through a map, or through what is declared to hold one.
+    /// Returns the value at `path[start..]`, if that path leads through maps, or through values that decode to maps.
     fn value_inside<'a>(
         &self,
         item: &'a Item,

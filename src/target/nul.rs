@@ -1,9 +1,9 @@
-//! For a warehouse whose text cannot hold NUL. Its columns get U+FFFD in that place, and the
-//! original is rescued as JSON inside a JSON string, where NUL is only an escape.
+//! Support for warehouses whose text cannot hold NUL. Columns get U+FFFD instead, and the original value is rescued as
+//! JSON inside a JSON string, where NUL is only an escape sequence.
 
 use crate::item::{Item, Text, Value};
 
-/// The attribute of `_skippr_rescued` whose text is the DynamoDB JSON of all that hold NUL.
+/// The attribute of `_skippr_rescued` that holds, as DynamoDB JSON text, all the attributes that contain NUL.
 const ESCAPED: &str = "_skippr_escaped";
 
 pub fn is_in(value: &Value) -> bool {
@@ -45,7 +45,7 @@ pub fn escape(rescued: &mut Item) {
     }
 }
 
-/// `None` if that was changed by hand.
+/// Reverses `escape`. Returns `None` if an edit by hand has made the escaped text unreadable.
 pub fn unescape(mut rescued: Item) -> Option<Item> {
     if let Some(json) = rescued.remove(ESCAPED) {
         let escaped: Item = serde_json::from_str(&json.to_text()).ok()?;

@@ -1,4 +1,4 @@
-//! What turning items into rows shows about the configuration. Remarks hold names, never values.
+//! Collects warnings about the configuration while items become rows. Warnings contain names, never values.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::{ColumnType, Field, Policy, Row, StoredItem, Target, View, Warning};
 use crate::base::time::DAY;
 use crate::item::{Item, Key, Value, epoch};
 
-/// How many items get the checks that would slow every batch.
+/// The costly checks run only on this many of the first items.
 const SAMPLE_ITEMS: u64 = 1000;
 const MOST_WARNINGS: usize = 100;
 /// Shorter texts turn up in other attributes by chance.
@@ -18,30 +18,30 @@ const MOST_TEXTS_PER_ITEM: usize = 32;
 #[derive(Clone, Debug, Default)]
 pub struct Observations {
     pub warnings: BTreeSet<Warning>,
-    /// The private paths that met a value, exactly or nearly.
+    /// The private paths that have matched a value, exactly or nearly.
     matched: BTreeSet<String>,
-    /// Likewise the included paths, and those of `from`.
+    /// The included paths and `from` paths that have matched a value.
     found: BTreeSet<String>,
     /// The views that some row belongs to.
     filled: BTreeSet<String>,
-    /// Each view and field that some member has.
+    /// The (view, field) pairs for which some list member had the field.
     fields: BTreeSet<(String, String)>,
     /// By slot, whether some item has the column's attribute.
     columns: Vec<bool>,
     /// How many items have been concealed, and how many have become rows.
     concealed: u64,
     pub items: u64,
-    /// Each private text of the item at hand, in lower case, with its path.
+    /// The private texts of the current item, in lower case, each with its path.
     texts: Vec<(String, String)>,
 }
 
 impl Observations {
-    /// For a caller that will not read them, and so need not pay for the first items' checks.
+    /// Returns observations that skip the costly checks, for a caller that will not read the result.
     pub fn unsampled() -> Self {
         Self { concealed: SAMPLE_ITEMS, items: SAMPLE_ITEMS, ..Self::default() }
     }
 
-    /// Returns empty observations whose sample goes on where this one stopped.
+    /// Returns empty observations that continue this sample's item counts.
     pub fn continued(&self) -> Self {
         Self { concealed: self.concealed, items: self.items, ..Self::default() }
     }
@@ -52,7 +52,7 @@ impl Observations {
         }
     }
 
-    /// Takes over what `other` found, and returns the remarks that are new.
+    /// Merges `other` into these observations, and returns the warnings that are new.
     pub fn absorb(&mut self, other: Self) -> Vec<Warning> {
         self.concealed = self.concealed.max(other.concealed);
         self.items = self.items.max(other.items);
@@ -72,8 +72,8 @@ impl Observations {
         news
     }
 
-    /// What has matched nothing so far, as the subject of a sentence. Declared columns are among it
-    /// only if the items were `representative`, since many are for rare attributes.
+    /// Describes each setting that has matched nothing so far, as the subject of a sentence. Declared columns are
+    /// listed only if the sample `is_representative`, since many are for rare attributes.
     pub fn unmatched(&self, target: &Target, is_representative: bool) -> Vec<String> {
         let state = &target.state;
         let (policy, is_unfound) = (&state.policy, |path: &&String| !self.found.contains(*path));
@@ -111,8 +111,8 @@ impl Observations {
                 view.fields.keys().filter(is_unfound).filter(|_| self.filled.contains(name));
             fields.extend(unfound.map(|field| format!("the field {field:?} of the view {name}")));
         }
-        (private.map(|path| format!("the private path {path:?}{}", plain_marks(path))))
-            .chain(included.map(|path| format!("the included path {path:?}{}", plain_marks(path))))
+        (private.map(|path| format!("the private path {path:?}{}", syntax_hint(path))))
+            .chain(included.map(|path| format!("the included path {path:?}{}", syntax_hint(path))))
             .chain(
                 columns.into_iter().filter(is_unmet).map(|name| format!("the column for {name:?}")),
             )
@@ -185,7 +185,7 @@ impl Observations {
         }
     }
 
-    /// A unit that is too small gives a time that fits, and is wrong.
+    /// Warns if the declared unit seems too small, which gives a valid but wrong time in 1970.
     pub(super) fn review_unit(&mut self, attribute: &str, value: &Value, field: &Field) {
         if field.encoding.unit.is_none() || self.items > SAMPLE_ITEMS {
             return;
@@ -215,11 +215,11 @@ impl Observations {
         }
     }
 
-    /// Looks for private values that a key or another attribute still shows.
+    /// Warns of private values that still appear in a key or in another attribute.
     pub(super) fn review_concealed(&mut self, policy: &Policy, key: &Key, shown: &StoredItem) {
         let key = key.attributes();
         let texts = std::mem::take(&mut self.texts);
-        // A key is stored whatever becomes of its attribute.
+        // Keys are always stored, so a warning that a key attribute was left out would be false.
         self.warnings.retain(
             |warning| !matches!(warning, Warning::NearMiss { spelt, .. } if key.get(spelt).is_some()),
         );
@@ -289,7 +289,7 @@ impl Observations {
         }
     }
 
-    /// For a value that its declared column does not hold exactly.
+    /// Warns about a value that its declared column does not hold exactly.
     pub(super) fn review_rescued(
         &mut self,
         attribute: &str,
@@ -327,8 +327,8 @@ fn has_nested(item: &Item, path: &str) -> bool {
     })
 }
 
-/// For what other notations give a meaning.
-fn plain_marks(path: &str) -> &'static str {
+/// Returns a hint for a path that seems to use another notation, such as an index. Otherwise returns "".
+fn syntax_hint(path: &str) -> &'static str {
     let has_index = path.split('.').any(|name| name.parse::<u32>().is_ok());
     match has_index || path.contains(['?', '/', ',', '{']) {
         true => ", in which a number is no index and only `.` and `*` have a meaning,",

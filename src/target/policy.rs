@@ -20,10 +20,10 @@ pub struct Policy {
     pub deletes: Deletes,
     pub keep_expired: bool,
     pub columns: BTreeMap<String, Declared>,
-    /// All that is stored beside the keys. Storage format 1 lacks this field and those below.
+    /// The only paths that are stored, apart from the keys. Storage format 1 lacks this field and those below.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub include: Option<BTreeSet<String>>,
-    /// By the column's name.
+    /// The nested columns, by column name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub nested: BTreeMap<String, Nested>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -49,7 +49,7 @@ pub struct Declared {
     pub encoding: Encoding,
 }
 
-/// A column whose value is a copy of one inside the item.
+/// A column that copies a value from inside the item.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Nested {
@@ -80,8 +80,8 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// The settings in which this differs from a target's `stored` policy. Declaring what the
-    /// target has already, as the output of `schema` does, is no difference.
+    /// Returns the settings that differ from a target's `stored` policy. Declaring a column exactly as the target
+    /// already has it, as the output of `schema` does, is not a difference.
     pub fn differences(&self, stored: &Self, layout: &Layout) -> Vec<&'static str> {
         let is_in_place = |(attribute, declared): (&String, &Declared)| {
             let column = layout.column(attribute).filter(|column| column.kind == declared.kind);
@@ -127,7 +127,7 @@ impl Policy {
         self.columns.get(attribute).map(|declared| declared.encoding).unwrap_or_default()
     }
 
-    /// The path, type and encoding of each declared column.
+    /// Returns the path, type and encoding of each declared column.
     pub fn declarations(&self) -> impl Iterator<Item = (&str, ColumnType, Encoding)> {
         let own =
             self.columns.iter().map(|(name, column)| (name.as_str(), column.kind, column.encoding));
@@ -136,7 +136,7 @@ impl Policy {
         )
     }
 
-    /// How the value at `place` is decoded, if it is declared to hold something with an inside.
+    /// Returns the type and encoding of `place`, if it is declared as encoded JSON, text or binary.
     pub fn document_at(&self, place: &str) -> Option<(ColumnType, Encoding)> {
         let of_kind = |wanted| {
             let mut declarations = self.declarations();
@@ -152,7 +152,7 @@ impl Policy {
         self.hash.iter().any(|path| path::names(path, attribute))
     }
 
-    /// The setting that keeps anything at `place` from being stored, and its path.
+    /// Returns the setting that keeps everything at `place` from being stored, and the path in it that does so.
     pub fn withholds(&self, place: &str) -> Option<(&'static str, Option<&String>)> {
         let covers = |path: &&String| path::covers(path, place);
         let is_parent = |path: &&String| {
@@ -172,7 +172,7 @@ impl Policy {
             .any(|path| path::goes_into(path, place))
     }
 
-    /// Its included paths that `other` does not include. `None` stands for everything.
+    /// Returns the paths that this policy includes and `other` does not. `None` stands for everything.
     pub fn includes_beyond(&self, other: &Self) -> Vec<Option<&String>> {
         let Some(theirs) = &other.include else { return Vec::new() };
         let is_beyond = |path: &&String| {
@@ -192,7 +192,7 @@ impl Policy {
         self.include.is_some() || self.private_paths().next().is_some()
     }
 
-    /// Whether this shows nothing that `other` conceals.
+    /// Whether this policy conceals everything that `other` conceals.
     pub fn conceals_as_much_as(&self, other: &Self) -> bool {
         let is_excluded = |path: &String| {
             self.exclude.iter().any(|ours| ours == path || path::covers(ours, path))

@@ -1,5 +1,5 @@
-//! Removes and hashes values before they become rows. What only comes near a private path,
-//! or may hide one, is removed too.
+//! Removes and hashes private values before they become rows. A value is also removed if its name nearly matches a
+//! private path, or if it may contain a private value and cannot be searched.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use super::{Observations, Policy, StoredItem, Warning};
 use crate::item::path::{self, has_wildcard, splits};
 use crate::item::{Item, Text, Value, from_plain_json, sorted_set};
 
-/// What lies inside more wrapped documents than this is not searched, and so not stored.
+/// A document that is nested in more encoded documents than this is not searched, and so is not stored.
 const MOST_WRAPPINGS: usize = 1;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ impl HashKey {
 
     pub const SHORTEST: usize = 16;
 
-    /// Only what is plainly weak can be told.
+    /// Whether the secret passes a basic check, which catches only obviously weak ones.
     pub fn is_strong(secret: &str) -> bool {
         secret.trim().chars().count() >= Self::SHORTEST
             && secret.chars().collect::<BTreeSet<_>>().len() >= 5
@@ -43,16 +43,16 @@ impl HashKey {
     }
 }
 
-/// A private path, and what is left of it at some depth of an item.
+/// A private path, and the part of it that is still to be matched at some depth of an item.
 #[derive(Clone, Copy, PartialEq)]
 struct Cursor<'a> {
     path: &'a str,
     rest: &'a str,
     hashes: bool,
-    /// Every name so far was spelt as the path spells it.
+    /// Every name so far matched the path exactly.
     is_exact: bool,
-    /// A wildcard led here, so nobody has said that this value has an inside.
-    is_roaming: bool,
+    /// A wildcard led here, so the configuration does not say that this value contains others.
+    is_wild: bool,
 }
 
 /// One pass over an item, for all paths at once.
@@ -60,25 +60,25 @@ struct Walk<'a> {
     policy: &'a Policy,
     key: Option<&'a HashKey>,
     observations: &'a mut Observations,
-    /// The names that lead to where it is, and each as a remark may show it: a map's keys are
-    /// often data, so what a wildcard matched is not shown.
+    /// The names that lead to the current value, each with the form that a warning may show. A map's keys are often
+    /// data, so a nested name that only a wildcard matched is shown as `*`.
     trail: Vec<(Text, Text)>,
     hits: usize,
     /// From this depth on, the item was read back from plain JSON, where a binary looks like text.
     plain_from: usize,
     has_guessed: bool,
-    /// How many wrapped documents it is inside.
+    /// How many encoded documents enclose the current value.
     depth: usize,
 }
 
 pub struct Removed {
     pub values: usize,
-    /// One of them may have been a binary, which cannot be searched, or text, which could have stayed.
+    /// A removed value was either a binary, which cannot be searched, or text, which could have stayed.
     pub has_guessed: bool,
 }
 
 impl Policy {
-    /// The item as the warehouse may see it. Without a key, values to hash are left out.
+    /// Returns the item as the warehouse may see it. Without a hash key, the values to hash are left out.
     pub fn conceal<'a>(
         &self,
         item: &'a Item,
@@ -109,7 +109,7 @@ impl Policy {
         walk.item(item, &cursors);
     }
 
-    /// A path that starts with a column's chosen name may have been meant for its attribute.
+    /// Treats a path that starts with a column's declared name as a near miss for that column's attribute.
     fn conceal_renamed(&self, item: &mut Item, cursors: &[Cursor], walk: &mut Walk) {
         for cursor in cursors {
             let (name, rest) = cursor.path.split_once('.').unzip();
@@ -134,7 +134,7 @@ impl Policy {
             || self.include.as_ref().is_some_and(|paths| !paths.iter().any(starts))
     }
 
-    /// Not included, excluded, or so near a private path that it is left out.
+    /// Whether the attribute is not included, is excluded, or is left out because it nearly matches a private path.
     pub fn never_stores(&self, attribute: &str) -> bool {
         let mut alone = Item::default();
         alone.insert(attribute, Value::Bool(true));
@@ -143,7 +143,7 @@ impl Policy {
         alone.is_empty() || self.leaves_out(attribute)
     }
 
-    /// Removes from an item that was read back whatever `exclude = [path]` would have kept out.
+    /// Removes from a stored item whatever `exclude = [path]` would have kept out.
     pub fn remove_stored(&self, item: &mut Item, path: &str, was_packed: bool) -> Removed {
         let (observations, cursors) = (&mut Observations::unsampled(), [Cursor::new(path, false)]);
         let mut walk = Walk {
@@ -155,9 +155,9 @@ impl Policy {
         Removed { values: walk.hits, has_guessed: walk.has_guessed }
     }
 
-    /// Has `edit` work on what the value holds, if it is declared to be encoded, and encodes that
-    /// again if it was changed. `edit` says whether the value stays, and is not called if it
-    /// cannot be decoded, which gives `Some(None)`.
+    /// Decodes the value, calls `edit` on it, and encodes it again if it changed. `edit` returns whether the value
+    /// stays. Returns `Some(Some(stays))`, `Some(None)` if decoding or encoding fails, or `None` if no declared
+    /// encoding applies.
     pub(super) fn edit_decoded(
         &self,
         place: &str,
@@ -180,7 +180,7 @@ impl Policy {
 
 impl<'a> Cursor<'a> {
     fn new(path: &'a str, hashes: bool) -> Self {
-        Self { path, rest: path, hashes, is_exact: true, is_roaming: false }
+        Self { path, rest: path, hashes, is_exact: true, is_wild: false }
     }
 }
 
@@ -202,7 +202,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// For what was parsed from text, and so never held a binary.
+    /// Like `inside`, for a document that was parsed from text and so never held a binary.
     fn in_document(&mut self, document: &mut Value, cursors: &[Cursor]) -> bool {
         let plain_from = std::mem::replace(&mut self.plain_from, usize::MAX);
         let stays = self.inside(document, cursors);
@@ -217,15 +217,15 @@ impl<'a> Walk<'a> {
                 for (piece, rest) in
                     splits(cursor.rest).filter(|(piece, _)| nearly_fits(piece, name))
                 {
-                    let (is_exact, is_roaming) =
+                    let (is_exact, is_wild) =
                         (cursor.is_exact && path::fits(piece, name), has_wildcard(piece));
                     let next =
-                        Cursor { is_exact, is_roaming, rest: rest.unwrap_or_default(), ..*cursor };
+                        Cursor { is_exact, is_wild, rest: rest.unwrap_or_default(), ..*cursor };
                     let found = if rest.is_some() { &mut inside } else { &mut ends };
                     if !found.contains(&next) {
                         found.push(next);
                     }
-                    if !is_roaming || self.trail.is_empty() {
+                    if !is_wild || self.trail.is_empty() {
                         shown = name;
                     }
                 }
@@ -259,7 +259,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Says whether the attribute stays. An exact path outranks one that only comes near.
+    /// Conceals one value, and returns whether it stays. An exact match takes precedence over a near miss.
     fn attribute(&mut self, value: &mut Value, ends: &[Cursor], mut inside: Vec<Cursor>) -> bool {
         let Some(end) = ends.iter().min_by_key(|end| (!end.is_exact, end.hashes)) else {
             return self.through_encoding(value, &inside);
@@ -270,7 +270,7 @@ impl<'a> Walk<'a> {
             self.observations
                 .add(Warning::NearMiss { path: end.path.into(), spelt: self.shown_trail() });
         }
-        // A hash is taken of what is left once the excluded paths are gone.
+        // Excluded paths are removed from the value before it is hashed.
         inside.retain(|cursor| !cursor.hashes);
         if !end.is_exact || !end.hashes || !self.through_encoding(value, &inside) {
             return false;
@@ -283,9 +283,9 @@ impl<'a> Walk<'a> {
         true
     }
 
-    /// A path goes through every member of a list or set, and into text that holds JSON.
+    /// Applies the paths inside a map, list, set or JSON text, and returns whether the value stays.
     fn inside(&mut self, value: &mut Value, cursors: &[Cursor]) -> bool {
-        let is_roaming = || cursors.iter().all(|cursor| cursor.is_roaming);
+        let is_wild = || cursors.iter().all(|cursor| cursor.is_wild);
         match value {
             _ if cursors.is_empty() => {}
             Value::M(item) => self.item(item, cursors),
@@ -309,10 +309,9 @@ impl<'a> Walk<'a> {
                 *texts = sorted_set(std::mem::take(texts));
             }
             Value::B(bytes) if bytes.is_empty() => {}
-            Value::B(bytes)
-                if is_roaming() && !self.may_hide(wrapped::in_bytes(bytes), cursors) => {}
+            Value::B(bytes) if is_wild() && !self.may_hide(wrapped::in_bytes(bytes), cursors) => {}
             Value::Bs(set)
-                if is_roaming()
+                if is_wild()
                     && !set
                         .iter()
                         .any(|bytes| self.may_hide(wrapped::in_bytes(bytes), cursors)) => {}
@@ -322,12 +321,12 @@ impl<'a> Walk<'a> {
         true
     }
 
-    /// A `*` may stand for the members, though a path needs none to go through them.
+    /// Applies the paths to each member. A path may have a `*` for the members, but does not need one.
     fn members(&mut self, members: &mut [Value], cursors: &[Cursor]) {
         let (mut ends, mut inside) = (Vec::new(), cursors.to_vec());
         for cursor in cursors {
             match path::past_members(cursor.rest)
-                .map(|rest| rest.map(|rest| Cursor { rest, is_roaming: true, ..*cursor }))
+                .map(|rest| rest.map(|rest| Cursor { rest, is_wild: true, ..*cursor }))
             {
                 Some(Some(next)) if !inside.contains(&next) => inside.push(next),
                 Some(None) => ends.push(*cursor),
@@ -346,10 +345,10 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// JSON in which nothing is private stays as it was written.
+    /// Applies the paths to text, and returns whether it stays. JSON with nothing private keeps its formatting.
     fn text(&mut self, text: &mut Text, cursors: &[Cursor]) -> bool {
         let json = text.trim_start_matches('\u{feff}').trim();
-        let is_named = cursors.iter().any(|cursor| !cursor.is_roaming);
+        let is_named = cursors.iter().any(|cursor| !cursor.is_wild);
         for inside in wrapped::in_text(json) {
             let is_document = match &inside {
                 Wrapped::Document(text) => {
@@ -374,7 +373,7 @@ impl<'a> Walk<'a> {
             return true;
         }
         let Some(mut document) = from_plain_json(json, &std::convert::identity) else {
-            // Broken JSON, or another notation. "[draft] Dear Ann" is neither.
+            // Broken JSON, another notation or prose ("[draft] Dear Ann") stays unless it contains a private name.
             let is_named = |cursor: &Cursor| {
                 let name = cursor.rest.rsplit('.').next().unwrap_or_default();
                 let mut words = json.split(|letter: char| "\"'\\{}[],:=".contains(letter));
@@ -390,14 +389,14 @@ impl<'a> Walk<'a> {
         stays
     }
 
-    /// Whether a path finds anything in what is wrapped, or cannot look.
+    /// Whether a path matches anything in the encoded content, or that content cannot be searched.
     fn may_hide(&self, wrapped: Wrapped, cursors: &[Cursor]) -> bool {
         let mut text = match wrapped {
             Wrapped::Nothing => return false,
             Wrapped::Opaque => return true,
             Wrapped::Document(text) => text,
         };
-        // A document may hold further wrapped ones, each up to the limit in size.
+        // Depth is limited because a document may hold many encoded ones, each of which can expand to the size limit.
         if self.depth >= MOST_WRAPPINGS {
             return true;
         }

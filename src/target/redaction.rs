@@ -1,5 +1,5 @@
-//! Takes out of a stored item what a plan removes, and nothing else. What is stored is concealed
-//! already, and concealing it once more would, for one, look for paths inside a hash.
+//! Removes from a stored item only what a migration's plan removes. A stored item is already concealed, and concealing
+//! it again would go wrong: for example, it would look for paths inside a hash.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,13 +11,13 @@ pub struct Redaction {
     next: Policy,
     narrows: bool,
     paths: BTreeSet<String>,
-    /// Attributes that every path has to be looked for in, since their `encoding` has changed.
+    /// Attributes whose `encoding` has changed, so that they must be searched again for every path.
     searched: BTreeSet<String>,
     was_packed: bool,
 }
 
 impl Redaction {
-    /// `removed` are the paths whose hashes no longer hold.
+    /// `removed` lists the paths whose stored hashes are invalid under `next`.
     pub fn new(old: &Policy, next: &Policy, removed: &BTreeSet<String>) -> Self {
         let places = old.declarations().chain(next.declarations()).map(|(place, ..)| place);
         let searched = places.filter(|place| {
@@ -35,8 +35,8 @@ impl Redaction {
         }
     }
 
-    /// Returns what is left of the item, and whether text was removed that may have been a binary.
-    /// Only DynamoDB can tell if it was one.
+    /// Returns what is left of the item, and whether text was removed because it may have been a binary. Only the
+    /// source can show whether it was.
     pub fn apply(&self, stored: StoredItem) -> (StoredItem<'static>, bool) {
         let item = &mut stored.0.into_owned();
         if self.narrows {
@@ -53,7 +53,7 @@ impl Redaction {
             for path in &self.next.exclude {
                 self.next.remove_stored(&mut alone, path, false);
             }
-            // What can no longer be searched goes whole, as it does in a live write.
+            // A value that the new policy cannot search is removed whole, as in a live write.
             if self.next.document_at(name).is_none() {
                 for path in
                     self.next.hash.iter().filter(|path| crate::item::path::goes_into(path, name))

@@ -16,7 +16,7 @@ pub const FORMAT: u32 = 3;
 #[derive(Clone, Debug, PartialEq)]
 pub struct State {
     pub format: u32,
-    /// Random, and new after every change, so a recreated target never matches a remembered one.
+    /// The state version. It is random and new after every change, so a recreated target never matches a cached state.
     pub version: String,
     pub source: Source,
     pub policy: Policy,
@@ -39,12 +39,12 @@ impl State {
         }
     }
 
-    /// Turns a state of format 1 or 2 into one of this format. No row has to change.
+    /// Upgrades a state from format 1 or 2 to the current format. No row has to change.
     pub fn upgrade(&mut self) {
         let status = &mut self.status;
         self.format = FORMAT;
         status.lock = None;
-        // Histories and lists have gained columns.
+        // The views of histories and lists have more columns in format 3.
         status.views.are_due = true;
         // Those formats did not record whether Kinesis or an incremental export was ever loaded.
         status.streams.has_fractions = true;
@@ -52,14 +52,14 @@ impl State {
             status.streams.add(label);
             status.ties.carrier = Some(Carrier::Streams);
         }
-        // A newer stream may have begun then.
+        // A new stream may have begun at the time of the damage.
         if let Some(time) = status.backfill_due.and_then(|due| due.damaged_at) {
             status.streams.cut_at(time);
         }
     }
 
-    /// When the `newest` of some streams began, if that was after all that the target is known to
-    /// hold, or will hold from the `oldest`. What changed in between is in no stream.
+    /// Returns when the `newest` stream began, if that was after everything that the target is known to hold, or will
+    /// get from the `oldest` stream. The changes in that gap are in no stream.
     pub fn gap_between(&self, oldest: &str, newest: &str) -> Option<Micros> {
         let began = |label: &str| time::from_iso(label).map(|instant| instant.micros);
         let stream = self.status.stream.as_deref().or(self.floor.is_none().then_some(oldest));
@@ -69,19 +69,19 @@ impl State {
         began(newest).filter(|began| *began > covered && !is_noted(*began))
     }
 
-    /// The last complete snapshot holds every change before this time.
+    /// Returns the time of the last complete snapshot, which reflects every earlier change.
     pub fn snapshot_time(&self) -> Option<Micros> {
         self.floor.map(|floor| self.status.snapshot_at.unwrap_or(floor.time() + SNAPSHOT_MARGIN))
     }
 
-    /// A copy under a new version, with `change` made.
+    /// Returns a copy with `change` applied, under a new state version.
     pub fn revised(&self, change: impl FnOnce(&mut Self)) -> Self {
         let mut next = Self { version: random_id(), ..self.clone() };
         change(&mut next);
         next
     }
 
-    /// Adds a writer's views. It removes none, and brings back none that was replaced or removed.
+    /// Adds a writer's views. This never removes a view, or restores one that was replaced or removed.
     pub fn add_views(&mut self, views: &BTreeMap<String, View>) -> Result<()> {
         let mut wanted = self.status.views.configured.clone();
         let is_new = |(name, view): &(&String, &View)| !self.status.former.has_view(name, view);
@@ -138,18 +138,18 @@ impl State {
 }
 
 impl Target {
-    /// It is only the state that `drop` leaves behind.
+    /// Whether this is only the state that `drop` leaves behind.
     pub fn is_dropped(&self) -> bool {
         self.name.starts_with(names::DROPPED)
     }
 
-    /// Under the name that it had before it was dropped.
+    /// Returns the target under the name that it had before it was dropped.
     pub fn as_it_was(&self) -> Self {
         let name = self.state.status.former_names.first().filter(|_| self.is_dropped());
         Self::new(name.unwrap_or(&self.name), self.state.clone(), &self.rules)
     }
 
-    /// As it will be under that name, before its views are made.
+    /// Returns the target as it will be after a rename to `to`, before its views are made.
     pub fn renamed(&self, to: &str) -> Self {
         let change = |state: &mut State| {
             let status = &mut state.status;

@@ -14,19 +14,19 @@ use crate::change::OrderToken;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredStatus", into = "StoredStatus")]
 pub struct Status {
-    /// Names the meaning of a row's positions. Claims keep it; `migrate` changes it.
+    /// A random id for the meaning of a row's positions. Claiming a column keeps it, and `migrate` changes it.
     pub shape: String,
     /// Changes whenever stored data is lost or rewritten, which voids a backfill under way.
     pub generation: String,
-    /// How many attribute columns are known to have been made; `None` before the tables are.
-    /// This tells a column that was dropped from one that is only claimed so far.
+    /// How many attribute columns are known to have been made, or `None` until the tables exist. This distinguishes a
+    /// column that was dropped from one that is claimed but not made yet.
     pub built_columns: Option<usize>,
     /// Whether the inbox has been made, so that its loss is noticed.
     pub has_inbox: bool,
     pub backfill_due: Option<BackfillDue>,
     /// Names that the source had before an adoption. Their records must not start a second target.
     pub former_sources: BTreeSet<String>,
-    /// The label of the stream that first fed the target, or that its last backfill ran beside.
+    /// The label of the stream that first fed the target, or that was current during its last backfill.
     pub stream: Option<String>,
     pub views: Views,
     pub lock: Option<Lock>,
@@ -35,18 +35,18 @@ pub struct Status {
     /// Tombstones from before this time may be gone, so no change from before it can make a row.
     pub horizon: Option<Micros>,
     pub has_erased: bool,
-    /// When another table became the source, until a backfill finds no erased item in that table.
+    /// The time of the last adoption. It is cleared once a backfill finds no erased item in the new source.
     pub adopted_at: Option<Micros>,
     /// When the snapshot that set the floor was taken.
     pub snapshot_at: Option<Micros>,
     pub streams: Streams,
     pub ties: Ties,
     pub former: Former,
-    /// The shadows of migrations that were undone, until their tables are dropped.
+    /// The staging targets of migrations that were undone, until their tables are dropped.
     pub leftovers: BTreeSet<String>,
 }
 
-/// What a snapshot has to be later than, to bring back what the rows lack.
+/// The token and time that a snapshot must be later than, to restore the missing data.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct BackfillDue {
     /// The newest token when data was lost.
@@ -58,9 +58,9 @@ pub struct BackfillDue {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Views {
     pub configured: BTreeMap<String, View>,
-    /// Those that are ours to replace or drop.
+    /// The names of the views that dynamerge may replace or drop.
     pub owned: Vec<String>,
-    /// Whether they have yet to be made as they are configured.
+    /// Whether the views still have to be made as configured.
     pub are_due: bool,
 }
 
@@ -74,7 +74,7 @@ impl Status {
         self.backfill_due.is_some()
     }
 
-    /// Makes a backfill due, which an export from before `time` does not settle.
+    /// Makes a backfill due. An export from before `time` does not satisfy it.
     pub fn require_backfill_after(&mut self, time: Micros) {
         let due = self.backfill_due.get_or_insert_default();
         due.damaged_at = due.damaged_at.max(Some(time));
@@ -95,12 +95,12 @@ impl Status {
         if let Purpose::Rename(rename) = &self.lock.as_ref()?.purpose { Some(rename) } else { None }
     }
 
-    /// Says whether tables are between two names, so that the lock cannot simply be taken over.
+    /// Whether a swap or a rename is under way, in which case the lock cannot simply be taken over.
     pub fn is_moving(&self) -> bool {
         self.swap().is_some() || self.rename().is_some()
     }
 
-    /// Takes over from any other lock. A migration that loses its lock leaves its staging target behind.
+    /// Replaces the lock. If a migration loses its lock, its staging target is recorded in `leftovers`.
     pub fn replace_lock(&mut self, lock: Option<Lock>) {
         let earlier = std::mem::replace(&mut self.lock, lock).filter(|lock| lock.phase().is_some());
         let is_left = |id: &String| self.lock.as_ref().is_none_or(|lock| lock.id != *id);
@@ -108,7 +108,7 @@ impl Status {
     }
 }
 
-/// The state's column `upkeep`.
+/// The JSON in the state's `upkeep` column.
 #[derive(Default, Serialize, Deserialize)]
 struct StoredStatus {
     shape: String,

@@ -24,7 +24,7 @@ pub struct StoredChange<'a> {
     /// The item that the change leaves in the table. A delete has one only if its row is kept.
     pub image: Option<StoredItem<'a>>,
     key: Cow<'a, Key>,
-    /// The raw change has the item as it was before, which is concealed only if a tie needs it.
+    /// The raw change, kept for its old image, which is concealed only if a tie needs it.
     raw: Option<&'a Change>,
 }
 
@@ -44,7 +44,7 @@ pub trait Storable {
     fn to_stored(&self, concealer: Concealer, seen: &mut Observations) -> Result<StoredChange<'_>>;
 }
 
-/// Applies a target's `include`, `exclude` and `hash`. Without a key, values to hash are left out.
+/// Applies a target's `include`, `exclude` and `hash`. Without a hash key, the values to hash are left out.
 #[derive(Clone, Copy)]
 pub struct Concealer<'a> {
     pub target: &'a Target,

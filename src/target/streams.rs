@@ -1,7 +1,7 @@
-//! Which stream a token came from. Within one stream the sequence number decides, whatever the
-//! times say. `warehouse/protocol/merging/order.rs` says the same in SQL.
+//! Determines which stream a token came from. Within one stream the sequence number gives the order, whatever the times
+//! are. `destination/sql/protocol/merging/order.rs` implements the same rule in SQL.
 //!
-//! A table has one stream at a time, so a token's time tells its stream.
+//! A table has one stream at a time, so a token's time identifies its stream.
 
 use std::collections::BTreeMap;
 
@@ -11,21 +11,21 @@ use super::StoredChange;
 use crate::base::time::{self, DAY, Micros, SECOND};
 use crate::change::{OrderToken, SNAPSHOT_MARGIN, Sequence};
 
-/// The tokens of older streams are ordered by their times.
+/// How many streams are remembered. The tokens of older streams are ordered by their times.
 const MOST_STREAMS: usize = 8;
-/// How far a clock may step back. It lets a write pass over the rows that are older than that.
+/// How far a stream's clock may step back. This limit lets a write skip the rows that are older.
 const LONGEST_STEP: Micros = DAY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Streams {
-    /// Each stream's label, by the second in which it began. Where the source changed it is empty.
+    /// Each stream's label, by the second in which it began. An empty label is a boundary, as at an adoption.
     starts: BTreeMap<Micros, String>,
-    /// Some tokens have a fraction of a second in the place of a sequence number.
+    /// Whether some tokens have a fraction of a second instead of a sequence number.
     pub has_fractions: bool,
 }
 
 impl Streams {
-    /// A label that is no time tells nothing.
+    /// Records a stream. A label that is not a timestamp is ignored.
     pub fn add(&mut self, label: &str) {
         if let Some(start) = start_of(label) {
             self.insert(start, label);
@@ -44,23 +44,23 @@ impl Streams {
         }
     }
 
-    /// The first token of each stream, newest first.
+    /// Returns the least token of each stream, newest first.
     pub fn starts(&self) -> impl Iterator<Item = OrderToken> {
         self.starts.keys().rev().map(|start| OrderToken::first_at(*start))
     }
 
-    /// Anything less is a snapshot's zero or a fraction. Only samples have such short numbers.
+    /// Returns the least real sequence number. Below it are stamps and fractions, and only sample records otherwise.
     pub fn least_sequence(&self) -> Sequence {
         Sequence::ZERO.plus(if self.has_fractions { 2 * SECOND } else { 1 })
     }
 
-    /// When its stream began, if it has a sequence number and its stream is known.
+    /// Returns when the token's stream began, if the token has a sequence number and its stream is known.
     pub fn of(&self, token: OrderToken) -> Option<Micros> {
         let (start, _) = self.starts.range(..=token.time()).next_back()?;
         (token.sequence() >= self.least_sequence()).then_some(*start)
     }
 
-    /// The label of the stream that ran at that time.
+    /// Returns the label of the stream that was active at `time`.
     pub fn label_at(&self, time: Micros) -> Option<&str> {
         let mut labels = self.starts.range(..=time).rev().map(|(_, label)| label.as_str());
         labels.find(|label| !label.is_empty())
@@ -70,7 +70,7 @@ impl Streams {
         self.of(a).is_some_and(|start| Some(start) == self.of(b))
     }
 
-    /// The later one, with a time that makes it the greater one too.
+    /// Returns the later change's token, with its time raised if necessary so that it is also the greater token.
     pub fn later(&self, a: OrderToken, b: OrderToken) -> OrderToken {
         match self.are_of_one(a, b) {
             true if a.sequence() > b.sequence() => a.lifted_to(b),
@@ -83,14 +83,14 @@ impl Streams {
         if self.are_of_one(a, b) { a.sequence() > b.sequence() } else { a > b }
     }
 
-    /// No stored token below this can be of a later change than one of `tokens`. `None` if none of
-    /// them is known to be of a stream.
+    /// Returns a bound below which no stored token can belong to a later change than any of `tokens`. Returns `None` if
+    /// none of `tokens` is from a known stream.
     pub fn earliest_rival(&self, tokens: impl Iterator<Item = OrderToken>) -> Option<OrderToken> {
         let earliest = |token| Some(self.of(token)?.max(OrderToken::time(token) - LONGEST_STEP));
         tokens.filter_map(earliest).min().map(OrderToken::first_at)
     }
 
-    /// A record that has no time, or one from just before its stream began, is moved to that start.
+    /// Raises the token to the start of the change's stream, if it has no time or is from just before that start.
     pub fn within_own(&self, change: &StoredChange, token: OrderToken) -> OrderToken {
         let label = change.origin.stream.as_deref().filter(|label| !label.is_empty());
         let own = self.starts.iter().find(|(_, known)| Some(known.as_str()) == label);
@@ -103,7 +103,7 @@ impl Streams {
     }
 }
 
-/// Records have whole seconds, and a label has milliseconds.
+/// Returns the label's time, rounded down to a second, since records have whole seconds and labels have milliseconds.
 fn start_of(label: &str) -> Option<Micros> {
     let micros = time::from_iso(label)?.micros;
     (micros > 0).then_some(micros - micros % SECOND)

@@ -1,5 +1,4 @@
-//! A target is a set of tables under one state row. Creating, repairing, swapping, renaming and
-//! dropping all walk this one list.
+//! The tables that make up a target. Creating, repairing, swapping, renaming and dropping all use this one list.
 
 use super::{Field, Policy, Target, names};
 
@@ -9,7 +8,7 @@ pub struct TableSpec<'a> {
     pub target: &'a Target,
     pub role: Role,
     pub fields: Vec<&'a Field>,
-    /// What rows are looked up by, most significant first.
+    /// The fields that rows are looked up by, most significant first.
     pub identity: Vec<&'a Field>,
 }
 
@@ -17,9 +16,9 @@ pub struct TableSpec<'a> {
 pub enum Role {
     Rows,
     Tombstones,
-    /// Only appended to, so it may hold a record twice.
+    /// Append-only, so it may hold a record twice.
     History,
-    /// Inboxes, progress notes and erasures.
+    /// Inboxes, links, checkpoints and erasures.
     Log,
 }
 
@@ -43,12 +42,12 @@ impl Log {
     }
 }
 
-/// The role and the columns of a table that holds items or their keys. It is made with the
-/// target, follows its layout, and is replaced by a migration.
-type Shape = (Role, fn(&Target) -> Vec<&Field>);
+/// The role and the columns of a table that holds items or their keys. Such a table is made with the target, follows
+/// its layout, and is replaced by a migration.
+type Definition = (Role, fn(&Target) -> Vec<&Field>);
 
-/// By prefix, in the order in which they are made. The state is dropped last.
-const TABLES: [(&str, Option<Shape>); 9] = [
+/// Each table by its prefix, in the order of creation. The state is dropped last.
+const TABLES: [(&str, Option<Definition>); 9] = [
     (names::HISTORY, Some((Role::History, Target::history_fields))),
     (names::TOMBSTONES, Some((Role::Tombstones, Target::tombstone_fields))),
     ("", Some((Role::Rows, Target::row_fields))),
@@ -68,18 +67,18 @@ pub fn all(target: &str) -> impl Iterator<Item = String> {
     prefixes().map(move |prefix| format!("{prefix}{target}"))
 }
 
-/// The prefixes of the tables that hold items or their keys under this policy.
+/// Returns the prefixes of the tables that hold items or their keys under this policy.
 pub fn shaped(policy: &Policy) -> impl Iterator<Item = &'static str> {
-    shapes(policy).map(|(prefix, _)| prefix)
+    definitions(policy).map(|(prefix, _)| prefix)
 }
 
-fn shapes(policy: &Policy) -> impl Iterator<Item = (&'static str, Shape)> {
-    let all = TABLES.iter().filter_map(|(prefix, shape)| Some((*prefix, (*shape)?)));
+fn definitions(policy: &Policy) -> impl Iterator<Item = (&'static str, Definition)> {
+    let all = TABLES.iter().filter_map(|(prefix, definition)| Some((*prefix, (*definition)?)));
     all.filter(|(_, (role, _))| *role != Role::History || policy.history)
 }
 
 pub fn specs(target: &Target) -> impl Iterator<Item = TableSpec<'_>> {
-    shapes(&target.state.policy).map(move |(prefix, (role, fields))| {
+    definitions(&target.state.policy).map(move |(prefix, (role, fields))| {
         let identity = target.identity().collect();
         TableSpec { name: target.table(prefix), target, role, fields: fields(target), identity }
     })

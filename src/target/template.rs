@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names;
 
-/// Its SQL doubles in length with each.
+/// A template's SQL doubles in length with each variable.
 const MOST_VARIABLES: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Template {
 }
 
 impl Template {
-    /// The value of each variable, if the text fits.
+    /// Returns the value of each variable, if the text matches the template.
     pub fn read<'a>(&self, text: &'a str) -> Option<Vec<&'a str>> {
         let (mut rest, mut values) = (text.strip_prefix(&self.start)?, Vec::new());
         for (_, after) in &self.parts {

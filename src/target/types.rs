@@ -29,7 +29,7 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// Not an integer, since 20 may be followed by 19.99; not scale 18, since a product would overflow.
+    /// The default for numbers. An integer would not hold a later 19.99, and at scale 18 a product would overflow.
     pub const NUMBER: Self = Self::Decimal { precision: 38, scale: 9 };
 
     pub const NAMED: [(&str, Self); 8] = [
@@ -43,7 +43,7 @@ impl ColumnType {
         ("timestamp", Self::Timestamp),
     ];
 
-    /// The type of a column whose first value is `value`.
+    /// Returns the type of a column whose first value is `value`.
     pub fn of(value: &Value) -> Option<Self> {
         match value {
             Value::Null => None,

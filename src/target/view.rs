@@ -1,4 +1,4 @@
-//! One kind of item in a table, or the members of one of its lists: which rows, and which columns.
+//! A view's definition. A view selects one kind of item, or the members of a list, and the columns to show.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +15,10 @@ pub struct View {
     pub prefix: BTreeMap<String, String>,
     /// Attributes to show beside the keys.
     pub columns: Option<Vec<String>>,
-    // Storage format 1 has none of the rest.
+    // Storage format 1 has none of the fields below.
     #[serde(rename = "match", skip_serializing_if = "BTreeMap::is_empty")]
     pub templates: BTreeMap<String, Template>,
-    /// Attribute → the string, number or boolean that it is.
+    /// Attribute → the string, number or boolean that it must equal.
     #[serde(rename = "where", skip_serializing_if = "BTreeMap::is_empty")]
     pub equals: BTreeMap<String, serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,29 +27,29 @@ pub struct View {
     pub fields: BTreeMap<String, ColumnType>,
 }
 
-/// What a view asks of one column.
+/// A view's condition on one column.
 pub enum Condition<'a> {
     StartsWith(&'a str),
     Fits(&'a Template),
-    /// This cell.
+    /// The column equals this cell.
     Equals(Text),
-    /// The view has a row for each.
+    /// The column is a non-empty list, and the view has a row for each member.
     HasMembers,
 }
 
-/// Why a view can have no rows.
+/// The reason why a view cannot have any rows.
 pub struct Obstacle<'a> {
     pub attribute: &'a str,
     pub cause: String,
 }
 
 impl View {
-    /// Whether it chooses rows by their keys alone, and so needs no attribute.
+    /// Whether the view selects rows by key prefixes alone, and so needs no attribute column.
     pub fn is_by_prefix(&self) -> bool {
         self.needs().next().is_none() && self.fields.is_empty()
     }
 
-    /// The attributes, beyond those of `prefix`, without whose columns it has no rows.
+    /// Returns the attributes, apart from those in `prefix`, that must have columns for the view to have rows.
     pub fn needs(&self) -> impl Iterator<Item = &str> {
         self.templates.keys().chain(self.equals.keys()).chain(&self.each).map(String::as_str)
     }
@@ -96,7 +96,7 @@ impl View {
         prefixes.chain(templates).chain(values).chain(list).collect()
     }
 
-    /// Fails for an obstacle that no item can remove.
+    /// Fails if the view has an obstacle that no future item can remove, or if a variable clashes with a column.
     pub(super) fn check(&self, target: &Target) -> Result<()> {
         let policy = &target.state.policy;
         for Obstacle { attribute, cause } in
@@ -125,7 +125,7 @@ impl View {
         }
     }
 
-    /// The names of the templates' columns. A variable that is used twice has one.
+    /// Returns the column names of the templates' variables. A variable that is used twice has one column.
     pub fn variables(&self) -> Vec<String> {
         let mut names = Vec::new();
         for name in self.templates.values().flat_map(Template::columns) {
@@ -136,7 +136,7 @@ impl View {
         names
     }
 
-    /// The table's columns that it shows, keys first. An attribute joins them when it gets its column.
+    /// Returns the table's columns that the view shows, keys first. An attribute appears once it has a column.
     pub fn shown<'a>(&self, target: &'a Target) -> Vec<&'a Field> {
         let mut fields: Vec<_> = match (&self.columns, &self.each) {
             (None, None) => target.row_fields(),
@@ -150,13 +150,13 @@ impl View {
                 fields.push(field);
             }
         }
-        // A variable takes the place of the attribute that it is named after.
+        // A variable replaces the column of the same name.
         let variables = self.variables();
         fields.retain(|field| !variables.contains(&field.name));
         fields
     }
 
-    /// Each field of a member, with the name of its column. Without `fields`, the member itself.
+    /// Returns each member field with its column's name and type. Without `fields`, the one column is the whole member.
     pub fn member_columns(&self, target: &Target) -> Vec<(Option<&str>, String, ColumnType)> {
         let listed = self.columns.iter().flatten().map(|attribute| names::fold(attribute));
         let shown = self.shown(target).into_iter().map(|field| field.name.clone());
@@ -173,7 +173,7 @@ impl View {
         let column = |(field, kind): (Option<_>, _)| {
             let own = field.unwrap_or("value");
             let is_taken = |name: &str| taken.contains(&names::comparable(name));
-            // A line's `id` beside its order's becomes `lines_id`.
+            // If an order has an `id`, the `id` of a member of its `lines` becomes `lines_id`.
             let wanted = if is_taken(&names::fold(own)) { &format!("{each} {own}") } else { own };
             let name = names::column(wanted, target.rules.max_name_bytes, &target.rules, is_taken);
             taken.push(names::comparable(&name));
@@ -184,7 +184,7 @@ impl View {
         columns
     }
 
-    /// Whether the row would be among its rows, were it live.
+    /// Whether the row meets the view's conditions, regardless of whether it is deleted.
     pub fn admits(&self, target: &Target, row: &Row) -> bool {
         self.conditions(target).into_iter().all(|condition| {
             let Ok((field, condition)) = condition else { return false };
@@ -199,7 +199,7 @@ impl View {
 }
 
 impl Target {
-    /// The column that a view means: a nested one, by its name or its path, or else an attribute's.
+    /// Returns the column that `name` means in a view: a nested column's name, an attribute, or a `from` path.
     pub fn shown_as(&self, name: &str) -> Option<&Field> {
         let by_name = self.nested().find(|(field, _)| field.name == name);
         let by_path =
@@ -208,7 +208,7 @@ impl Target {
     }
 }
 
-/// The value may be written as DynamoDB holds it, or as the column does.
+/// Converts a `where` value to a cell. The value may be written in its encoded or its decoded form.
 fn cell_of(value: &serde_json::Value, field: &Field, target: &Target) -> Option<Text> {
     let value = from_plain_json(&value.to_string(), &std::convert::identity)?;
     let decoded = Field { encoding: Encoding::default(), ..field.clone() };

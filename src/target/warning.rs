@@ -1,4 +1,4 @@
-//! Each thing that the configuration may have got wrong, and its fix. It holds names, never values.
+//! Warnings about likely mistakes in the configuration, each with its fix. They contain names, never values.
 
 use std::fmt;
 

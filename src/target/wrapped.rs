@@ -7,9 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 use super::Compression;
 use crate::item::Text;
 
-/// PynamoDB's binary, as text in JSON, is base64 of base64 of something compressed.
+/// PynamoDB's binary, as text in JSON, is base64 of base64 of compressed data.
 const MOST_LAYERS: usize = 4;
-/// So few bytes have no room for anything after a header of gzip's.
+/// The length of a gzip header. A value no longer than this has no room for content.
 const HEADER_BYTES: usize = 10;
 
 #[derive(Debug, PartialEq)]
@@ -17,11 +17,11 @@ pub enum Wrapped {
     Nothing,
     /// Text that starts like JSON.
     Document(Text),
-    /// Compressed, and damaged, too large, or no document.
+    /// Compressed data that is damaged, too large, or not a document.
     Opaque,
 }
 
-/// In either alphabet, with or without padding and line breaks.
+/// Decodes base64 in the standard or the URL-safe alphabet, with or without padding and line breaks.
 fn from_base64(text: &str) -> Option<Vec<u8>> {
     const LENIENT: GeneralPurpose = GeneralPurpose::new(
         &alphabet::STANDARD,
@@ -48,7 +48,7 @@ pub fn is_plain_binary(text: &str) -> bool {
     BASE64_STANDARD.decode(text).is_ok()
 }
 
-/// What the text holds as base64: all of it, or one part of a data URL or of a JSON Web Token.
+/// Decodes the text as base64: either all of it, the data of a data URL, or each part of a JSON Web Token.
 pub fn in_text(text: &str) -> impl Iterator<Item = Wrapped> {
     let encoded = text.split_once(";base64,").map_or(text, |(_, data)| data);
     encoded.splitn(3, '.').map_while(from_base64).map(|bytes| in_bytes(&bytes))
@@ -60,7 +60,7 @@ pub fn in_bytes(bytes: &[u8]) -> Wrapped {
         if let Some(method) = Compression::suggested_by(&bytes) {
             match method.expand(&bytes) {
                 Some(expanded) => (bytes, was_compressed) = (expanded, true),
-                // Its header is so short that ids have it by chance, and those do not expand far.
+                // A zlib header is so short that ids can match it by chance, but those do not decompress far.
                 None if method == Compression::Zlib && !Compression::starts_as_zlib(&bytes) => {
                     break;
                 }

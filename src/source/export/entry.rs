@@ -1,4 +1,4 @@
-//! What a line of a data file says.
+//! Parses one line of an export's data file.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -20,7 +20,7 @@ impl Entry {
         Self { keys: None, token: stamp, action: Action::Put(item) }
     }
 
-    /// `stamp` is that of a full export.
+    /// Parses a line. `stamp` is set for a full export, and is `None` for an incremental one.
     pub fn read(json: &str, stamp: Option<OrderToken>) -> Result<Self> {
         let line: Line =
             serde_json::from_str(json).map_err(|error| Error::rejected(explain(&error)))?;
@@ -51,12 +51,12 @@ impl Entry {
         Ok(Self { keys: line.keys, token, action })
     }
 
-    /// The attributes of its key, if it says which they are.
+    /// Returns the names of the key attributes, if the line gives them.
     pub fn key_names(&self) -> Option<Vec<String>> {
         Some(self.keys.as_ref()?.iter().map(|(name, _)| name.to_owned()).collect())
     }
 
-    /// `names` are the key's, for a full export.
+    /// Returns the entry's key. `names` are the key attributes, which only a full export needs.
     pub fn key(&self, names: &[String]) -> Result<Key> {
         match (&self.keys, &self.action) {
             (None, Action::Put(item)) => Key::of(item, names.iter().map(String::as_str)),

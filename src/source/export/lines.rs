@@ -1,4 +1,4 @@
-//! Cuts a data file into runs of lines, which any thread can then parse.
+//! Splits a data file into chunks of lines, which any thread can then parse.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -8,14 +8,14 @@ use crate::source::documents::MAX_RECORD_BYTES;
 use crate::source::location::{Location, decode, unreadable};
 
 const MOST_LINES: usize = 10_240;
-/// Numbers such as 1E+125 take up to ten times as much once they are parsed.
+/// This is low because numbers such as 1E+125 take up to ten times as much memory once they are parsed.
 const MOST_BYTES: usize = 6 << 20;
 
-/// A data file whose checksum is right.
+/// A local copy of a data file, whose checksum has been verified.
 pub struct Fetched {
     pub(super) copy: File,
     pub(super) place: Location,
-    /// Its items, by the manifest.
+    /// The number of items, according to the manifest.
     pub(super) count: u64,
 }
 
@@ -28,7 +28,7 @@ pub struct Lines {
 }
 
 impl Fetched {
-    /// The lines after the first `skipped`. It ends in an error unless the manifest's count is right.
+    /// Returns the lines after the first `skipped`, in chunks. Ends with an error if the manifest's count is wrong.
     pub fn lines(self, skipped: u64) -> impl Iterator<Item = Result<Lines>> {
         let Self { copy, place, count } = self;
         let mut reader = BufReader::with_capacity(1 << 16, decode(copy));

@@ -36,10 +36,10 @@ pub struct Export {
     pub table_id: Option<String>,
     /// The stamp of a full export's items. An incremental export has none.
     pub stamp: Option<OrderToken>,
-    /// From when and until when it holds every change. A full export starts at 0.
+    /// The period for which the export has every change. A full export's starts at 0.
     pub span: Option<(Micros, Micros)>,
     pub is_filtered: bool,
-    /// DynamoDB has said whether it is filtered, which a manifest may not show.
+    /// Whether DynamoDB has confirmed `is_filtered`, which a manifest may not show.
     pub is_described: bool,
     /// The greatest token that an incremental export's changes get.
     ceiling: Option<OrderToken>,
@@ -63,7 +63,7 @@ impl DataFile {
 }
 
 impl Export {
-    /// Every export below `location`, which must hold nothing of an unfinished one.
+    /// Opens every export below `location`. Fails if that also holds files of an unfinished export.
     pub fn open_all(aws: &Aws, location: &str) -> Result<Vec<Self>> {
         let files = Location::parse(aws, location)?.files()?;
         let summaries: Vec<_> = files.iter().filter(|file| file.name() == SUMMARY).collect();
@@ -149,12 +149,12 @@ impl Export {
         })
     }
 
-    /// The export whose summary is at this place, without a look at what else is there.
+    /// Opens the export with this summary file, without checking what else is in its folder.
     pub fn at(aws: &Aws, summary: &str) -> Result<Self> {
         Self::read(&Location::parse(aws, summary)?).map_err(|error| error.at(summary))
     }
 
-    /// A table that was deleted and made again has the same ARN, and another id.
+    /// Whether this is an export of `table`. A recreated table has the same ARN, so the table ids are compared too.
     pub fn is_of(&self, table: &Table) -> bool {
         self.source.as_ref().is_some_and(|source| source.matches(&table.source))
             && self
@@ -164,13 +164,13 @@ impl Export {
                 .is_none_or(|(theirs, ours)| theirs == ours)
     }
 
-    /// With `bound` as a full export's stamp, or as an incremental one's greatest token.
+    /// Returns a copy that uses `bound` as a full export's stamp, or as an incremental export's greatest token.
     pub fn bounded(&self, bound: Option<OrderToken>) -> Arc<Self> {
         let stamp = self.stamp.map(|stamp| bound.unwrap_or(stamp));
         Arc::new(Self { stamp, ceiling: bound, ..self.clone() })
     }
 
-    /// When a full export was taken.
+    /// Returns when a full export was taken.
     pub fn taken_at(&self) -> Option<Micros> {
         self.stamp.and(self.span).map(|(_, time)| time)
     }
@@ -179,7 +179,7 @@ impl Export {
         self.summary.beside(0, FILES)
     }
 
-    /// Starts to copy the file to this machine. No line is read unless its checksum is right.
+    /// Starts to copy the file to this machine. Its checksum is verified before any line is read.
     pub fn fetch(
         self: &Arc<Self>,
         file: &DataFile,
@@ -190,7 +190,7 @@ impl Export {
 
     fn copy(&self, file: &DataFile) -> Result<Fetched> {
         let name = file.name();
-        // Incremental exports share one data folder, beside their own.
+        // Incremental exports share one data folder, which is next to their own folders.
         let (own, shared) = (
             self.summary.beside(0, &format!("data/{name}")),
             self.summary.beside(1, &format!("data/{name}")),
@@ -210,7 +210,7 @@ impl Export {
         })
     }
 
-    /// Each file in turn, while the next are being fetched.
+    /// Yields the files in order from index `first`, and prefetches the next few.
     pub fn fetch_from(
         self: &Arc<Self>,
         first: usize,
@@ -220,7 +220,7 @@ impl Export {
             .buffered(FILES_AT_ONCE)
     }
 
-    /// Each with its key. `key_names` are for a full export.
+    /// Parses the lines into entries with their keys. Only a full export needs `key_names`.
     pub fn entries(&self, lines: &Lines, key_names: &[String]) -> Result<Vec<(Key, Entry)>> {
         let read = |json: &str| {
             let mut entry = Entry::read(json, self.stamp)?;
@@ -241,7 +241,7 @@ pub fn projected() -> Error {
     )
 }
 
-/// Whether any field whose name holds `word` is set.
+/// Whether any field whose name contains `word` is set, at any depth.
 fn mentions(value: &Value, word: &str) -> bool {
     let mut fields = value.as_object().into_iter().flatten();
     fields.any(|(name, value)| {
@@ -249,7 +249,7 @@ fn mentions(value: &Value, word: &str) -> bool {
     })
 }
 
-/// A manifest's bytes, checked against its checksum file if that was copied along.
+/// Reads a manifest, and verifies it against its checksum file if there is one.
 fn manifest(summary: &Location, name: &str) -> Result<Vec<u8>> {
     let read = |name: &str| {
         let mut bytes = Vec::new();

@@ -1,4 +1,4 @@
-//! Reads one file, whose form is told by its content.
+//! Reads one file, and detects its form from its content.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Read};
@@ -11,19 +11,19 @@ use crate::source::forms::{Context, Found, Listed, Sorter};
 use crate::source::ion;
 use crate::source::location::{Location, decode, peek, unreadable};
 
-/// What a file held that was not taken.
+/// What reading a file found, apart from the records or items themselves.
 #[derive(Default)]
 struct Rest {
     has_wanted: bool,
-    /// The first JSON of no known form, and whether that looks like data.
-    stranger: Option<(Error, bool)>,
-    /// The first line of what the other command takes.
+    /// The error for the first JSON of no known form, and whether that JSON looks like data.
+    unrecognised: Option<(Error, bool)>,
+    /// The first line with the wrong kind of data: items for `apply`, or records for `backfill`.
     misplaced: Option<usize>,
     other_tables: BTreeSet<String>,
 }
 
 impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
-    /// A file that was only found in a folder may be a stray one, which is passed over aloud.
+    /// Reads one file. A file that was found in a folder, and not named, is skipped with a warning if it holds no data.
     pub(super) fn read_file(&mut self, file: &Location, was_named: bool) -> Result<()> {
         let (name, wanted): (Arc<str>, _) = (file.to_string().into(), self.wanted);
         let may_be_stray = !was_named && !has_json_suffix(&name);
@@ -39,23 +39,24 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
         let is_for_items = matches!(wanted, Wanted::ItemsOf(_));
         let is_ion = is_for_items && start.trim_start().starts_with(ion::MARKER);
         if may_be_stray && !is_ion && !start.trim_start().starts_with(['{', '[']) {
-            // One whose start cannot be read is not known to be stray.
+            // A file whose start cannot be read may hold data, so the read error is reported.
             std::io::copy(&mut input.take(head.len() as u64 + 1), &mut std::io::sink())
                 .map_err(unreadable)?;
-            // Among records, a spreadsheet is more likely somebody's notes than the table.
+            // When records are wanted, a CSV file is more likely someone's notes than the table's data.
             let is_data =
                 is_for_items || !lookalike::is_csv(&start) || lookalike::holds_data(&start);
             let known =
                 lookalike::of_start(&start).filter(|_| is_data).or(lookalike::by_name(&name));
-            let unknown =
-                || lookalike::holds_data(&start).then(|| lookalike::of_stranger(&start, wanted));
+            let unknown = || {
+                lookalike::holds_data(&start).then(|| lookalike::of_unrecognised(&start, wanted))
+            };
             return skip(known.or_else(unknown));
         }
         let mut rest = Rest::default();
         let mut sink = |found: Found, line| self.take(found, &name, line, &mut rest);
         let outcome =
             if is_ion { read_ion(input, &mut sink) } else { documents::read(input, &mut sink) };
-        let Rest { has_wanted, stranger, misplaced, other_tables } = rest;
+        let Rest { has_wanted, unrecognised, misplaced, other_tables } = rest;
         match outcome {
             Err(error) if !has_wanted && misplaced.is_none() => {
                 let known =
@@ -75,7 +76,7 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
             };
             return Err(error.at(format_args!("line {line}")));
         }
-        match (stranger, wanted) {
+        match (unrecognised, wanted) {
             (Some((error, is_data)), _) if is_data || was_named || has_wanted => return Err(error),
             (Some(_), _) => return skip(None),
             (None, Wanted::ItemsOf(table)) if !other_tables.is_empty() && !has_wanted => {
@@ -94,14 +95,14 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
 
     fn take(&mut self, found: Found, name: &Arc<str>, line: usize, rest: &mut Rest) -> bool {
         let record = match (found, self.wanted) {
-            (Found::Stranger(json), wanted) => {
-                // Any JSON may be flattened items, but Data Pipeline leaves a manifest beside its own.
+            (Found::Unrecognised(json), wanted) => {
+                // Any JSON may be flattened items, except the manifest that Data Pipeline writes beside its data.
                 let may_be_items = matches!(wanted, Wanted::ItemsOf(_))
                     && !name.rsplit('/').take(1).any(|name| name.starts_with("manifest"));
                 let is_data = may_be_items || lookalike::holds_data(json);
-                if rest.stranger.as_ref().is_none_or(|(_, was_data)| is_data && !was_data) {
-                    rest.stranger = Some((
-                        lookalike::of_stranger(json, wanted).at(format_args!("line {line}")),
+                if rest.unrecognised.as_ref().is_none_or(|(_, was_data)| is_data && !was_data) {
+                    rest.unrecognised = Some((
+                        lookalike::of_unrecognised(json, wanted).at(format_args!("line {line}")),
                         is_data,
                     ));
                 }
@@ -135,10 +136,10 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
     }
 }
 
-/// An export in Ion has one value on each line.
+/// Reads an export in Ion, which has one value on each line.
 fn read_ion(input: impl Read, sink: &mut Sink) -> Result<()> {
     let (mut input, mut goes_on) = (BufReader::new(input), true);
-    // A bad line is reported once the next one shows that it was meant to be whole.
+    // A bad line is reported only after the next line shows that its value does not continue there.
     let mut bad: Option<(usize, String, Error)> = None;
     for line in 1.. {
         let (mut text, at_line) =
@@ -184,7 +185,7 @@ fn noun(wanted: Wanted) -> &'static str {
     if matches!(wanted, Wanted::Records) { "records" } else { "items" }
 }
 
-/// Whether it is a JSON file that starts with records or items.
+/// Whether this is a JSON file that starts with records or items.
 pub(super) fn holds_data(file: &Location) -> bool {
     let start = |stored| String::from_utf8_lossy(&peek(decode(stored), 16 << 10).0).into_owned();
     has_json_suffix(&file.name())
@@ -198,7 +199,7 @@ fn has_json_suffix(name: &str) -> bool {
         .any(|suffix| name.trim_end_matches(".gz").ends_with(suffix))
 }
 
-/// For a file that is damaged before its first record ends. Lambda's failure objects have no suffix to go by.
+/// Recognises a file that is damaged before its first record ends. Lambda's failure objects have no suffix to go by.
 fn looks_like_records(start: &str) -> bool {
     let fields = [
         "Records",

@@ -1,17 +1,17 @@
-//! Names data that cannot be read here, and tells it from a stray file, which may be passed over.
+//! Recognises data in unsupported forms, which is an error, and distinguishes it from stray files, which are skipped.
 
 use super::Wanted;
 use crate::base::error::Error;
 use crate::source::ion;
 
-/// Files with these suffixes hold data, in a form that is not read.
+/// Files with these suffixes hold data in an unsupported form.
 const DATA_SUFFIXES: [&str; 10] =
     [".zip", ".tar", ".tgz", ".zst", ".bz2", ".xz", ".snappy", ".lz4", ".parquet", ".avro"];
-/// A larger file is not searched to show that it holds no data.
+/// A larger file is assumed to hold data, without being searched.
 pub const MOST_STRAY_BYTES: u64 = 1 << 20;
 const INSTEAD: &str = "use the output of `aws dynamodb scan`, an export, or `dynamerge backfill TABLE` on the table itself";
 
-/// What a file that is not JSON is, by its start.
+/// Returns an error that names the file's form, if its start is of a known form other than JSON.
 pub fn of_start(start: &str) -> Option<Error> {
     let first_line = start.trim_start().lines().next().unwrap_or_default();
     let message = if start.starts_with("PK\u{3}\u{4}") {
@@ -40,13 +40,13 @@ pub fn of_start(start: &str) -> Option<Error> {
     Some(Error::rejected(message))
 }
 
-/// Some text that is not JSON stands before the line's first brace.
+/// Whether the line has text that is not JSON before its first brace.
 fn has_prefix(line: &str) -> bool {
     let before = line.split_once('{').map_or("", |(before, _)| before);
     before.trim_start_matches([' ', '\t', '[', ']', '}', ',']).starts_with(|first| first != '"')
 }
 
-/// Its first line is a row of names.
+/// Whether the first line looks like a CSV header.
 pub fn is_csv(start: &str) -> bool {
     let header = start.lines().next().unwrap_or_default().trim_end();
     let is_name = |name: &str| {
@@ -65,7 +65,7 @@ pub fn holds_data(text: &str) -> bool {
         .replace("\"\"", "\"")
         .replace('\'', "\"")
         .to_lowercase();
-    let marks = [
+    let markers = [
         r#""sequencenumber":"#,
         r#"{"s":""#,
         r#"{"n":""#,
@@ -73,11 +73,11 @@ pub fn holds_data(text: &str) -> bool {
         "writetimestampmicros",
         ion::MARKER,
     ];
-    marks.iter().any(|mark| bare.contains(mark))
+    markers.iter().any(|marker| bare.contains(marker))
 }
 
-/// For JSON that is none of the known forms.
-pub fn of_stranger(json: &str, wanted: Wanted) -> Error {
+/// Returns the error for JSON of no known form.
+pub fn of_unrecognised(json: &str, wanted: Wanted) -> Error {
     Error::rejected(match wanted {
         _ if holds_data(json) => {
             "this holds records or items, but in no form that is read; take them out of their wrapper, or move the file away".to_owned()
@@ -115,7 +115,7 @@ pub fn records_for_apply() -> Error {
     Error::rejected("these are stream records, not items; apply them with `dynamerge apply PATH`")
 }
 
-/// Why a file that gave nothing cannot be passed over. `None` if all of it is plain text without data.
+/// Returns why a file that yielded nothing cannot be skipped, or `None` if it is all plain text without data.
 pub fn of_stray(name: &str, head: &[u8]) -> Option<Error> {
     let is_base64 = |letter: char| letter.is_ascii_alphanumeric() || "+/".contains(letter);
     let is_encoded =

@@ -30,9 +30,9 @@ pub struct FileBatch<T = Change> {
     pub records: Vec<Result<T>>,
     /// The file and line of each record.
     pub places: Vec<(Arc<str>, usize)>,
-    /// What could not be read at all.
+    /// The errors for input that could not be read at all.
     pub problems: Vec<Error>,
-    /// The attributes of a page's last key, which are an index's if the page is.
+    /// The attribute names in a page's `LastEvaluatedKey`. A page that was read from an index has the index's keys too.
     pub page_key: Vec<String>,
     bytes: usize,
 }
@@ -60,7 +60,7 @@ pub fn read(aws: &Aws, sources: &[String], table: Option<&str>) -> Result<Batche
     Ok(Batches::of(move |batches| Batcher::run(&sources, Wanted::Records, convert, batches)))
 }
 
-/// Likewise, for the items of `table`. Those that have no time of their own get `stamp`.
+/// Like `read`, for the items of `table`. Items that have no time of their own get `stamp`.
 pub fn read_items(
     aws: &Aws,
     sources: &[String],
@@ -121,7 +121,7 @@ impl<T: Send + 'static> Batches<T> {
         Self { receiver, reader: tokio::task::spawn_blocking(move || read(batches)) }
     }
 
-    /// `Ok(None)` comes once, and only if the reading ran to its end.
+    /// Returns the next batch. `Ok(None)` comes once, and only if all the input was read.
     pub async fn next(&mut self) -> Result<Option<FileBatch<T>>> {
         if let Some(batch) = self.receiver.recv().await {
             return Ok(Some(batch));
@@ -131,13 +131,13 @@ impl<T: Send + 'static> Batches<T> {
     }
 }
 
-/// `convert` gives a size and a value for what is wanted, and nothing for the other kind.
+/// Collects values into batches. `convert` returns a size and a value for the wanted kind, and `None` for the other.
 struct Batcher<'a, T, C> {
     wanted: Wanted<'a>,
     convert: C,
     batch: FileBatch<T>,
     batches: mpsc::Sender<FileBatch<T>>,
-    /// The file of a page of items, while every page says that more follow.
+    /// The file of the latest page of items, for as long as every page has said that more follow.
     unfinished: Option<Arc<str>>,
     has_last_page: bool,
 }
@@ -177,7 +177,7 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         if let Some(hidden) = source.hidden_files().iter().find(|file| file::holds_data(file)) {
             self.batch.problems.push(Error::rejected("hidden files are not read, and this one holds records or items; name it, or move it away").at(hidden));
         }
-        // One message for an export, whose files may be thousands.
+        // An export gets a single error, since it may have thousands of files.
         let summaries: Vec<_> = files.iter().filter(|file| file.name() == SUMMARY).collect();
         let folders: Vec<_> = summaries.iter().map(|file| file.beside(0, "").to_string()).collect();
         let is_exported = |file: &Location| {
@@ -206,7 +206,7 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         (self.batch.records.len() < BATCH_RECORDS && self.batch.bytes < BATCH_BYTES) || self.flush()
     }
 
-    /// False once nobody is listening.
+    /// Sends the batch. Returns false if the receiver is gone.
     fn flush(&mut self) -> bool {
         self.batches.blocking_send(std::mem::take(&mut self.batch)).is_ok()
     }

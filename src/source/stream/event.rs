@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::change::Change;
 
 pub enum Event {
-    /// And whether they come from a mapping with a tumbling window.
+    /// The records, and whether they come from an event source mapping with a tumbling window.
     Records(Vec<Result<Change>>, bool),
     Merge,
     Redrive,
@@ -32,7 +32,7 @@ struct Envelope<R> {
 
 pub fn read(json: &str) -> Result<Event> {
     let mut reader = RecordReader::new(None);
-    // One pass serves nearly always. If any record is malformed, each is read on its own instead.
+    // One pass is nearly always enough. If any record is malformed, each is parsed separately instead.
     if let Some(Envelope { records: Some(records), window, .. }) = envelope::<WireRecord>(json) {
         return Ok(Event::Records(
             records.into_iter().map(|record| reader.convert(record)).collect(),
@@ -55,8 +55,8 @@ pub fn read(json: &str) -> Result<Event> {
     }
 }
 
-/// What the caller knows a record by: its stream's sequence number, or its `eventID` in the bare array of
-/// EventBridge Pipes. It is found even in a record that is otherwise unreadable.
+/// Returns the id by which the invoker knows a record: its sequence number, or its `eventID` in the bare array of
+/// EventBridge Pipes. The id is found even in a record that is otherwise unreadable.
 pub fn identifier(json: &str, position: usize) -> Option<String> {
     fn member<'a>(object: &'a RawValue, name: &str) -> Option<&'a RawValue> {
         serde_json::from_str::<std::collections::HashMap<String, &RawValue>>(object.get())

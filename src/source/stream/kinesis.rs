@@ -1,4 +1,4 @@
-//! What Kinesis does to a change on its way.
+//! Undoes the encodings that a change gets on its way through Kinesis.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use crate::base::error::{Error, Result};
 use crate::item::{Item, Text, Value, sorted_set};
 
-/// The JSON in a record's `data`.
+/// Decodes the JSON in a record's `data`.
 pub fn unwrap(data: &RawValue) -> Result<String> {
     let bytes = serde_json::from_str::<Text>(data.get())
         .ok()
@@ -18,7 +18,7 @@ pub fn unwrap(data: &RawValue) -> Result<String> {
     })
 }
 
-/// DynamoDB encodes a binary once more for Kinesis.
+/// Removes the second layer of base64 that DynamoDB puts on binaries for Kinesis. Fails if a binary lacks it.
 pub fn decode_binaries(mut item: Item) -> Result<Item> {
     let mut faulty = None;
     item.retain(|name, value| {

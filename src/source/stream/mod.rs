@@ -1,4 +1,4 @@
-//! DynamoDB Streams: its records, Lambda's events of them, and its shards.
+//! DynamoDB Streams: records, the Lambda events that carry them, and shards.
 
 #[cfg(feature = "lambda")]
 pub mod event;

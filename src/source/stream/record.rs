@@ -1,4 +1,4 @@
-//! One record of a table's stream, or of its Kinesis destination, as a change.
+//! Converts one record of a table's stream, or of its Kinesis destination, to a change.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,9 +17,9 @@ use crate::item::{Item, Key, Number, epoch, explain};
 pub struct RecordReader {
     /// Overrides the table that each record names.
     table: Option<String>,
-    /// The tables that it has overridden.
+    /// The table names that `table` has overridden so far.
     renamed: HashSet<String>,
-    /// The last ARN, as written, and what it meant. Batches mostly have one.
+    /// A cache of the last ARN, as written, and its origin. Most batches have only one ARN.
     last: Option<(String, Arc<Origin>)>,
 }
 
@@ -41,7 +41,7 @@ impl RecordReader {
         self.change(parse(&json).map_err(in_data)?, text(record.arn).as_deref()).map_err(in_data)
     }
 
-    /// `carrier` is the ARN of the Kinesis stream that it came through.
+    /// `carrier` is the ARN of the Kinesis stream that the record came through.
     fn change(&mut self, record: WireRecord, carrier: Option<&str>) -> Result<Change> {
         if !record.has_change && record.keys.is_none() {
             return Err(Error::rejected(
@@ -60,7 +60,7 @@ impl RecordReader {
             None if is_from_kinesis => kinesis_token(time)?,
             None => return Err(Error::rejected("the record has no SequenceNumber")),
         };
-        // Libraries write an absent image as an empty one, and a real one has the key.
+        // Some libraries write an absent image as an empty one. A real image is never empty, since it has the key.
         let image = |item: Option<Item>| match item.filter(|item| !item.is_empty()) {
             Some(item) if is_from_kinesis => kinesis::decode_binaries(item).map(Some),
             item => Ok(item),
@@ -80,7 +80,7 @@ impl RecordReader {
             }
             _ => return Err(Error::rejected("eventName must be INSERT, MODIFY or REMOVE")),
         };
-        // An old image only helps to order changes, so one that cannot be read fails no put.
+        // An old image only helps to order changes, so an unreadable one does not fail a put.
         let before = match (record.event_name.as_deref(), record.old_image) {
             (Some("INSERT"), _) => Before::Absent,
             (Some("MODIFY"), Some(json)) if is_from_kinesis => {

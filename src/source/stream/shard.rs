@@ -30,7 +30,7 @@ pub enum ShardPage {
         changes: Vec<Change>,
         is_last: bool,
     },
-    /// The position has passed out of the stream's 24 hours.
+    /// The position is older than the stream's 24 hours of retention.
     Trimmed,
 }
 
@@ -57,8 +57,8 @@ impl ShardReader {
         }
     }
 
-    /// After an error it can be called again, and misses nothing. With no position, it reads
-    /// whatever is left: only the caller's clock can tell whether what expired was needed.
+    /// Reads the next page. After an error, calling this again misses nothing. With no position, it reads whatever the
+    /// shard still has: only the caller can tell, from the time, whether the expired records were needed.
     pub async fn next(&mut self, is_open: bool) -> Result<ShardPage> {
         if self.iterator.is_none() {
             let start = if self.position.is_some() {

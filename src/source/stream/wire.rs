@@ -16,15 +16,15 @@ pub struct WireRecord<'a> {
     pub time: Option<&'a RawValue>,
     pub keys: Option<Item>,
     pub new_image: Option<Item>,
-    /// Most are never needed, so it is not parsed here.
+    /// Left unparsed, since most old images are never needed.
     pub old_image: Option<&'a RawValue>,
     pub sequence: Option<&'a RawValue>,
     pub view_type: Option<Text>,
-    /// Only in what DynamoDB sends to Kinesis.
+    /// Only the records that DynamoDB sends to Kinesis have this field.
     pub table_name: Option<Text>,
     pub is_for_kinesis: bool,
     pub region: Option<&'a RawValue>,
-    /// What a Kinesis record carries.
+    /// The payload of a Kinesis record.
     pub data: Option<&'a RawValue>,
     pub has_change: bool,
     /// The fields that were read, as bits.
@@ -81,7 +81,7 @@ const FIELDS: [(&str, Field); 18] = [
     ("tableName", Field::TableName),
     ("recordFormat", Field::RecordFormat),
     ("data", Field::Data),
-    // In the objects that Firehose could not deliver.
+    // Firehose uses this name in the objects that it could not deliver.
     ("rawData", Field::Data),
     ("type", Field::Type),
     ("principalId", Field::PrincipalId),
@@ -95,7 +95,7 @@ impl<'de> Deserialize<'de> for Name {
     }
 }
 
-/// A constant, which .NET writes as `{"Value":"INSERT"}`.
+/// An enum value, which .NET writes as `{"Value":"INSERT"}`.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Constant {
@@ -120,8 +120,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for WireRecord<'a> {
     }
 }
 
-/// The fields of the record itself, or of one of its objects. A forwarder puts those of `dynamodb`
-/// at the top.
+/// Reads the fields of the record itself, or of one of its objects. A forwarder may put `dynamodb`'s at the top level.
 struct Fields<'r, 'a> {
     record: &'r mut WireRecord<'a>,
     inside: Option<Field>,

@@ -9,15 +9,15 @@ use crate::target::history::ABSENT;
 pub struct Placement {
     /// `None` if a later change is known.
     pub row: Option<OrderToken>,
-    /// `None` if the history has the change from the other carrier.
+    /// `None` if the history already gets the same change from the other carrier.
     pub version: Option<OrderToken>,
 }
 
-/// Takes distinct links, in the order in which they were logged, and which of them the caller has the
-/// changes of. Returns the placement of each, and whether the row is sure to be at the last change once
-/// those are written. If it is not, the likeliest is taken.
+/// Places distinct links, given in the order in which they were logged. `is_at_hand` says whether the caller has a
+/// link's change. Returns each link's placement, and whether the row is sure to end at the last change once the
+/// caller's changes are written. If the order is uncertain, the likeliest one is used.
 ///
-/// A link that comes later and turns out to be the last gets a greater token than any before it.
+/// A link that is logged later and turns out to be the last change gets a greater token than any earlier link.
 pub fn arrange(links: &[Link], is_at_hand: impl Fn(&Link) -> bool) -> (Vec<Placement>, bool) {
     let (placements, is_sure) = place(links);
     let written = |links: &[Link], placements: &[Placement]| {
@@ -27,7 +27,7 @@ pub fn arrange(links: &[Link], is_at_hand: impl Fn(&Link) -> bool) -> (Vec<Place
             .filter_map(|(link, placement)| Some((placement.row?, *link)));
         rows.max_by_key(|(token, link)| (*token, is_at_hand(link))).map(|(_, link)| link)
     };
-    // A new link may show that an older one is the last, whose change nobody will bring again.
+    // A new link may show that an older link is the last change, and that change will not be delivered again.
     let is_out_of_reach = written(links, &placements).is_some_and(|last| {
         let others: Vec<_> = links.iter().copied().filter(|link| !is_at_hand(link)).collect();
         !is_at_hand(&last)
@@ -56,7 +56,7 @@ fn place(links: &[Link]) -> (Vec<Placement>, bool) {
     (placements, is_sure)
 }
 
-/// Orders links that share a token, and says whether their images left no doubt.
+/// Orders links that share a token, and returns whether their images determine the order.
 fn untie(links: &[Link], tied: &mut [usize], placements: &mut [Placement]) -> bool {
     let (first_logged, count) = (tied[0], tied.len() as i64);
     let path = path(&tied.iter().map(|place| links[*place]).collect::<Vec<_>>());
@@ -64,7 +64,7 @@ fn untie(links: &[Link], tied: &mut [usize], placements: &mut [Placement]) -> bo
     let mut guessed = tied.to_vec();
     guessed.sort_by_key(|place| match links[*place] {
         Link { before: Some(ABSENT), .. } => 0,
-        // It stands for a row, and no link goes on from that.
+        // This link was made from a stored row, and no other link continues from it, so it is probably last.
         Link { before: None, after, .. } if !befores.is_empty() && !befores.contains(&after) => 3,
         Link { after: ABSENT, .. } => 2,
         _ => 1,
@@ -78,7 +78,7 @@ fn untie(links: &[Link], tied: &mut [usize], placements: &mut [Placement]) -> bo
     let last = tied.last().map(|place| rank(*place));
     for &place in tied.iter() {
         let token = links[place].token;
-        // The first to be logged may have been written alone, so its version keeps its token.
+        // The first logged link may already have been written alone, so its version keeps its token.
         let version = Some(token.shifted(rank(place) - rank(first_logged)));
         let row = (Some(rank(place)) == last).then(|| token.plus(count - 1));
         placements[place] = Placement { row, version };
@@ -86,13 +86,13 @@ fn untie(links: &[Link], tied: &mut [usize], placements: &mut [Placement]) -> bo
     path.is_some()
 }
 
-/// What the item was in turn, if the links form one chain that passes no state twice.
+/// Returns the item's successive digests, if the links form a single chain that repeats no digest.
 fn path(links: &[Link]) -> Option<Vec<i64>> {
     let first = links.first()?;
     if links.iter().all(|link| link.after == first.after) {
         return Some(vec![first.after]);
     }
-    // A change of nothing that is stored fits anywhere.
+    // A change that alters no stored value fits anywhere in the chain.
     let mut rest: Vec<_> = links.iter().filter(|link| link.before != Some(link.after)).collect();
     let follows = |link: &&Link| rest.iter().any(|other| link.before == Some(other.after));
     let start = rest.swap_remove(rest.iter().position(|link| !follows(link))?);
@@ -108,8 +108,8 @@ fn path(links: &[Link]) -> Option<Vec<i64>> {
     links.iter().all(|link| states.contains(&link.after)).then_some(states)
 }
 
-/// Puts what Kinesis has brought beyond the stream's last change after that change. Says whether it
-/// is sure which of the two is ahead.
+/// Places the Kinesis changes that the stream has not delivered yet after the stream's last change. Returns whether it
+/// is certain which carrier is ahead.
 fn join(
     links: &[Link],
     streamed: &[usize],
@@ -124,11 +124,11 @@ fn join(
     let (beyond, is_sure) = first_ahead(&of_stream, &of_kinesis).unwrap_or_default();
     let (behind, ahead) = kinesis.split_at(beyond);
     let last = if ahead.is_empty() { last_streamed } else { last_of_kinesis };
-    // Only a sample's sequence number is less than a fraction of a second.
+    // Only sample records have sequence numbers that are less than a fraction, so `top` is normally the stream's.
     let top = last_streamed.token.max(last_of_kinesis.token.plus(links.len() as i64));
 
-    // An item can return to an earlier state, so a further link may overturn the verdict. Each link
-    // therefore raises the row by a microsecond, which leaves the stream's next numbers free.
+    // An item can return to an earlier value, so a further link may change the order. Each link therefore raises the
+    // row's token by a microsecond, which leaves the stream's next sequence numbers free.
     let was_ahead = !ahead.is_empty() || may_have_been_ahead(links);
     let raised = OrderToken::first_at(top.time() + links.len() as i64).plus(1);
     for (link, placement) in links.iter().zip(&mut *placements) {
@@ -141,19 +141,19 @@ fn join(
     for (&place, steps) in ahead.iter().zip(1..) {
         placements[place].version = Some(top.plus(steps));
     }
-    // It ends any version that was wrongly put after the stream's last.
+    // This later token ends any version that was wrongly placed after the stream's last change.
     for &place in behind
         .iter()
         .filter(|place| was_ahead && ahead.is_empty() && links[**place].may_be_same(last))
     {
         placements[place].version = Some(top.plus(links.len() as i64));
     }
-    // What is ahead may be in the history already, below every token of the stream.
+    // The Kinesis changes that are ahead may already be in the history, below every token of the stream.
     for (&place, steps) in
         streamed.iter().rev().zip(1..).filter(|_| last.after != last_streamed.after)
     {
         let link = &links[place];
-        // A link with no old image stands for a row, and for whatever came before that.
+        // A link with no old image represents a stored row, and so every change before that row too.
         let has_duplicate =
             of_kinesis.iter().any(|other| other.before.is_none() || other.may_be_same(link));
         let token = match of_kinesis.iter().find(|next| next.before == Some(link.after)) {
@@ -165,7 +165,7 @@ fn join(
     is_sure
 }
 
-/// How many of Kinesis's links are no later than the stream's last, and whether that is sure.
+/// Returns how many Kinesis links are no later than the stream's last link, and whether that count is certain.
 fn first_ahead(of_stream: &[Link], of_kinesis: &[Link]) -> Option<(usize, bool)> {
     let (last_streamed, last_of_kinesis, all) =
         (of_stream.last()?, of_kinesis.last()?, of_kinesis.len());
@@ -186,13 +186,13 @@ fn first_ahead(of_stream: &[Link], of_kinesis: &[Link]) -> Option<(usize, bool)>
         (Some(beyond), false) => (beyond, true),
         (None, true) => (all, true),
         _ if agree => (all, true),
-        // The stream's earlier changes are not in the log, so this is likely one of them.
+        // The stream's earlier changes are not in the log, so the Kinesis link is probably one of them.
         (None, false) if of_stream.first()?.before.is_none() => (all, false),
         (beyond, _) => (beyond.unwrap_or(0).min(all - 1), false),
     })
 }
 
-/// Whether the log ever had a link from the stream, and one from Kinesis that the stream had not brought.
+/// Whether, at some point, the log had both a stream link and a Kinesis link that the stream had not delivered.
 fn may_have_been_ahead(links: &[Link]) -> bool {
     let is_streamed = |link: &Link| link.carrier == Carrier::Streams;
     let first_streamed = links.iter().position(is_streamed).unwrap_or_default();
@@ -210,8 +210,8 @@ mod tests {
     use super::*;
     use crate::base::time::SECOND;
 
-    /// Logs and writes each link in turn, and returns the state with the greatest token, unless there
-    /// was a doubt. The first `unlogged` are written before the log begins.
+    /// Logs and writes each link in turn, and returns the digest with the greatest token, or `None` if an order was
+    /// ever uncertain. The first `unlogged` links are written before the log begins.
     fn deliver(links: &[Link], unlogged: usize) -> Option<i64> {
         let stored = links[..unlogged].iter().max_by_key(|link| link.token);
         let mut log = Vec::from_iter(stored.map(|link| Link { before: None, ..*link }));
@@ -228,7 +228,7 @@ mod tests {
         row.map(|(_, state)| state)
     }
 
-    /// Each of many items passes through a few states, some twice. `bring` says how its changes arrive.
+    /// Simulates many items that each take a few values, some twice. `bring` decides how an item's changes arrive.
     fn check(bring: impl Fn(&mut Rng, &[Link]) -> (Vec<Link>, usize)) {
         let (random, mut decided) = (&mut Rng::with_seed(1), 0);
         for _ in 0..20_000 {

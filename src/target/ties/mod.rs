@@ -13,13 +13,13 @@ use crate::base::time::{DAY, Micros, SECOND};
 use crate::change::OrderToken;
 use crate::target::StoredChange;
 
-/// The window is extended this long before it ends, so that one writer does it for all.
+/// The window is extended this long before it ends, so that one writer can extend it for all the others.
 const NOTICE: Micros = 3600 * SECOND;
 /// How long links are kept. An older change is compared with its row.
 const RETENTION: Micros = 2 * DAY;
-/// This machine's clock is not DynamoDB's.
+/// Allows for the difference between this machine's clock and DynamoDB's.
 const CLOCK_MARGIN: Micros = 60 * SECOND;
-/// A change at a whole second starts here, so that one before it still fits in that second.
+/// The fraction given to a change at a whole second, so that an earlier change can still be placed in that second.
 const FIRST_PLACE: Micros = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,17 +30,17 @@ pub enum Carrier {
 }
 
 impl Carrier {
-    /// `None` for a snapshot or an export.
+    /// Returns `None` for a change from a snapshot or an export.
     pub fn of(change: &StoredChange) -> Option<Self> {
         let origin = &change.origin;
         origin.kinesis.map(|_| Self::Kinesis).or(origin.stream.as_ref().map(|_| Self::Streams))
     }
 }
 
-/// When links are logged.
+/// The part of the state that decides when links are logged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ties {
-    /// What alone has brought the changes from after the window.
+    /// The only carrier that has delivered changes from after the window.
     pub carrier: Option<Carrier>,
     pub window: Option<Window>,
 }
@@ -51,9 +51,9 @@ pub struct Window {
     pub until: Micros,
     /// A change from before this time may have been written without a link.
     pub since: Micros,
-    /// What brought those.
+    /// The carrier of the changes that were written without links.
     pub unlogged: Carrier,
-    /// Salts the digests. After `erase` or a migration it is gone, and the links say nothing.
+    /// The shape that salts the digests. `erase` and `migrate` replace it, which makes the earlier links meaningless.
     pub shape: String,
 }
 
@@ -65,7 +65,7 @@ impl Ties {
             shape.clone_into(&mut window.shape);
         }
         let is_unfed = self.carrier.is_none();
-        // An extension changes the carrier, which may call for one more.
+        // An extension changes the carrier, which may require another extension.
         while let Some((change, carrier)) = self.first_uncovered(changes) {
             let time = change.token.time();
             let (since, unlogged) = match &self.window {
@@ -96,13 +96,13 @@ impl Ties {
 }
 
 impl Window {
-    /// Links from before this time can go.
+    /// Returns the time before which links can be deleted.
     pub fn expired(&self) -> Micros {
         self.until - DAY - RETENTION
     }
 }
 
-/// One change of an item.
+/// One change of an item, with digests of the item before and after it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {
     pub carrier: Carrier,
@@ -122,7 +122,7 @@ impl Link {
         }
     }
 
-    /// Whether both may be the same change.
+    /// Whether the two links may describe the same change.
     fn may_be_same(&self, other: &Self) -> bool {
         self.after == other.after
             && self.before.zip(other.before).is_none_or(|(ours, theirs)| ours == theirs)
