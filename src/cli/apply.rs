@@ -73,7 +73,7 @@ struct Tally {
     appended_to: HashSet<String>,
     listed: usize,
     causes: HashSet<String>,
-    /// An error that the next batch would only meet again.
+    /// An error that ends the run, since the next batch would only hit it again.
     stop: Option<Error>,
 }
 

@@ -57,7 +57,7 @@ async fn one(
     gap.or(reappeared::error(&back, table)).map_or(Ok(Verdict::Done), Err)
 }
 
-/// A time with no zone would be a guess, and a wrong one by some hours can beat real changes.
+/// Parses `--as-of`. The zone is required, since a guess that is off by some hours could override real changes.
 pub fn parse_time(text: &str) -> Result<Micros, &'static str> {
     let time = text.trim().parse::<jiff::Timestamp>().map(|time| time.as_microsecond());
     match time.map_err(|_| "write a date, a time and a zone, such as 2026-03-10T12:00:00Z")? {

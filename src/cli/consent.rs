@@ -28,7 +28,7 @@ impl Consent {
         };
         let answer = tokio::select! {
             answer = tokio::task::spawn_blocking(ask) => answer.ok().flatten().unwrap_or_default(),
-            // After an earlier table's work, Ctrl-C no longer ends the process.
+            // An earlier table's work may have installed the signal handler, so Ctrl-C has to be handled here.
             () = interrupted(), if scope::table().is_some() => String::new(),
         };
         match answer.trim().to_lowercase().as_str() {

@@ -21,7 +21,7 @@ struct Source<'a> {
     database: Option<&'a str>,
     schema: &'a str,
     loader: &'a str,
-    /// A table may be named `order`.
+    /// Names are quoted, since a table may be named `order`.
     quoting: Value,
     tables: Vec<Relation>,
 }
@@ -48,7 +48,7 @@ pub fn print<'a>(
     };
     let mut tables = Vec::new();
     for target in targets {
-        // Only a warning, since a table that nobody writes to looks just as old.
+        // Staleness is only a warning, since a table that nobody writes to looks stale too.
         let freshness = json!({"warn_after": {"count": 24, "period": "hour"}});
         let config =
             json!({"loaded_at_field": target.field(slot::LOADED_AT).name, "freshness": freshness});

@@ -19,7 +19,7 @@ pub async fn run(aws: &Aws, options: &Init, output: &Output) -> Result<Verdict> 
         None => many::gather(&tables, output, read).await?,
     };
     let is_whole = samples.len() == tables.len();
-    // One may have been named by its ARN too.
+    // A table may have been named twice, by its name and by its ARN.
     samples.retain(|sample| seen.insert(sample.table.clone()));
     for (position, (sample, text)) in samples.iter().zip(propose(&samples)).enumerate() {
         let gap = if position > 0 { "\n" } else { "" };

@@ -1,5 +1,5 @@
-//! Lets a command tidy up when it is asked to stop, by Ctrl-C or by a service manager. The requests
-//! are counted from the first wait for one; until then they end the process.
+//! Lets a command clean up when Ctrl-C or a service manager asks it to stop. The signals are counted from the first
+//! time that something waits for one. Until then, they end the process.
 
 use std::sync::OnceLock;
 
@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 
 static REQUESTS: OnceLock<watch::Receiver<u32>> = OnceLock::new();
 
-/// Says whether `work` ran to its end before there were so many `requests`.
+/// Runs `work`, and returns whether it finished before that many stop `requests` arrived.
 pub async fn unless_interrupted(
     requests: u32,
     work: impl Future<Output = Result<()>>,
@@ -22,7 +22,7 @@ pub async fn unless_interrupted(
     }
 }
 
-/// For work that tidies up after a first request. A second does not wait for that.
+/// Runs `work`, which cleans up by itself after a first stop request. A second request abandons it.
 pub async fn unless_interrupted_twice<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         outcome = work => outcome,
@@ -36,13 +36,13 @@ pub async fn interrupted() {
     reached(1).await;
 }
 
-pub fn has_come() -> bool {
+pub fn is_requested() -> bool {
     REQUESTS.get().is_some_and(|requests| *requests.borrow() > 0)
 }
 
 async fn reached(count: u32) {
     if REQUESTS.get_or_init(listen).clone().wait_for(|requests| *requests >= count).await.is_err() {
-        // The signals then end the process as they would have, which is safe too.
+        // Without a handler the signals end the process as usual, which is safe too.
         std::future::pending().await
     }
 }

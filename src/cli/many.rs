@@ -15,14 +15,14 @@ const AT_ONCE: usize = 4;
 
 pub struct PerTable<'a> {
     pub output: &'a Output,
-    /// The fields of each table's summary that people are shown.
+    /// The fields of each table's summary that the text output shows.
     pub columns: &'a [&'a str],
-    /// For a command that may ask a question, which needs the terminal to itself.
+    /// Set for a command that may ask a question, and so needs the terminal to itself.
     pub consent: Option<Consent>,
 }
 
 impl PerTable<'_> {
-    /// With one table's name, this is just `work`.
+    /// Runs `work` for each selected table. For a single table's name, it only calls `work`.
     pub async fn of(
         &self,
         pipeline: &Pipeline,
@@ -34,14 +34,14 @@ impl PerTable<'_> {
             return Box::pin(work(pipeline, table, self.output)).await;
         }
         let tables = given.selection().tables(pipeline, among).await?;
-        // Said once, and not once for each table.
+        // A missing secret is reported once here, and not once for each table.
         pipeline.check_secret().await?;
         let unless_stopped = async |table: &str, output: &Output| {
             let pipeline = &pipeline.restarted(Caller::Command);
-            if interrupt::has_come() {
+            if interrupt::is_requested() {
                 return Err(Error::fatal("not started, since the command was interrupted"));
             }
-            // Otherwise whichever came first would get it.
+            // Of tables that share a target name, only its owner may run. Otherwise the first to arrive would take it.
             if let Err(shared) = pipeline.settings.check_target_is_own(table, &tables) {
                 pipeline.registry.find_own(table).await.map_err(|_| shared)?;
             }
@@ -90,7 +90,7 @@ impl PerTable<'_> {
     }
 }
 
-/// What `read` gives for each table, in their order. Those that fail are reported, and left out.
+/// Returns the result of `read` for each table, in order. Tables that fail are reported, and left out.
 pub async fn gather<T>(
     tables: &[String],
     output: &Output,

@@ -95,7 +95,7 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         output.suggestions.set(aws.flags(), None);
     };
     match &command {
-        // The configuration may be the very file that the output is about to fill.
+        // `init` loads no configuration, since that may be the very file that its output is redirected to.
         Command::Init(options) => {
             without_warehouse("init, which only prints");
             return init::run(aws, options, output).await;
@@ -107,7 +107,7 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
         _ => {}
     }
     let url = to.clone().or(variable("DYNAMERGE_DESTINATION")?).unwrap_or_else(|| {
-        // In a new shell, a redrive meant for the warehouse would seem to have worked.
+        // Otherwise, in a shell without the variable, a redrive meant for the warehouse would seem to have worked.
         if command.access() == Access::Write {
             tracing::info!("using the local file {LOCAL_FILE}, since neither --to nor DYNAMERGE_DESTINATION is set");
         }
@@ -120,7 +120,7 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
     let chosen = config.clone().or(variable("DYNAMERGE_CONFIG")?).or_else(usual_file);
     let (mut destination, settings) =
         Settings::load(aws, &url, chosen.as_deref(), command.access(), Caller::Command)?;
-    // The variables need no flags, since they hold for the next command too.
+    // Settings from environment variables need no flags, since they apply to the suggested command too.
     let flags = suggest::flag("--to", to.as_deref(), "URL")
         + &suggest::flag("--config", config.as_deref(), "FILE");
     output.suggestions.set(flags + &aws.flags(), command.table());

@@ -19,7 +19,7 @@ pub struct Output {
     pub is_json: bool,
     pub suggestions: Suggestions,
     reader_left: Rc<Cell<bool>>,
-    /// Which of several tables every line is about.
+    /// The table that every line is about, when a command runs for several.
     table: Option<String>,
     summary: RefCell<Value>,
 }
@@ -43,7 +43,7 @@ impl Output {
         }
     }
 
-    /// Whether people get a table of summaries at the end.
+    /// Returns whether the summaries are printed as one table at the end.
     pub fn is_tabulated(&self) -> bool {
         self.table.is_some() && !self.is_json
     }
@@ -53,7 +53,7 @@ impl Output {
         if self.is_json { self.json(&json.to_string()) } else { self.text(text.as_ref()) }
     }
 
-    /// A table's last result. Among several tables, its row takes the place of the text's first line.
+    /// Prints a table's last result. When summaries are tabulated, its row replaces the first line of `text`.
     pub fn summary(&self, json: Value, text: impl AsRef<str>) -> Result<()> {
         if !self.is_tabulated() {
             return self.result(json, text);
@@ -66,7 +66,7 @@ impl Output {
         self.summary.into_inner()
     }
 
-    /// Takes an object with members. JSON escapes only some of the characters that a terminal obeys.
+    /// Prints a non-empty JSON object. Also escapes the terminal control characters that JSON allows unescaped.
     pub fn json(&self, json: &str) -> Result<()> {
         let named = self.table.as_deref().zip(json.strip_prefix('{'));
         let named =
@@ -76,7 +76,7 @@ impl Output {
         }))
     }
 
-    /// Lists keys under one word. Only JSON has them all.
+    /// Prints the keys, each labelled with `kind`. Only the JSON output lists them all.
     pub fn keys(&self, kind: &str, keys: &[Key]) -> Result<()> {
         let most = if self.is_json { usize::MAX } else { LISTED_KEYS as usize };
         for key in keys.iter().take(most).map(|key| key.attributes().to_plain_json()) {
@@ -111,7 +111,7 @@ impl Output {
         self.text(&table.to_string())
     }
 
-    /// Whether the output was piped into something, such as `head`, that has had enough.
+    /// Returns whether the output was piped into a program, such as `head`, that has closed the pipe.
     pub fn reader_left(&self) -> bool {
         self.reader_left.get()
     }
@@ -129,7 +129,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Text that cannot move the cursor, change colours or reverse a line.
+/// Escapes the text, so that it cannot move the cursor, change colours or reverse a line.
 pub fn printable(text: &str) -> String {
     escape(text, |letter| letter.escape_default().to_string())
 }

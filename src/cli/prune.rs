@@ -65,7 +65,7 @@ async fn one(
     output.summary(json, text).map(|()| Verdict::Done)
 }
 
-/// Months and years are refused, since their length is not fixed.
+/// Parses an age such as `30d`. Months and years are refused, since their length is not fixed.
 pub fn parse_age(text: &str) -> Result<Micros, &'static str> {
     let span = text.trim().to_lowercase().parse::<Span>().ok();
     let age = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok());

@@ -9,7 +9,7 @@ use crate::config;
 use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
 
-/// For several tables too, the text is one file.
+/// Prints the targets' configuration. The text forms one valid file, even for several tables.
 pub async fn run(pipeline: &Pipeline, options: &Schema, output: &Output) -> Result<Verdict> {
     let selection = options.tables.selection();
     let tables = selection.tables(pipeline, TableList::Targets).await?;

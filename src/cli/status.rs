@@ -26,7 +26,7 @@ const COLUMNS: [&str; 12] = [
     "waiting",
     "note",
 ];
-/// Shown only if some target has one.
+/// The columns that are shown only if some target has a value for them.
 const OPTIONAL: [&str; 3] = ["versions", "horizon", "rescued_by_attribute"];
 /// How many rescued attributes are named for people. `--json` has all.
 const LISTED_ATTRIBUTES: usize = 3;

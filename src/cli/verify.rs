@@ -36,7 +36,7 @@ async fn one(
 ) -> Result<Verdict> {
     let table = &pipeline.describe(table).await?;
     let reader = TableReader::new(&pipeline.retry, table, options.read_capacity).await;
-    // Without a stream nothing can be on its way.
+    // Without a stream no change can be in flight, so there is nothing to wait for.
     let has_stream = table.stream.is_some() || !matches!(Kinesis::of(table).await, Ok(None));
     let settle = Duration::from_secs(if has_stream { options.settle } else { 0 });
     let (mut missing, mut extra, mut different, mut repaired) = (0, 0, 0, 0);
@@ -108,7 +108,7 @@ fn print(found: &Difference, kind: &str, is_repaired: bool, output: &Output) -> 
     let key = found.key.attributes().to_plain_json();
     let columns = if let Fault::Different(columns) = &found.fault { &columns[..] } else { &[] };
     if output.is_json {
-        // Written out, so that a number in the key keeps its digits.
+        // The JSON is built by hand, so that a number in the key keeps all its digits.
         return output.json(&format!(
             r#"{{"kind":"{kind}","key":{key},"columns":{},"repaired":{is_repaired}}}"#,
             json!(columns)

@@ -1,5 +1,5 @@
-//! Removes a target, and all that belongs to it. Its private paths and erased keys stay, unless they
-//! are to be forgotten too, so that a writer which goes on cannot store what they kept out.
+//! Removes a target and all that belongs to it. Its private paths and erased keys are remembered unless `--forget` is
+//! given, so that a writer that is still running cannot store those values.
 
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
@@ -8,11 +8,11 @@ use crate::pipeline::{Guard, Pipeline};
 use crate::target::{State, Target, names};
 
 pub struct DropPlan {
-    /// `None` if it was dropped before.
+    /// `None` if the target was already dropped.
     pub target: Option<Target>,
     pub views: Vec<String>,
     pub tables: Vec<String>,
-    /// What earlier drops have left, and is now forgotten.
+    /// The tables that earlier drops left behind, and that this drop removes.
     pub forgotten: Vec<String>,
     /// Whether private paths or erased keys are left behind.
     pub remembers: bool,
@@ -57,7 +57,7 @@ pub async fn run(pipeline: &Pipeline, plan: &DropPlan, forgets: bool) -> Result<
         if target.state.status.is_moving() {
             target = locks.unlocked(target).await?;
         }
-        // The lock keeps writers from mending what is dropped, and a copy from being swapped in.
+        // The lock keeps writers from recreating the dropped tables, and a migration from swapping in its copy.
         let guard = Guard::new(locks, name, &random_id());
         let target = guard.acquire_to_drop(&target).await?;
         locks.drop_orphans(&target).await?;

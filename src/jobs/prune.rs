@@ -1,4 +1,4 @@
-//! Forgets what is older than a horizon: tombstones, erased keys and, if asked, ended versions.
+//! Removes what is older than a horizon: tombstones, erased keys and, if asked, the history's ended versions.
 
 use crate::base::error::{Error, Result};
 use crate::base::time::{DAY, Micros};
@@ -6,7 +6,7 @@ use crate::destination::Catalogue;
 use crate::pipeline::{Guard, Pipeline};
 use crate::target::{Purpose, Target};
 
-/// A stream keeps a day, and a change that is still in it must not fall below the horizon.
+/// A stream keeps records for a day, and a change that is still in it must not fall below the horizon.
 pub const LEAST_AGE: Micros = 2 * DAY;
 
 pub struct Pruner<'a> {

@@ -1,4 +1,4 @@
-//! Finds the erased items that are back, since the target has adopted a table that still has them.
+//! Finds erased items that are back because the target has adopted a table that still has them.
 
 use crate::base::error::{Error, Result};
 use crate::base::suggest::quote;
@@ -7,8 +7,8 @@ use crate::item::Key;
 use crate::pipeline::Pipeline;
 use crate::target::{Row, is_set, slot};
 
-/// The keys that were erased before the adoption, and have a live row. It reads the whole target,
-/// until it finds none and no backfill is due.
+/// Returns the keys that were erased before the adoption, and have a live row. Each call reads the whole target, until
+/// one finds no such key while no backfill is due.
 pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
     let look = async || {
         let target = pipeline.registry.find(table).await?;
@@ -38,7 +38,7 @@ pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
     pipeline.retry.run(look).await
 }
 
-/// What to say of them. It holds no key, so it may be logged.
+/// Returns the error to report if there are such keys. It names no key, so it may be logged.
 pub fn error(keys: &[Key], table: &str) -> Option<Error> {
     (!keys.is_empty()).then(|| {
         Error::fatal(format!(
@@ -50,7 +50,7 @@ pub fn error(keys: &[Key], table: &str) -> Option<Error> {
     })
 }
 
-/// Like `error`, for a caller that cannot list them.
+/// Returns the same as `error` with a pointer to `verify`, for a caller that cannot list the keys.
 pub fn unlisted(keys: &[Key], table: &str) -> Option<Error> {
     error(keys, table)
         .map(|error| error.and(&format!("`dynamerge verify {}` lists their keys", quote(table))))

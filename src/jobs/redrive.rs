@@ -22,14 +22,14 @@ pub struct FailureBucket<S = Bucket> {
     pub retention: Option<Micros>,
 }
 
-/// What one redrive has met so far.
+/// The progress and the failures of one redrive.
 #[derive(Default)]
 struct Run {
     redriven: Redriven,
-    /// The tables whose other batches would only meet the same error.
-    held_up: HashMap<Source, Error>,
-    /// Likewise, the mappings that carry one table.
-    held_up_mappings: HashSet<String>,
+    /// The tables that have failed, whose other batches would only fail with the same error.
+    blocked: HashMap<Source, Error>,
+    /// The mappings that carry only one such table.
+    blocked_mappings: HashSet<String>,
     /// The tables on which no backfill could be made due.
     unreachable: HashSet<Source>,
 }
@@ -38,9 +38,9 @@ struct Run {
 pub struct Redriven {
     pub deleted: u64,
     pub waiting: u64,
-    /// Those of the waiting that have under a quarter of their time left.
+    /// The waiting objects that have less than a quarter of their retention time left.
     pub expiring: u64,
-    /// `None` if nothing was lost, so that no target was asked.
+    /// `None` if no change was lost, and so no target was checked.
     pub is_backfill_due: Option<bool>,
 }
 
@@ -66,7 +66,7 @@ impl FailureBucket {
 }
 
 impl<S: Store> FailureBucket<S> {
-    /// Works until the pipeline's deadline. An empty bucket costs the warehouse no request.
+    /// Redrives objects until the pipeline's deadline. An empty bucket costs the warehouse no request.
     pub async fn redrive(&self, pipeline: &Pipeline) -> Result<Redriven> {
         let pipeline =
             pipeline.with_retry(Retry { patience: Some(PATIENCE), ..pipeline.retry.clone() });
@@ -74,9 +74,9 @@ impl<S: Store> FailureBucket<S> {
         let objects =
             pipeline.retry.run(async || deadline.limit(self.store.list("")).await).await?;
         let (mut run, mut causes) = (Run::default(), HashSet::new());
-        for object in in_turns(&objects, |object| self.is_expiring(object)) {
+        for object in round_robin(&objects, |object| self.is_expiring(object)) {
             let is_due =
-                self.is_expiring(object) || !run.held_up_mappings.contains(mapping_of(object));
+                self.is_expiring(object) || !run.blocked_mappings.contains(mapping_of(object));
             if is_due && !deadline.has_passed() {
                 let Err(error) = self.settle(&pipeline, object, &mut run).await else {
                     run.redriven.deleted += 1;
@@ -92,7 +92,7 @@ impl<S: Store> FailureBucket<S> {
         Ok(run.redriven)
     }
 
-    /// `Ok` once the object is gone.
+    /// Applies one object's batch, and deletes the object. Returns `Ok` only if the object is gone.
     async fn settle(&self, pipeline: &Pipeline, object: &Object, run: &mut Run) -> Result<()> {
         let (key, deadline) = (&object.key, pipeline.retry.deadline);
         FailedBatch::check_size(object.bytes)?;
@@ -119,7 +119,7 @@ impl<S: Store> FailureBucket<S> {
         }
         if failures.len() < batch.records.len() && batch.gaps.is_empty() && batch.problem.is_none()
         {
-            // Otherwise one bad record would have its neighbours written again at every redrive.
+            // Keep only the failed records, or one bad record would have the others rewritten at every redrive.
             deadline.limit(self.store.put(key, batch.event_of(positions()))).await?;
         }
         Err(error.clone())
@@ -131,34 +131,34 @@ impl<S: Store> FailureBucket<S> {
 }
 
 impl Run {
-    /// Applies the records of the tables that are not held up, and returns those that failed.
+    /// Applies the records of the tables that are not blocked, and returns the records that failed.
     async fn apply(
         &mut self,
         pipeline: &Pipeline,
         batch: &FailedBatch,
         mapping: &str,
     ) -> Vec<(usize, Error)> {
-        let unless_held_up = |record: &Result<Change>| {
+        let unless_blocked = |record: &Result<Change>| {
             let change = record.as_ref().map_err(Error::clone)?;
-            self.held_up
+            self.blocked
                 .get(&change.origin.source)
                 .map_or_else(|| Ok(change.clone()), |error| Err(error.clone()))
         };
-        let records: Vec<_> = batch.records.iter().map(unless_held_up).collect();
+        let records: Vec<_> = batch.records.iter().map(unless_blocked).collect();
         let failures = pipeline.writer.apply(&records).await.failures;
         for (position, error) in failures.iter().filter(|(_, error)| error.kind() != Kind::Rejected)
         {
             let Some(Ok(Change { origin, .. })) = batch.records.get(*position) else { continue };
-            self.held_up.entry(origin.source.clone()).or_insert_with(|| error.clone());
+            self.blocked.entry(origin.source.clone()).or_insert_with(|| error.clone());
             // A Kinesis stream may carry other tables too.
             if origin.kinesis.is_none() {
-                self.held_up_mappings.insert(mapping.to_owned());
+                self.blocked_mappings.insert(mapping.to_owned());
             }
         }
         failures
     }
 
-    /// The object stays, and with it the alarm, until a backfill has closed its gap.
+    /// Fails until a backfill has closed the gap, so that the object stays and keeps the alarm raised.
     async fn close(&mut self, pipeline: &Pipeline, gap: Gap, written_at: Micros) -> Result<()> {
         let mut sources = Vec::from_iter(gap.source);
         if gap.is_of_kinesis {
@@ -173,7 +173,7 @@ impl Run {
         if is_closed { Ok(()) } else { Err(gap.error) }
     }
 
-    /// Like `Pipeline::make_up_for`, but one table's failure keeps no other from being marked.
+    /// Calls `Registry::make_up_for`, and only logs a failure, so that the other tables still get a backfill made due.
     async fn make_up_for(&mut self, pipeline: &Pipeline, source: &Source, time: Micros) -> bool {
         let mut is_made_up = false;
         if !self.unreachable.contains(source) {
@@ -192,16 +192,16 @@ impl Run {
     }
 }
 
-/// Lambda's keys start with `aws/lambda/MAPPING/`. Any other object stands alone.
+/// Returns the mapping's id from a key that starts with `aws/lambda/MAPPING/`, and otherwise the whole key.
 fn mapping_of(object: &Object) -> &str {
     let below = object.key.strip_prefix("aws/lambda/");
     below.and_then(|below| below.split('/').next()).unwrap_or(&object.key)
 }
 
-/// One of each mapping at a time, so that no table's backlog delays another's. Each mapping's oldest
-/// comes first, since it is the next to expire. The rest are shuffled, so that those that always fail
-/// cannot always use up the time. Those that are expiring have turns of their own.
-fn in_turns(objects: &[Object], is_expiring: impl Fn(&Object) -> bool) -> Vec<&Object> {
+/// Orders the objects round-robin by mapping, so that no table's backlog delays another's. Each mapping's oldest object
+/// comes first, since it expires next. The rest are shuffled, so that objects that always fail cannot use up the time
+/// in every run. A mapping's expiring objects form a queue of their own.
+fn round_robin(objects: &[Object], is_expiring: impl Fn(&Object) -> bool) -> Vec<&Object> {
     let mut queues = BTreeMap::<_, Vec<_>>::new();
     objects.iter().for_each(|object| {
         queues.entry((mapping_of(object), is_expiring(object))).or_default().push(object)
@@ -239,7 +239,7 @@ mod tests {
         };
         let objects: Vec<_> =
             (1..50).rev().map(|time| object("busy", time)).chain([object("quiet", 99)]).collect();
-        let order = in_turns(&objects, |_| false);
+        let order = round_robin(&objects, |_| false);
         let first: HashSet<_> = order[..2].iter().map(|object| object.written_at).collect();
         assert_eq!((first, order.len()), ([1, 99].into(), 50));
     }

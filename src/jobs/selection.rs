@@ -22,7 +22,7 @@ pub enum TableList {
 pub struct Selection<'a>(pub &'a [String]);
 
 impl<'a> Selection<'a> {
-    /// Told by what was typed, so that the form of the output does not depend on the account.
+    /// Returns the name if exactly one, and no pattern, was typed. So the output's form never depends on the account.
     pub fn only_table(self) -> Option<&'a str> {
         match self.0 {
             [name] if !is_pattern(name) => Some(name),
@@ -108,7 +108,7 @@ impl TableList {
     }
 }
 
-/// No table's name has these characters.
+/// Returns whether the name has a wildcard, which no DynamoDB table name can contain.
 fn is_pattern(name: &str) -> bool {
     name.contains(['*', '?'])
 }

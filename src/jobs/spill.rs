@@ -9,7 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::base::threads::ThreadPool;
 
 const BUCKETS: usize = 32;
-/// One key that fills a bucket cannot be split.
+/// Limits the recursion, since a bucket that one key fills cannot be split.
 const MOST_LEVELS: u8 = 6;
 /// A bucket larger than this is split again before it is read into memory.
 const BUCKET_BYTES: u64 = 16 << 20;
@@ -60,7 +60,7 @@ impl List {
         Ok(lists)
     }
 
-    /// Whether some key has two different digests.
+    /// Returns whether some key has two different digests.
     pub fn disagrees(self) -> Result<bool> {
         self.disagrees_at(0)
     }
@@ -96,8 +96,8 @@ impl List {
     }
 }
 
-/// The keys that are not in both lists exactly once, with one digest. Each comes with its digest in
-/// `items`, or with none.
+/// Returns the keys that are not in both lists exactly once with the same digest. Each comes with its digest from
+/// `items`, which is empty if the key is not there.
 pub async fn mismatches(items: List, rows: List) -> Result<List> {
     mismatches_within(items, rows, BUCKET_BYTES).await
 }

@@ -25,7 +25,7 @@ use crate::source::stream::event::Event;
 pub struct Answer {
     #[serde(flatten)]
     failures: DynamoDbEventResponse,
-    /// With a tumbling window, Lambda takes an answer without it for a failure.
+    /// With a tumbling window, Lambda treats a response without this field as a failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<Map<String, Value>>,
     #[serde(flatten)]
@@ -83,10 +83,10 @@ pub async fn handle(
     Ok(response)
 }
 
-/// One target's failure does not keep the others from merging, but it does fail the invocation.
+/// Merges every inbox. One target's failure does not stop the others, but it does fail the invocation.
 async fn merge(pipeline: &Pipeline) -> Result<()> {
     let mut names = pipeline.retry.run(async || pipeline.schema().targets().await).await?;
-    // A target that uses up the time must not always be the same one's loss.
+    // The targets are shuffled, so that a slow one does not starve the same others in every run.
     fastrand::shuffle(&mut names);
     let (mut outcome, mut oldest) = (Ok(()), None);
     for (name, merged) in pipeline.merger.merge_each(names).await {
@@ -103,12 +103,12 @@ async fn merge(pipeline: &Pipeline) -> Result<()> {
             Err(error) => outcome = outcome.and(Err(error.at(name))),
         }
     }
-    // After a failure there is no metric, which its alarm takes for a breach.
+    // After a failure no metric is emitted, and the alarm treats a missing metric as a breach.
     outcome.map(|()| metrics::emit_inbox_age(oldest))
 }
 
-/// What waits is no failure of the invocation. If that does fail there is no metric, which its alarm
-/// takes for a breach.
+/// Redrives the failure bucket. Batches that still wait do not fail the invocation. If the redrive itself fails, no
+/// metric is emitted, and the alarm treats that as a breach.
 async fn redrive(pipeline: &Pipeline, bucket: Option<&FailureBucket>) -> Result<Redrive> {
     let bucket = bucket.ok_or_else(|| {
         Error::usage("DYNAMERGE_FAILURE_BUCKET is not set; set it to the name of the mappings' on-failure bucket")
@@ -119,7 +119,7 @@ async fn redrive(pipeline: &Pipeline, bucket: Option<&FailureBucket>) -> Result<
     Ok(Redrive { redriven: redriven.deleted, waiting: redriven.waiting })
 }
 
-/// When to stop, so that there is time to cancel and to answer before Lambda's own deadline.
+/// Returns when to stop, so that there is time to cancel and to answer before Lambda's own deadline.
 pub fn deadline(lambda_deadline_ms: u64) -> Deadline {
     // `cargo lambda watch` sends a duration where Lambda sends an epoch time.
     const EARLIEST_EPOCH_MS: u64 = 1_000_000_000_000;

@@ -29,7 +29,7 @@ pub fn emit_batch(outcome: &Outcome) {
     }
 }
 
-/// How long the oldest change had waited when it was merged.
+/// Emits how long the oldest change had waited when it was merged.
 pub fn emit_inbox_age(oldest: Option<Micros>) {
     emit(None, &[("InboxAgeSeconds", oldest.map_or(0, seconds_since))]);
 }
@@ -48,7 +48,7 @@ fn seconds_since(instant: Micros) -> u64 {
     u64::try_from((time::now() - instant) / SECOND).unwrap_or(0)
 }
 
-/// Each metric is also summed over the function, so that one alarm covers all its tables.
+/// Prints the metrics. Each is also summed over the function, so that one alarm covers all its tables.
 fn emit(table: Option<&str>, metrics: &[(&str, u64)]) {
     let define = |(name, _): &(&str, u64)| json!({"Name": name, "Unit": if name.ends_with("Seconds") { "Seconds" } else { "Count" }});
     let dimensions = if table.is_some() {

@@ -1,4 +1,4 @@
-//! The function: the only code that knows Lambda's runtime.
+//! The Lambda function. No other code depends on Lambda's runtime.
 
 mod handler;
 mod metrics;
@@ -36,7 +36,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Settings are checked now. The warehouse is not called, so its being down cannot stop start-up.
+/// Checks the settings, and serves invocations. Start-up does not call the warehouse, so an outage cannot fail it.
 async fn serve(suggestions: &Suggestions) -> Result<()> {
     let url = variable("DYNAMERGE_DESTINATION")?;
     let url = url.ok_or_else(|| {
@@ -61,8 +61,8 @@ async fn serve(suggestions: &Suggestions) -> Result<()> {
         );
     }
 
-    // The runtime would scan and copy the whole event just to hand it over as JSON text. So the
-    // bytes are taken out before it looks. It runs one invocation at a time.
+    // The runtime would scan and copy the whole event just to hand it over as JSON text, so the bytes are taken out
+    // before it sees them. One cell is enough, since it runs one invocation at a time.
     let payload = Cell::new(Bytes::new());
     let set_aside = MapRequestLayer::new(|mut invocation: LambdaInvocation| {
         payload.set(std::mem::replace(&mut invocation.body, Bytes::from_static(b"null")));
@@ -88,7 +88,7 @@ async fn serve(suggestions: &Suggestions) -> Result<()> {
     served.map_err(|error| Error::fatal(format!("Lambda's Runtime API failed: {error}")))
 }
 
-/// `lambda_runtime` panics without these.
+/// Fails unless Lambda's environment variables are set, since `lambda_runtime` panics without them.
 fn check_runtime() -> Result<()> {
     for name in ["RUNTIME_API", "FUNCTION_NAME", "FUNCTION_MEMORY_SIZE", "FUNCTION_VERSION"] {
         if variable(&format!("AWS_LAMBDA_{name}"))?.is_none() {

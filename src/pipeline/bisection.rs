@@ -1,9 +1,9 @@
-//! Finds what a warehouse rejects by halving, within a bounded number of tries.
+//! Bisects a batch to find the records that a warehouse rejects, within a bounded number of tries.
 
-/// Twice what it takes to find one record among 65,536. More means that the cause is in them all.
+/// Twice the rejections needed to find one bad record among 65,536. More suggest that every record is rejected.
 const MOST_REJECTIONS_IN_A_ROW: usize = 32;
 
-/// The parts that are still to be tried, the first last.
+/// A stack of the parts that are still to be tried.
 pub struct Bisection<T> {
     parts: Vec<T>,
     rejections_in_a_row: usize,
@@ -22,7 +22,7 @@ impl<T> Bisection<T> {
         self.rejections_in_a_row = 0;
     }
 
-    /// Says whether the halves will be tried. If not, their part fails whole.
+    /// Records a rejection, and returns whether the halves will be tried. If not, the whole part fails.
     pub fn rejected(&mut self, halves: Option<(T, T)>) -> bool {
         self.rejections_in_a_row += 1;
         let halves = halves.filter(|_| self.rejections_in_a_row <= MOST_REJECTIONS_IN_A_ROW);

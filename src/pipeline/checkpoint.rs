@@ -1,4 +1,4 @@
-//! Durable progress. A note counts only for the generation of the target that it was made on.
+//! Saves a job's progress. A checkpoint is valid only for the generation of the target that it was saved in.
 
 use std::cell::Cell;
 
@@ -11,18 +11,18 @@ use crate::base::error::{Error, Result};
 use crate::target::Target;
 use crate::target::tables::Log;
 
-/// A save holds the target's lock, so work in between lasts at least this many times as long.
+/// A save blocks other writers, so the work between two saves lasts at least this many times as long as a save.
 const WORK_PER_SAVE: u32 = 10;
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
     generation: String,
-    /// Keeps a warehouse that drops repeated inserts from dropping this one.
+    /// A random id, so that a warehouse that deduplicates inserts does not drop this one.
     saved: String,
     progress: T,
 }
 
-/// One named note of one target.
+/// One named checkpoint of one target.
 pub struct Checkpoint<'a> {
     pipeline: &'a Pipeline,
     source_table: &'a SourceTable,
@@ -32,7 +32,7 @@ pub struct Checkpoint<'a> {
 }
 
 impl<'a> Checkpoint<'a> {
-    /// Opens the target afresh, creating it if need be, and reads the note.
+    /// Reopens the target, creating it if need be, and reads the saved progress.
     pub async fn open<T: DeserializeOwned>(
         pipeline: &'a Pipeline,
         source_table: &'a SourceTable,
@@ -59,7 +59,7 @@ impl<'a> Checkpoint<'a> {
         Ok((Self { pipeline, source_table, name, generation, next_save }, target, progress))
     }
 
-    /// Call it only after the data that `progress` speaks of is committed.
+    /// Saves `progress`. Call this only after the data that `progress` describes is committed.
     pub async fn save(&self, progress: &impl Serialize) -> Result<()> {
         let (pipeline, opener) = (self.pipeline, &self.pipeline.writer.opener);
         let envelope = Envelope {
@@ -82,8 +82,8 @@ impl<'a> Checkpoint<'a> {
         self.check(&pipeline.retry.run(save).await?.target)
     }
 
-    /// For progress that only spares work after a kill, and so may be left unsaved. `commit` is
-    /// awaited before a save, and makes the progress true.
+    /// Awaits `commit` and saves `progress`, unless the last save was too recent. Use this for progress that only
+    /// spares work after a crash. `commit` must commit the data that `progress` describes.
     pub async fn save_now_and_then(
         &self,
         commit: impl Future<Output = Result<()>>,

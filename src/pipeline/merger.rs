@@ -9,16 +9,16 @@ use crate::base::time::Micros;
 use crate::destination::{Catalogue, Counting};
 use crate::target::{Target, names};
 
-/// A merge that outlasts the function is rolled back, and would be no smaller the next time.
+/// Limits one merge in Lambda. A merge that outlasts the function is rolled back, and would be no smaller next time.
 const FUNCTION_MERGE_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Merged {
     /// Changes taken out of the inbox.
     pub merged: u64,
-    /// Those of them that won.
+    /// The merged changes that won against what was stored.
     pub changed: u64,
-    /// When the oldest of them was appended.
+    /// When the oldest waiting change was appended.
     pub oldest: Option<Micros>,
 }
 
@@ -29,13 +29,13 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// It needs no configuration: the rows were built under the stored policy.
+    /// Merges the target's inbox. This needs no configuration, since the rows were built under the stored policy.
     pub async fn merge(&self, name: &str) -> Result<Merged> {
         let mut merged = Merged::default();
         self.merge_counting(name, &mut merged).await.map(|()| merged)
     }
 
-    /// `merged` counts the parts that are committed, even if a later one fails.
+    /// Merges like `merge`, and counts each committed part in `merged`, even if a later part fails.
     pub async fn merge_counting(&self, name: &str, merged: &mut Merged) -> Result<()> {
         self.locks.retry.run(async || self.try_merge(name, merged).await).await
     }
@@ -48,7 +48,7 @@ impl Merger {
         self.merge_once(&target, &catalogue, merged).await
     }
 
-    /// Merges the appends that wait now. Later ones wait for the next merge; none costs no MERGE.
+    /// Merges the appends that are waiting, but not those that arrive meanwhile. An empty inbox costs no MERGE.
     pub async fn merge_once(
         &self,
         target: &Target,
@@ -72,7 +72,7 @@ impl Merger {
                     parts.accepted();
                 }
                 Err(error) if error.kind() != Kind::Rejected => return Err(error),
-                // An append that is refused stays, and must not hold up the others.
+                // A rejected append stays in the inbox, and must not block the others.
                 Err(error) => {
                     let halves = (part.len() > 1).then(|| part.split_at(part.len() / 2));
                     if let (false, Some(append)) = (parts.rejected(halves), part.first()) {
@@ -86,8 +86,8 @@ impl Merger {
         outcome
     }
 
-    /// Merges each target's inbox. A target that has to be waited for, as during its migration, gets
-    /// its turn after all the others.
+    /// Merges each target's inbox. A target that needs a retry, such as one that is being migrated, is retried after
+    /// all the others.
     pub async fn merge_each(&self, names: Vec<String>) -> Vec<(String, Result<Merged>)> {
         let (mut outcomes, mut later) = (Vec::new(), Vec::new());
         for name in names {

@@ -1,7 +1,7 @@
-//! Takes changes to a destination, and says what became of each. It names no vendor.
+//! Writes changes to a destination, and reports the outcome of each. Nothing here is specific to a vendor.
 //!
-//! A job gets a [`Pipeline`]. It can look at the destination directly, but changes it only through
-//! the parts here: `pipeline.writer.apply(&records).await`.
+//! A job gets a [`Pipeline`]. The job may read the destination directly, but changes it only through the pipeline's
+//! parts, as in `pipeline.writer.apply(&records).await`.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ pub use writer::{Counts, DryRun, Opened, Opener, Outcome, Writer};
 /// Who runs the pipeline.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
-    /// The function spends no request on counting, and asks AWS which key is the partition key.
+    /// The Lambda function. It spends no request on counting, and asks AWS which key is the partition key.
     Function,
     Command,
 }
@@ -66,7 +66,7 @@ impl Pipeline {
         )
     }
 
-    /// Returns a pipeline on the same connections that has opened nothing and warned of nothing.
+    /// Returns a pipeline on the same connections, with no cached targets and no record of earlier warnings.
     pub fn restarted(&self, caller: Caller) -> Self {
         Self::new(self.destination.until(Deadline::NONE), self.settings.clone(), caller)
     }

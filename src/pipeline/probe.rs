@@ -1,4 +1,4 @@
-//! Tries every kind of statement on a scratch target, which shows the grants as no query can.
+//! Checks the grants by running every kind of statement on a scratch target, since no query shows them reliably.
 
 use super::{Pipeline, sync_schema};
 use crate::base::error::Result;

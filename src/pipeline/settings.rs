@@ -1,4 +1,4 @@
-//! What the configuration and the secrets say about a table. None of it calls the destination.
+//! What the configuration and the secrets say about a table. Nothing here calls the destination.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -60,7 +60,7 @@ impl Settings {
         })
     }
 
-    /// `None` when there is no configuration at all.
+    /// Returns the table's section, or `None` if there is no configuration at all.
     pub fn section(&self, table: &str) -> Result<Option<&Section>> {
         self.config.as_ref().map(|config| config.section(table)).transpose()
     }
@@ -94,7 +94,7 @@ impl Settings {
         })
     }
 
-    /// The policy that the configuration asks for.
+    /// Returns the policy that the configuration asks for.
     pub async fn configured_policy(&self, table: &str) -> Result<Option<Policy>> {
         let Some(section) = self.section(table)? else { return Ok(None) };
         let hash_key_fingerprint =
@@ -111,7 +111,7 @@ impl Settings {
         Ok(Some(HashKey::new(secret.get().await?.expose_secret())))
     }
 
-    /// For a key that no row was written with yet.
+    /// Fails if the hash key is weak. Call this only for a key that no row has been written with yet.
     pub async fn check_hash_key(&self, policy: &Policy) -> Result<()> {
         if policy.hash.is_empty() || HashKey::is_strong(self.hash_key.get().await?.expose_secret())
         {
@@ -124,7 +124,7 @@ impl Settings {
         )))
     }
 
-    /// Settings that have no effect here, and sections that nearly name the table.
+    /// Returns warnings about settings that have no effect here, and about sections that nearly name the table.
     pub fn config_warnings(&self, table: &str) -> Vec<String> {
         let (Some(config), Ok(Some(section))) = (&self.config, self.section(table)) else {
             return Vec::new();

@@ -1,7 +1,7 @@
 //! Changes a target's state, then makes its tables match.
 //!
-//! The state goes first, by compare-and-swap, and whoever loads it next finishes the work. So a
-//! crash between the two heals, and so does a dropped table or column.
+//! The state goes first, by compare-and-swap, and whoever loads it next finishes the work. So a crash between the two
+//! steps is repaired, and so is a dropped table or column.
 
 use crate::base::error::{Error, Result};
 use crate::base::suggest::quote;
@@ -9,7 +9,7 @@ use crate::base::time;
 use crate::destination::{Catalogue, Destination, Repairs};
 use crate::target::{State, Target, names};
 
-/// `update` gives the state that is wanted, which may be the one that `stored` has.
+/// Stores the state that `update` returns, which may equal that of `stored`, and makes the tables match it.
 pub async fn sync_schema(
     destination: &dyn Destination,
     stored: &Target,
@@ -27,7 +27,7 @@ pub async fn sync_schema(
         schema.confirm(stored).await?;
     }
     if repairs.is_err() {
-        // It can say whose a name is.
+        // This check gives a better error, which names the target that owns a conflicting view name.
         schema.check_view_names(&target).await?;
     }
     let Repairs { are_needed, is_damaged } = repairs?;

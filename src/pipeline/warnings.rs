@@ -1,4 +1,4 @@
-//! Says what the configuration may have got wrong, once for each table.
+//! Warns of likely mistakes in the configuration, once for each table.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
@@ -38,8 +38,7 @@ impl Warnings {
         }
     }
 
-    /// Logs the paths, columns and views that no item has matched. `is_whole` says that every item
-    /// of the table was written.
+    /// Logs the paths, columns and views that no item has matched. `is_whole` means that every item was written.
     pub(super) fn report_unmatched(&self, target: &Target, is_whole: bool) {
         let (by_table, table) = (locked(&self.by_table), &target.state.source.name);
         let least = if is_whole { 1 } else { ENOUGH_ITEMS };

@@ -1,5 +1,4 @@
-//! Remembers the times that exports have covered, to order one export against the others, and to
-//! tell when one is missing between two.
+//! Tracks the time spans that exports have covered, to order one export against the others and to detect a gap.
 
 use crate::base::error::{Error, Result};
 use crate::base::time::{Micros, SECOND, to_iso};
@@ -8,7 +7,7 @@ use crate::pipeline::{Checkpoint, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::target::Target;
 
-/// From, and until. A full export starts at 0.
+/// The start and end of the time that an export covers. A full export starts at 0.
 pub type Span = (Micros, Micros);
 
 /// How far the time of an export may be from that of a stream's record.
@@ -18,12 +17,12 @@ pub struct Coverage<'a> {
     pipeline: &'a Pipeline,
     target: Target,
     loaded: Spans<'a>,
-    /// With those that stopped halfway, whose rows must not pass for a stream's.
+    /// Incremental exports that were begun, finished or not. Their rows must not be mistaken for a stream's.
     begun: Spans<'a>,
 }
 
 struct Spans<'a> {
-    note: Checkpoint<'a>,
+    checkpoint: Checkpoint<'a>,
     spans: Vec<Span>,
 }
 
@@ -31,22 +30,23 @@ impl Spans<'_> {
     async fn add(&mut self, span: Option<Span>) -> Result<()> {
         let Some(span) = span else { return Ok(()) };
         self.spans = joined(self.spans.iter().copied().chain([span]).collect());
-        self.note.save(&self.spans).await
+        self.checkpoint.save(&self.spans).await
     }
 }
 
 impl<'a> Coverage<'a> {
     pub async fn open(pipeline: &'a Pipeline, source_table: &'a SourceTable) -> Result<Self> {
         let open = async |name| {
-            let (note, target, saved) = Checkpoint::open(pipeline, source_table, name).await?;
-            Ok::<_, Error>((Spans { note, spans: saved.unwrap_or_default() }, target))
+            let (checkpoint, target, saved) =
+                Checkpoint::open(pipeline, source_table, name).await?;
+            Ok::<_, Error>((Spans { checkpoint, spans: saved.unwrap_or_default() }, target))
         };
         let ((begun, _), (loaded, target)) = (open("exports-begun").await?, open("exports").await?);
         Ok(Self { pipeline, target, loaded, begun })
     }
 
-    /// A full export's stamp lies five minutes back, where an earlier incremental export could
-    /// outrank it. This gives the token for `Export::bounded` that keeps the two in order.
+    /// Returns the token for `Export::bounded` that keeps full and incremental exports in order. A full export's stamp
+    /// lies five minutes back, where an earlier incremental export could outrank it.
     pub fn bound(&self, export: &Export) -> Option<OrderToken> {
         let (state, (_, end)) = (&self.target.state, export.span?);
         let Some(stamp) = export.stamp else {
@@ -60,7 +60,7 @@ impl<'a> Coverage<'a> {
         Some(stamp.max(OrderToken::first_at(raised - raised % SECOND)))
     }
 
-    /// Call it before the first row of an export is written.
+    /// Records that a load has begun. Call this before the first row of an export is written.
     pub async fn begin(&mut self, span: Option<Span>) -> Result<()> {
         self.begun.add(span.filter(|span| span.0 > 0)).await
     }
@@ -69,7 +69,7 @@ impl<'a> Coverage<'a> {
         self.loaded.add(span).await
     }
 
-    /// What to say if a gap lies beside one of these spans.
+    /// Returns an error if a gap in the coverage lies next to one of the `loaded` spans.
     pub async fn gap_beside(&self, loaded: &[Span]) -> Result<Option<Error>> {
         // A full snapshot holds whatever happened before it.
         let snapshot = self.target.state.snapshot_time().map(|time| (0, time));
@@ -123,12 +123,12 @@ impl<'a> Coverage<'a> {
     }
 }
 
-/// In order, with those that touch made one.
+/// Sorts the spans, and merges those that touch or overlap.
 fn joined(mut spans: Vec<Span>) -> Vec<Span> {
     spans.sort_unstable();
-    spans.dedup_by(|next, held| {
-        let touches = next.0 <= held.1;
-        held.1 = if touches { held.1.max(next.1) } else { held.1 };
+    spans.dedup_by(|next, previous| {
+        let touches = next.0 <= previous.1;
+        previous.1 = if touches { previous.1.max(next.1) } else { previous.1 };
         touches
     });
     spans

@@ -14,20 +14,20 @@ use crate::base::hash;
 use crate::change::OrderToken;
 use crate::pipeline::{Bulk, Checkpoint, Counts, Pipeline};
 
-/// A save makes the lanes wait, and writes whatever is gathered, however little.
+/// Saves are rare, since each makes the threads wait and writes the buffer, however little it holds.
 const SAVE_EVERY: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 struct Progress {
-    /// Names the export and all that came before it in the run.
+    /// Identifies the export, together with all exports before it in the run.
     export: String,
     files_done: usize,
-    /// The files that are done were loaded with this.
+    /// The bound that the finished files were loaded with.
     #[serde(default)]
     bound: Option<OrderToken>,
 }
 
-/// Loads the exports in these places, oldest first.
+/// Loads the exports at these locations, oldest first.
 pub async fn from_exports(
     pipeline: &Pipeline,
     name: &str,

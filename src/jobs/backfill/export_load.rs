@@ -1,4 +1,4 @@
-//! What loading an export takes, on one machine or on many.
+//! The steps of loading an export that a local backfill and one in AWS share.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ use crate::item::{Key, KeyType};
 use crate::pipeline::{Bulk, Checkpoint, Pipeline, SourceTable};
 use crate::source::export::{Entry, Export, Lines, projected};
 
-/// How many items are asked whether declared keys tell them apart.
+/// How many items are sampled to check that the declared keys are unique.
 const SAMPLE_ITEMS: usize = 10_000;
 
 pub struct ExportLoad {
     pub loader: Loader,
     pub source_table: SourceTable,
-    /// It is of this very table, and not filtered, so what it lacks is gone.
+    /// The export is of this very table and unfiltered, so an item that it lacks was deleted.
     is_whole: bool,
 }
 
@@ -34,7 +34,7 @@ pub struct Loader {
     key_names: Vec<String>,
 }
 
-/// For work that takes one export.
+/// Opens the export at `location`, and fails unless there is exactly one.
 pub async fn open(aws: &Aws, location: &str) -> Result<Arc<Export>> {
     let exports = open_all(aws, &[location.to_owned()]).await?;
     let [export] = &exports[..] else {
@@ -46,7 +46,7 @@ pub async fn open(aws: &Aws, location: &str) -> Result<Arc<Export>> {
     Ok(export.clone())
 }
 
-/// The exports in these places, in the order of the times that they end at.
+/// Opens the exports at these locations, sorted by their end times.
 pub async fn open_all(aws: &Aws, locations: &[String]) -> Result<Vec<Arc<Export>>> {
     let mut exports = Vec::new();
     for location in locations {
@@ -73,7 +73,7 @@ pub async fn open_all(aws: &Aws, locations: &[String]) -> Result<Vec<Arc<Export>
     Ok(exports)
 }
 
-/// Asks DynamoDB for what the manifest may not say.
+/// Asks DynamoDB whether the export is filtered or projected, which its manifest may not say.
 async fn with_filters(aws: &Aws, mut export: Export) -> Result<Arc<Export>> {
     if let Some((is_filtered, is_projected)) = aws::exports::filters(aws, &export.arn).await {
         if is_projected {
@@ -133,7 +133,7 @@ impl ExportLoad {
         Self { loader, source_table: self.source_table.clone(), is_whole: self.is_whole }
     }
 
-    /// For when every file is loaded and merged. Returns the rows swept, if it may sweep.
+    /// Sweeps, if this export may, and returns the number of rows swept. Every file must be loaded and merged first.
     pub async fn sweep(
         &self,
         pipeline: &Pipeline,
@@ -150,7 +150,7 @@ impl ExportLoad {
         sweep(pipeline, &self.source_table, checkpoint, snapshot, options).await
     }
 
-    /// The time for which it holds every change of the table.
+    /// Returns the time span for which the export holds every change of the table.
     pub fn span(&self) -> Option<Span> {
         self.loader.export.span.filter(|_| self.is_whole)
     }
@@ -193,7 +193,7 @@ async fn is_of_earlier_table(aws: &Aws, export: &Export, name: &str) -> bool {
     }
 }
 
-/// Were the sort key forgotten, each partition's items would overwrite each other.
+/// Fails if items of a full export share a key. With the sort key forgotten, they would overwrite each other.
 fn check_distinct<'a>(
     export: &Export,
     keys: impl ExactSizeIterator<Item = &'a Key>,
@@ -208,7 +208,7 @@ fn check_distinct<'a>(
     )))
 }
 
-/// A full export does not say which attributes are the key, so the configuration or DynamoDB must.
+/// Returns the table's keys. A full export does not name them, so the configuration or DynamoDB must.
 async fn key_schema(
     pipeline: &Pipeline,
     name: &str,

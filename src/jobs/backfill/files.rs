@@ -26,7 +26,7 @@ pub async fn from_files(
     paths: &[String],
     as_of: Option<Micros>,
 ) -> Result<Report> {
-    // Stream records have whole seconds, and must win within this one.
+    // Stream records have whole seconds, and a record from the same second as `as_of` must win.
     let stamp = OrderToken::first_at(as_of.map_or(0, |time| time - time % SECOND));
     let (source, mut batches) =
         (Source::named(name), files::read_items(&pipeline.settings.aws, paths, name, stamp)?);
@@ -98,7 +98,7 @@ pub async fn from_files(
     Ok(Report { counts, gap, ..Report::default() })
 }
 
-/// Makes the target if need be, once the batch shows that its keys can be the table's.
+/// Opens the target, and creates it if need be, once the batch shows that the keys are plausible.
 async fn open(pipeline: &Pipeline, source: &Source, batch: &FileBatch<FileItem>) -> Result<Target> {
     let stored = pipeline.retry.run(async || pipeline.registry.stored(source).await).await?;
     let keys = match stored {
@@ -168,7 +168,7 @@ async fn key_schema(
     Ok(schema)
 }
 
-/// Pages may overlap. But of two different items with one key and one time, neither is known to be the newer.
+/// Fails if two different items have the same key and time, as neither is known to be newer. Exact repeats are fine.
 fn check_agreeing<K: Eq + std::hash::Hash, V: PartialEq + Copy>(
     items: impl Iterator<Item = (K, V)>,
     names: &[String],

@@ -33,8 +33,8 @@ pub struct Options {
     pub restart: bool,
 }
 
-/// For a failure of work that was taken up from an earlier run, whose progress may be the cause.
-fn with_way_out(error: Error, has_resumed: bool) -> Error {
+/// Suggests `--restart` if the failed work was resumed, since the saved progress may be the cause.
+fn with_restart_hint(error: Error, has_resumed: bool) -> Error {
     if !has_resumed {
         return error;
     }
@@ -47,7 +47,7 @@ pub struct Report {
     /// `None` if the snapshot may not sweep.
     pub swept: Option<u64>,
     pub stamp: Option<OrderToken>,
-    /// The rest was loaded, but some time is in no export, or some file could not be read.
+    /// Set if the load is incomplete: no export covers some span of time, or some file could not be read.
     pub gap: Option<Error>,
 }
 

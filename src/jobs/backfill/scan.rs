@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::stamp::late_enough_stamp;
 use super::sweep::{Snapshot, sweep};
-use super::{Options, Report, with_way_out};
+use super::{Options, Report, with_restart_hint};
 use crate::aws::Table;
 use crate::base::error::Result;
 use crate::base::time::{Micros, STREAM_RETENTION};
@@ -15,10 +15,10 @@ use crate::change::{Action, Change, OrderToken, Origin, Timing};
 use crate::pipeline::{Bulk, Checkpoint, Pipeline, SourceTable};
 use crate::source::table::{Page, Position, TableReader};
 
-/// A thread takes on this much at a time.
+/// The limits of the part that one thread loads at a time.
 const PART_ITEMS: usize = 10_000;
 const PART_BYTES: usize = 8 << 20;
-/// A slow scan writes this often, however little it has.
+/// A slow scan writes at least this often, however few items it has read.
 const WRITE_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         Checkpoint::open::<Progress>(pipeline, &source_table, "backfill").await?;
     let reader = TableReader::new(&pipeline.retry, table, options.read_capacity).await;
     let stream = table.stream.as_ref().map(|stream| stream.arn.clone());
-    // What was scanned before stays right only while the stream has covered the time since.
+    // A scan can resume only if the stream still holds every change since the checkpoint.
     let is_usable = |saved: &Progress| {
         saved.table_id == table.id
             && saved.stream == stream
@@ -94,7 +94,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         }
         Ok(())
     };
-    reader.scan(segments, take).await.map_err(|error| with_way_out(error, has_resumed))?;
+    reader.scan(segments, take).await.map_err(|error| with_restart_hint(error, has_resumed))?;
     bulk.flush().await?;
     checkpoint.save(&progress).await?;
     bulk.merge().await?;

@@ -1,4 +1,4 @@
-//! When a snapshot may be taken.
+//! Chooses a snapshot's stamp, and waits if it is too early to take the snapshot.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use crate::change::{OrderToken, Sequence};
 use crate::pipeline::Pipeline;
 use crate::target::Target;
 
-/// A stamp lies five minutes back, so it cannot beat a newer row. That is harmless where the
-/// stream carries whatever happened to the row. Where it does not, this waits.
+/// Returns the stamp for a new snapshot. A stamp lies five minutes back, so it cannot beat a newer row. That is
+/// harmless if the stream carries all changes to the row. Otherwise this waits until the stamp is late enough.
 pub async fn late_enough_stamp(
     pipeline: &Pipeline,
     table: &Table,
@@ -27,7 +27,7 @@ pub async fn late_enough_stamp(
     let mut from_earlier_stream = None;
     let is_disabled = table.stream.is_none() && state.status.stream.is_some();
     if re_enabled.is_some() || is_disabled {
-        // Its last changes may still wait in the inbox.
+        // The earlier stream's last changes may still wait in the inbox.
         pipeline.merger.merge(&target.name).await?;
         let newest = async || {
             pipeline
@@ -51,7 +51,7 @@ pub async fn late_enough_stamp(
         );
     }
     while stamp.time() <= to_beat {
-        // Asking again, and not this machine's clock, is what ends the wait.
+        // The wait ends by DynamoDB's clock, which is asked again, and not by this machine's.
         tokio::time::sleep(Duration::from_micros(
             (to_beat - stamp.time() + SECOND / 4).min(5 * SECOND).unsigned_abs(),
         ))

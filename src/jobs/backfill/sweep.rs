@@ -12,18 +12,18 @@ const HARMLESS_ROWS: u64 = 100;
 /// A complete snapshot, and its stamp.
 #[derive(Clone, Copy)]
 pub enum Snapshot {
-    /// Read after the target was opened, so after any damage that is known.
+    /// A scan starts after the target was opened, and so after any known damage.
     Scan { stamp: OrderToken, read_by: Micros },
     Export {
         stamp: OrderToken,
         taken_at: Micros,
-        /// DynamoDB could not be asked, so an item that it lacks may still exist.
+        /// DynamoDB could not be asked about filters, so an item that the export lacks may still exist.
         may_be_filtered: bool,
     },
 }
 
-/// Every item that exists has been written at the stamp or later, so a live row below it is of an
-/// item whose REMOVE was never seen. Returns how many there were.
+/// Removes the live rows below the stamp, and returns how many there were. Every item that exists has been written at
+/// the stamp or later, so those rows belong to items whose REMOVE was never seen.
 pub async fn sweep(
     pipeline: &Pipeline,
     source_table: &SourceTable,
@@ -63,7 +63,7 @@ pub async fn sweep(
         swept = swept.max(Some(below));
         let next = target.state.revised(|state| {
             (state.floor, state.status.snapshot_at) = (Some(stamp), began_at);
-            // The history's view names the floor.
+            // The history's view contains the floor, so it has to be remade.
             state.status.views.are_due |= state.policy.history;
             state.status.stream = source_table.stream.clone().or(state.status.stream.take());
             state.status.backfill_due.take_if(|due| {

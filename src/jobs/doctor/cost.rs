@@ -6,7 +6,7 @@ use crate::destination::Limits;
 
 /// The template's batching window, for a stream that has no mapping yet.
 const DEFAULT_WINDOW_SECONDS: u64 = 10;
-/// What a commit is taken to hold a hosted warehouse's lock for.
+/// How long a commit is assumed to block other writers on a hosted warehouse.
 const COMMIT_SECONDS: u64 = 2;
 const SCHEDULE_SECONDS: u64 = 900;
 /// About six dollars a day, at BigQuery's on-demand price.
@@ -14,9 +14,9 @@ const BYTES_WORTH_SAVING: u64 = 1 << 40;
 
 /// BigQuery bills this for each table that a statement reads, however small.
 const LEAST_BILLED: u64 = 10 << 20;
-/// The state, twice, and the tombstones, twice.
+/// A merge also reads the state table twice, and the tombstones twice.
 const OTHER_TABLES_PER_MERGE: u64 = 4;
-/// BigQuery's limit on one table's DML, which appends are.
+/// BigQuery's rate limit on DML statements for one table. Appends count toward it.
 const STATEMENTS_PER_10_SECONDS: u64 = 25;
 
 pub async fn check(table: &Table, limits: Limits, uses_inbox: bool) -> Option<Finding> {

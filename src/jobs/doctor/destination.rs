@@ -13,14 +13,14 @@ use crate::target::Target;
 const SET_SECRET: &str =
     "export DYNAMERGE_SECRET=...  # or DYNAMERGE_SECRET_ARN; docs/warehouses says what it holds";
 
-/// What holds for every table.
+/// The results of the checks that apply to every table.
 pub struct Checked {
     pub findings: Vec<Finding>,
     answers: bool,
 }
 
 impl Checked {
-    /// Each check needs the one before it.
+    /// Checks the secret, the connection, the grants and the settings. Each check depends on the one before it.
     pub async fn warehouse(pipeline: &Pipeline) -> Self {
         let read_secret =
             async { pipeline.check_secrets().await.and(pipeline.checks().has_secret().await) };
@@ -59,7 +59,7 @@ impl Checked {
         Self { findings, answers: true }
     }
 
-    /// Also returns the table's target, if it has one.
+    /// Returns the findings about the table's target, and the target if there is one.
     pub(super) async fn check_target(
         &self,
         pipeline: &Pipeline,
@@ -87,7 +87,7 @@ fn within(pipeline: &Pipeline, seconds: u64) -> Pipeline {
     pipeline.until(Deadline::after(Duration::from_secs(seconds)))
 }
 
-/// Grants are no cure for a limit in the user's profile, which the message names.
+/// Returns the grants to run, unless the error is about a limit in the user's profile, which no grant fixes.
 fn fix_for(pipeline: &Pipeline, error: &Error) -> String {
     if error.to_string().contains("profile") {
         return "# change the profile as the message says".to_owned();

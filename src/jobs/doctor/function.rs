@@ -50,7 +50,7 @@ pub async fn check(
     findings
 }
 
-/// An EventBridge rule needs a permission on the function, which is all of it that Lambda shows.
+/// Looks for the permission that an EventBridge rule needs on the function, as Lambda shows no more of a schedule.
 async fn check_schedule(aws: &Aws, client: &Client, mapping: &Mapping) -> Finding {
     let policy =
         match client.get_policy().set_function_name(mapping.function_arn.clone()).send().await {
@@ -68,7 +68,7 @@ async fn check_schedule(aws: &Aws, client: &Client, mapping: &Mapping) -> Findin
     let policy: serde_json::Value = serde_json::from_str(&policy).unwrap_or_default();
     let mut statements =
         policy["Statement"].as_array().into_iter().flatten().map(ToString::to_string);
-    // The template and the Terraform module give the other schedule's permission this name.
+    // The redrive's schedule does not count. The template and the Terraform module give its permission this name.
     if statements
         .any(|text| text.contains("events.amazonaws.com") && !text.contains("RedrivePermission"))
     {
@@ -81,7 +81,7 @@ async fn check_schedule(aws: &Aws, client: &Client, mapping: &Mapping) -> Findin
     )
 }
 
-/// Whatever is meant to merge the inbox, old changes in it show that it does not.
+/// Checks the age of the oldest change in the inbox. An old change shows that nothing merges it.
 pub async fn check_waiting(pipeline: &Pipeline, target: &Target) -> Option<Finding> {
     let waiting = pipeline
         .reads()

@@ -47,14 +47,14 @@ impl Finding {
         }
     }
 
-    /// No check sends an item, so here the vendor's own words can be shown.
+    /// Reports an error with the vendor's own text, which is safe to show because no check sends an item.
     fn failed(check: &'static str, error: &Error, fix: impl Into<String>) -> Self {
         let said = error.vendor_text().filter(|text| !text.is_empty()).map(String::from);
         Self { said, ..Self::problem(check, error.to_string(), fix) }
     }
 }
 
-/// The findings about one table, which follow those about the `warehouse`.
+/// Returns the findings about one table. They are shown after those about the `warehouse`.
 pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Result<Vec<Finding>> {
     let section = pipeline.settings.section(name)?;
     let table = Table::describe(&pipeline.settings.aws, name).await;

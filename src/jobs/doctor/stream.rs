@@ -20,7 +20,7 @@ const RECORD_AGE_SECONDS: i32 = 79_200;
 /// Returns the findings, and the mappings that bring the table's changes.
 pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mapping>) {
     let (aws, mut findings, mut all) = (table.aws.cli(), Vec::new(), Vec::new());
-    // Most users of a DynamoDB stream have no need to allow this question.
+    // This call may be denied, since most users of a DynamoDB stream have no need to allow it.
     let kinesis = Kinesis::of(table).await;
     let may_have_kinesis = if kinesis.is_err() {
         ", and DynamoDB does not say whether it sends to Kinesis"
@@ -58,7 +58,7 @@ pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mappin
             ),
         ));
     }
-    // A stream that only others read may be as they like it.
+    // A stream that only other consumers read is not checked.
     let is_read = |arn: &String| {
         all.iter().any(|(read, _)| *read == arn) || (all.is_empty() && arn == *first)
     };
@@ -110,7 +110,7 @@ fn check_precision(table: &Table, kinesis: &Kinesis) -> Finding {
     )
 }
 
-/// Whether the pattern is the one that `stack` writes, which only chooses among a Kinesis stream's tables.
+/// Returns whether the pattern is the one that `stack` writes to choose Kinesis records by table, and lists `table`.
 fn lets_table_through(pattern: &str, table: &str) -> bool {
     let pattern: Value = serde_json::from_str(pattern).unwrap_or_default();
     let tables = &pattern["data"]["tableName"];
@@ -121,7 +121,7 @@ fn lets_table_through(pattern: &str, table: &str) -> bool {
 const TO_BUCKET: &str =
     r#"--destination-config '{"OnFailure":{"Destination":"arn:aws:s3:::BUCKET"}}'"#;
 
-/// Other functions may read the stream too. Those that are known not to be ours are left out.
+/// Returns the stream's mappings, without those of functions that are known not to be dynamerge's.
 pub async fn mappings(aws: &Aws, stream: &str) -> Result<Vec<Mapping>> {
     let client = Client::new(aws.config().await);
     let pages = client
@@ -144,7 +144,7 @@ pub async fn mappings(aws: &Aws, stream: &str) -> Result<Vec<Mapping>> {
     Ok(if ours.is_empty() { unknown } else { ours })
 }
 
-/// `None` if the function's variables may not be read.
+/// Returns the function's environment variables, or `None` if they may not be read.
 pub async fn variables(client: &Client, mapping: &Mapping) -> Option<HashMap<String, String>> {
     let request =
         client.get_function_configuration().set_function_name(mapping.function_arn.clone());

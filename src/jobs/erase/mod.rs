@@ -1,4 +1,4 @@
-//! Removes every value of items that are deleted, and sees to it that no replay brings one back.
+//! Removes every stored value of deleted items, and makes sure that no replay brings one back.
 
 mod requests;
 
@@ -17,27 +17,27 @@ use crate::target::{Purpose, Row, Target, is_set, slot};
 pub struct Eraser<'a> {
     pub pipeline: &'a Pipeline,
     pub table: &'a str,
-    /// Each is a whole key, or a partition key alone. None is there twice.
+    /// The keys to erase, without duplicates. Each is a whole key, or a partition key alone.
     pub requests: Vec<Key>,
 }
 
-/// What a target holds of the requests.
+/// What a target holds for the requested keys.
 #[derive(Debug, Default)]
 pub struct Found {
     /// Each item, and the token up to which its changes are erased.
     pub items: Vec<(Key, OrderToken)>,
-    /// While there is one, nothing is erased.
+    /// Requested items that are still live. While there are any, nothing is erased.
     pub live: Vec<Key>,
     /// Requests of which no table has a trace.
     pub unknown: Vec<Key>,
-    /// Items whose delete only a recent snapshot has shown, so that the stream may have more of them.
+    /// How many items only a recent snapshot has shown to be deleted. The stream may still bring changes of them.
     pub swept: u64,
     pub kept_rows: u64,
     pub versions: u64,
 }
 
 impl Eraser<'_> {
-    /// It cannot see what waits in the inbox.
+    /// Finds what would be erased. Changes that wait in the inbox are not seen.
     pub async fn plan(&self) -> Result<Found> {
         let plan = async || {
             let target = self.pipeline.registry.find_own(self.table).await?;
@@ -79,7 +79,7 @@ impl Eraser<'_> {
         ))
     }
 
-    /// The table's targets other than `erased` that hold values of the requests.
+    /// Returns the table's targets, other than `erased`, that hold values for the requested keys.
     pub async fn others_holding(&self, erased: &Target) -> Result<Vec<String>> {
         let look = async || {
             let mut names = Vec::new();
@@ -98,7 +98,7 @@ impl Eraser<'_> {
         self.pipeline.retry.run(look).await
     }
 
-    /// Erases what it finds, unless an item is live.
+    /// Erases the requested items, unless one of them is live.
     pub async fn run(&self, stop: impl Future<Output = ()>) -> Result<Found> {
         let work = async |guard: &Guard| {
             let found =
@@ -149,7 +149,7 @@ impl Eraser<'_> {
         Ok(found)
     }
 
-    /// The items, and the requests that name none.
+    /// Finds the items that the requests match, and the requests that match none.
     async fn trace(&self, target: &Target, catalogue: &Catalogue) -> Result<Found> {
         let (mut newest, mut matched) = (HashMap::<Key, OrderToken>::new(), HashSet::new());
         let names = |key: &Key| key.schema().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
@@ -180,7 +180,7 @@ impl Eraser<'_> {
         let is_swept =
             |token: &&OrderToken| token.read_time().is_some_and(|time| time::now() - time < DAY);
         let swept = newest.values().filter(is_swept).count() as u64;
-        // Below the floor no put makes a row, and a swept item's last changes may lie there.
+        // Erase up to the floor at least: a swept item's last changes may lie below it, where no put makes a row.
         let lifted =
             |(key, token): (Key, OrderToken)| (key, token.max(target.state.floor.unwrap_or(token)));
         let mut items: Vec<_> = newest.into_iter().map(lifted).collect();

@@ -1,4 +1,4 @@
-//! Reads what a user has named as keys of a target. No message repeats a value.
+//! Parses the keys that a user asks to erase. No error message repeats a value.
 
 use std::collections::HashSet;
 
@@ -9,8 +9,8 @@ use crate::item::{Item, Key, KeyType, Number, Value};
 use crate::pipeline::Pipeline;
 use crate::target::Target;
 
-/// Each of `named` is where it stands, and attributes whose values may be text in the place of
-/// their type. The keys come back in order, each once.
+/// Returns the keys in order, without duplicates. Each entry of `named` is a place to cite in errors, and the key's
+/// attributes. A number or a binary may be given as text.
 pub async fn requests(
     pipeline: &Pipeline,
     target: &Target,
@@ -41,7 +41,7 @@ fn typed(schema: &[(String, KeyType)], attributes: &Item) -> Result<Key, String>
     let mut key = Item::default();
     for (name, value) in attributes.iter() {
         let Some((_, key_type)) = schema.iter().find(|(known, _)| known == name) else {
-            // It may be a value, from a file that has no header.
+            // The name may really be a value, from a file that has no header.
             let shown = name.chars().all(|letter| letter.is_alphabetic() || "_- ".contains(letter));
             let name =
                 if shown { format!("{:?}", abridged(name, 40)) } else { "a name here".to_owned() };
@@ -72,12 +72,12 @@ fn typed(schema: &[(String, KeyType)], attributes: &Item) -> Result<Key, String>
     Key::new(key).map_err(|_| format!("there is no key; its attributes are {}", names()))
 }
 
-/// A sort key alone would choose other people's items. A record does not say which key is which.
+/// Fails unless `name` is known to be the partition key. A sort key alone would select other people's items.
 async fn check_partition_key(pipeline: &Pipeline, target: &Target, name: &str) -> Result<()> {
     let (state, table) = (&target.state, &target.state.source.name);
     let configured = pipeline.settings.section(table)?.map(|section| section.policy.keys.clone());
     let mut declared = configured.into_iter().flatten().chain(state.policy.keys.clone());
-    // Where the order was not known, the layout has the keys by name.
+    // A record does not say which key is which. If the order was not known, the layout sorts the keys by name.
     let keys: Vec<_> = state.layout.keys.iter().map(|key| &key.column.attribute).collect();
     let stored = keys.first().filter(|first| !keys.is_sorted() || first.eq_ignore_ascii_case("pk"));
     let known = match declared.next().or(stored.map(|first| (*first).clone())) {

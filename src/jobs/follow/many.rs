@@ -1,4 +1,4 @@
-//! Follows many tables in one process, and takes up those that come to match a pattern.
+//! Follows many tables in one process, and adds new tables that match a pattern.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -30,10 +30,10 @@ pub struct Followers<'a> {
 #[derive(Default)]
 struct Followed {
     counts: Cell<Counts>,
-    /// Why it is not being followed now.
+    /// Why the table is not being followed at present.
     error: RefCell<Option<Error>>,
     has_ended: Cell<bool>,
-    /// It was not listed after it had ended, so a table of its name is a new one.
+    /// The table was missing from a listing after its follower had ended, so a table of its name is a new one.
     was_deleted: Cell<bool>,
 }
 
@@ -48,20 +48,20 @@ impl<'a> Followers<'a> {
         }
     }
 
-    /// Returns only if every table has failed for good and no pattern can bring another.
+    /// Follows the tables. Returns only if every table has failed for good and no pattern can add another.
     pub async fn run(&self, first: Vec<String>) {
         let mut running: FuturesUnordered<_> =
             first.into_iter().map(|table| self.start(table)).collect();
-        let mut look = Box::pin(self.next_news());
+        let mut look = Box::pin(self.next_new_tables());
         while !running.is_empty() || self.selection.has_pattern() {
             tokio::select! {
                 Some(()) = running.next() => {}
-                news = &mut look, if self.selection.has_pattern() => {
-                    for table in news {
+                new_tables = &mut look, if self.selection.has_pattern() => {
+                    for table in new_tables {
                         tracing::info!("table {table:?} is new; following it too");
                         running.push(self.start(table));
                     }
-                    look = Box::pin(self.next_news());
+                    look = Box::pin(self.next_new_tables());
                 }
             }
         }
@@ -77,7 +77,7 @@ impl<'a> Followers<'a> {
         error.map_or(Ok(followed.counts.get()), Err)
     }
 
-    async fn next_news(&self) -> Vec<String> {
+    async fn next_new_tables(&self) -> Vec<String> {
         sleep(LOOK_EVERY).await;
         let known = match self
             .pipeline

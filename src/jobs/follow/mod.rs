@@ -1,4 +1,4 @@
-//! Follows a stream without Lambda, backfilling whenever the stream cannot bridge the time between.
+//! Follows a stream without Lambda, and backfills whenever the stream may lack changes since the last read.
 
 mod many;
 mod scheduler;
@@ -28,8 +28,8 @@ const HEARTBEAT: Micros = 600 * SECOND;
 #[derive(Serialize, Deserialize)]
 struct Positions {
     stream: String,
-    /// By DynamoDB's clock. A shard that never had a record has no position to be found trimmed,
-    /// so only this can tell that records came and went unseen.
+    /// When the follower last caught up, by DynamoDB's clock. A shard that never had a record has no position that
+    /// could be found trimmed, so only this time can show that records expired unread.
     caught_up_at: Micros,
     shards: BTreeMap<String, ShardPosition>,
 }
@@ -40,13 +40,13 @@ pub struct Follower<'a> {
     pub once: bool,
     pub options: Options,
     pub scheduler: &'a Scheduler,
-    /// Lent, so that they outlast a run that is dropped.
+    /// The caller owns the counts, so that they survive when a run's future is dropped.
     pub counts: &'a Cell<Counts>,
 }
 
 enum End {
     CaughtUp,
-    /// Why the stream cannot be trusted to continue the table.
+    /// Changes may have been missed, for this reason.
     Gap(&'static str),
 }
 
@@ -54,7 +54,7 @@ const OVERTAKEN: End =
     End::Gap("the stream has been trimmed since it was last read, a day or more ago");
 
 impl Follower<'_> {
-    /// Returns only with `once`. It may be dropped at any point: positions are saved after the data.
+    /// Follows the stream, forever unless `once`. Cancelling is safe at any point: positions are saved after the data.
     pub async fn run(&self) -> Result<()> {
         let (mut has_gap, mut has_started, mut gaps_in_a_row) = (false, false, 0);
         loop {
@@ -99,7 +99,7 @@ impl Follower<'_> {
                 let _turn = self.scheduler.turn_to_backfill().await;
                 tracing::info!("backfilling {} from table {}", target.name, table.source);
                 checkpoint.save(&()).await?;
-                // The turn may have been long in coming, and the stamp is taken from this.
+                // The wait for the turn may have been long, so describe the table again to get a fresh stamp.
                 let report =
                     backfill::from_scan(pipeline, &self.describe().await?, self.options).await?;
                 self.count(report.counts);
@@ -130,11 +130,11 @@ impl Follower<'_> {
             }
             let mut is_lost = false;
             let commit = async |changes: Vec<Change>,
-                                places: &BTreeMap<String, ShardPosition>,
+                                shard_positions: &BTreeMap<String, ShardPosition>,
                                 is_caught_up: bool| {
-                let is_news = *places != positions.shards;
+                let has_advanced = *shard_positions != positions.shards;
                 self.count(self.write(changes).await?);
-                positions.shards = places.clone();
+                positions.shards = shard_positions.clone();
                 if is_caught_up && !is_overtaken() {
                     positions.caught_up_at = latest.now;
                 }
@@ -148,7 +148,7 @@ impl Follower<'_> {
                 if is_heartbeat {
                     reopen().await?;
                 }
-                if is_news || self.once || is_heartbeat {
+                if has_advanced || self.once || is_heartbeat {
                     let saved = checkpoint.save(&positions).await;
                     is_lost = saved.is_err() && !checkpoint.is_for(&reopen().await?.target);
                     saved_at = latest.now;
@@ -180,7 +180,7 @@ impl Follower<'_> {
         }
     }
 
-    /// Found at the first delete, this would stop the loading after a whole backfill.
+    /// Fails if the stream lacks old images that are needed, rather than at the first delete after a whole backfill.
     async fn check_old_images(&self, table: &Table, stream: &Stream) -> Result<()> {
         let keeps_rows = async || self.pipeline.registry.keeps_rows(&table.source).await;
         if stream.has_images(true) || !self.pipeline.retry.run(keeps_rows).await? {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
 
-/// Also long enough for another process to take its turn at a DuckDB file.
+/// The pause between rounds. It is long enough for another process to take its turn at a DuckDB file.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Many followers start their rounds together, or the file would never be free.
+/// Many followers start their rounds together on this beat. Otherwise a DuckDB file would never be free.
 const BEAT_MILLISECONDS: u128 = 2000;
 
 const BACKFILLS_AT_ONCE: usize = 4;
-/// Each may hold a connection, and a batch in memory.
+/// Each reader may hold a connection, and a batch in memory.
 const READERS_AT_ONCE: usize = 8;
 
 pub struct Scheduler {

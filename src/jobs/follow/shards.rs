@@ -19,12 +19,12 @@ const SHARDS_AT_ONCE: usize = 8;
 const BATCH_RECORDS: usize = 10_000;
 const BATCH_BYTES: usize = 32 << 20;
 
-/// A stream takes ten DescribeStream calls a second, from all its readers. The end of a shard has
-/// the list read at once, so this only finds children that were listed late.
+/// A stream allows ten DescribeStream calls a second, for all its readers together. Reaching the end of a shard lists
+/// the shards at once, so this interval only serves to find children that were listed late.
 const RELIST_AFTER: Duration = Duration::from_secs(20);
 
-/// An empty page does not mean that a shard has no more. How many in a row are taken for its end:
-/// when there may be a backlog; when it was read a moment ago; when it is closed, and so must end.
+/// An empty page does not mean that a shard has no more records. These are the numbers of empty pages in a row that end
+/// a read: when there may be a backlog, when the shard was just read, and when it is closed and so must end.
 const EMPTY_PAGES_BEHIND: u32 = 100;
 const EMPTY_PAGES_CAUGHT_UP: u32 = 1;
 const EMPTY_PAGES_CLOSED: u32 = 1000;
@@ -42,7 +42,7 @@ pub struct Shards<'a> {
     pipeline: &'a Pipeline,
     stream: &'a Stream,
     origin: Arc<Origin>,
-    places: BTreeMap<String, ShardPosition>,
+    positions: BTreeMap<String, ShardPosition>,
     readers: HashMap<String, ShardReader>,
     listed: Option<(Vec<Shard>, Instant)>,
 }
@@ -52,14 +52,14 @@ impl<'a> Shards<'a> {
         pipeline: &'a Pipeline,
         source: &Source,
         stream: &'a Stream,
-        places: BTreeMap<String, ShardPosition>,
+        positions: BTreeMap<String, ShardPosition>,
     ) -> Self {
         let origin = Origin::streamed(source.clone(), stream.label());
-        Self { pipeline, stream, origin, places, readers: HashMap::new(), listed: None }
+        Self { pipeline, stream, origin, positions, readers: HashMap::new(), listed: None }
     }
 
-    /// Reads up to the records of `now`. `commit` gets changes from many shards at once, the places
-    /// that they bring the shards to, and whether they are the last. False if a position is trimmed.
+    /// Reads up to the records of `now`, and returns false if a position was trimmed. `commit` gets changes from many
+    /// shards at once, the shards' positions after those changes, and whether this is the last call.
     pub async fn catch_up(
         &mut self,
         now: Micros,
@@ -81,19 +81,20 @@ impl<'a> Shards<'a> {
                 .cloned()
                 .collect();
             if ready.is_empty() {
-                return commit(changes, &self.places, true).await.map(|()| true);
+                return commit(changes, &self.positions, true).await.map(|()| true);
             }
             let mut has_split = false;
             for (shard, page) in ready.iter().zip(self.read(&ready).await?) {
                 let ShardPage::Records { changes: page, is_last } = page else { return Ok(false) };
                 let empty: &mut u32 = empty_pages.entry(shard.id.clone()).or_default();
                 *empty = if page.is_empty() { *empty + 1 } else { 0 };
-                let patience = match (shard.is_open, is_behind) {
+                let most_empty_pages = match (shard.is_open, is_behind) {
                     (false, _) => EMPTY_PAGES_CLOSED,
                     (true, true) => EMPTY_PAGES_BEHIND,
                     (true, false) => EMPTY_PAGES_CAUGHT_UP,
                 };
-                if *empty >= patience || page.last().is_some_and(|change| change.token.time() > now)
+                if *empty >= most_empty_pages
+                    || page.last().is_some_and(|change| change.token.time() > now)
                 {
                     left.insert(shard.id.clone());
                 }
@@ -106,13 +107,13 @@ impl<'a> Shards<'a> {
                 listed = relisted;
             }
             if changes.len() >= BATCH_RECORDS || bytes >= BATCH_BYTES {
-                commit(std::mem::take(&mut changes), &self.places, false).await?;
+                commit(std::mem::take(&mut changes), &self.positions, false).await?;
                 bytes = 0;
             }
         }
     }
 
-    /// `None` if a shard has expired before it was read to its end.
+    /// Lists the shards. Returns `None` if a shard has expired before it was read to its end.
     async fn list(&mut self) -> Result<Option<Vec<Shard>>> {
         let listed = self
             .pipeline
@@ -121,28 +122,29 @@ impl<'a> Shards<'a> {
             .await?;
         let ids: HashSet<_> = listed.iter().map(|shard| &shard.id).collect();
         let is_whole = self
-            .places
+            .positions
             .iter()
-            .all(|(id, place)| ids.contains(id) || !matches!(place, ShardPosition::After(_)));
-        self.places.retain(|id, _| ids.contains(id));
+            .all(|(id, position)| ids.contains(id) || !matches!(position, ShardPosition::After(_)));
+        self.positions.retain(|id, _| ids.contains(id));
         for shard in &listed {
-            self.places.entry(shard.id.clone()).or_insert(ShardPosition::Start);
+            self.positions.entry(shard.id.clone()).or_insert(ShardPosition::Start);
         }
         self.listed = Some((listed.clone(), Instant::now()));
         Ok(is_whole.then_some(listed))
     }
 
     fn is_ready(&self, shard: &Shard) -> bool {
-        let is_unfinished =
-            |id: &String| self.places.get(id).is_some_and(|place| *place != ShardPosition::End);
+        let is_unfinished = |id: &String| {
+            self.positions.get(id).is_some_and(|position| *position != ShardPosition::End)
+        };
         is_unfinished(&shard.id) && !shard.parent.as_ref().is_some_and(is_unfinished)
     }
 
-    /// One page of each shard.
+    /// Reads one page of each shard.
     async fn read(&mut self, shards: &[Shard]) -> Result<Vec<ShardPage>> {
         let mut readers = Vec::new();
         for Shard { id, .. } in shards {
-            let position = if let Some(ShardPosition::After(sequence)) = self.places.get(id) {
+            let position = if let Some(ShardPosition::After(sequence)) = self.positions.get(id) {
                 Some(sequence.clone())
             } else {
                 None
@@ -167,9 +169,9 @@ impl<'a> Shards<'a> {
         .await?;
         for (reader, page) in readers.into_iter().zip(&pages) {
             if matches!(page, ShardPage::Records { is_last: true, .. }) {
-                self.places.insert(reader.id, ShardPosition::End);
+                self.positions.insert(reader.id, ShardPosition::End);
             } else {
-                self.places.insert(
+                self.positions.insert(
                     reader.id.clone(),
                     reader.position.clone().map_or(ShardPosition::Start, ShardPosition::After),
                 );

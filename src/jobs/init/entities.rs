@@ -8,23 +8,23 @@ use crate::base::time;
 use crate::item::{Item, KeyType};
 use crate::target::{Template, View, names};
 
-/// Attributes that libraries and people use for an item's kind. The last may be a mere property.
+/// Attribute names that libraries and people use for an item's kind. The second group may be a mere property.
 const KIND_ATTRIBUTES: [&str; 2] =
     ["typename entity_type entity et edb_e item_type record_type object_type", "type kind"];
-/// Sort keys that only say that this is the partition's own item.
+/// Sort key labels that only mean "the partition's main item", and so name no kind.
 const FILLERS: &str = "profile metadata meta details detail info main root self a";
 
 pub struct Entity<'a> {
-    /// In the singular, folded. Empty if nothing in the items names it.
+    /// The kind's name, singular and folded. It is empty if nothing in the items names the kind.
     pub name: String,
     pub items: Vec<&'a Item>,
-    /// Only chooses the rows.
+    /// A view that selects this kind's rows, and lists no columns yet.
     pub view: View,
-    /// It would also show items of another kind.
+    /// The view would also show items of another kind.
     pub overlaps: bool,
 }
 
-/// `is_plain` says whether an attribute will be stored as the text that it is.
+/// Groups the sample's items by kind. `is_plain` says whether an attribute will be stored as unchanged text.
 pub fn find<'a>(sample: &'a Sample, is_plain: &dyn Fn(&str) -> bool) -> Vec<Entity<'a>> {
     let (items, keys) =
         (&sample.items[..], sample.keys.iter().map(|(key, _)| key.as_str()).collect());
@@ -119,7 +119,7 @@ fn name_of(labels: &[Vec<&str>]) -> String {
 }
 
 impl Entity<'_> {
-    /// `ORDER#${id}` also fits `ORDER#1#LINE#2`, so the view asks for an attribute that only orders have.
+    /// Makes the view require an attribute that only this kind has, where `ORDER#${id}` also fits `ORDER#1#LINE#2`.
     fn keep_apart(&mut self, all: &[Item], is_plain: &dyn Fn(&str) -> bool) {
         let fits = |item: &&Item| {
             self.view.templates.iter().all(|(key, template)| {
@@ -127,7 +127,7 @@ impl Entity<'_> {
             })
         };
         let own: BTreeSet<_> = self.items.iter().map(|item| std::ptr::from_ref(*item)).collect();
-        let strangers: Vec<_> = all
+        let other_kinds: Vec<_> = all
             .iter()
             .filter(fits)
             .filter(|item| !own.contains(&std::ptr::from_ref(*item)))
@@ -136,14 +136,14 @@ impl Entity<'_> {
             is_plain(name)
                 && !self.view.variables().contains(&names::fold(name))
                 && self.items.iter().all(|item| text(item, name).is_some())
-                && strangers.iter().all(|item| item.get(name).is_none())
+                && other_kinds.iter().all(|item| item.get(name).is_none())
         };
         let names = self.items.iter().take(1).flat_map(|item| item.iter().map(|(name, _)| name));
         let mut templates = names.filter(is_telling).filter_map(|name| {
             Some((name.to_owned(), Template::try_from(format!("${{{name}}}")).ok()?))
         });
-        let telling = templates.next().filter(|_| !strangers.is_empty());
-        self.overlaps = telling.is_none() && !strangers.is_empty();
+        let telling = templates.next().filter(|_| !other_kinds.is_empty());
+        self.overlaps = telling.is_none() && !other_kinds.is_empty();
         self.view.templates.extend(telling);
     }
 }
@@ -154,7 +154,7 @@ struct Namer<'a> {
     items: Vec<&'a Item>,
     kinds: &'a [&'a str],
     is_plain: &'a dyn Fn(&str) -> bool,
-    /// With its value in each item.
+    /// The variables named so far, each with its value in every item.
     named: Vec<(String, Vec<&'a str>)>,
 }
 
@@ -172,7 +172,9 @@ impl<'a> Namer<'a> {
                 }
                 Piece::Variable => {
                     let part = |item: &&'a Item| {
-                        text(item, shapes.attribute)?.splitn(pieces.len(), shapes.mark).nth(place)
+                        text(item, shapes.attribute)?
+                            .splitn(pieces.len(), shapes.separator)
+                            .nth(place)
                     };
                     let values = self.items.iter().map(part).collect::<Option<_>>()?;
                     let fallback = format!("{} part {}", shapes.attribute, place + 1);
@@ -182,14 +184,14 @@ impl<'a> Namer<'a> {
         }
         Some((
             shapes.attribute.to_owned(),
-            Template::try_from(texts.join(&shapes.mark.to_string())).ok()?,
+            Template::try_from(texts.join(&shapes.separator.to_string())).ok()?,
         ))
     }
 
     fn name(&mut self, label: &str, fallback: &str, values: Vec<&'a str>) -> String {
-        // One item alone may have two ids that are equal by chance.
+        // Equal values can be chance, unless the values vary from item to item.
         let is_telling = values.iter().any(|value| Some(value) != values.first());
-        // `c#` in a table that has customers.
+        // A one-letter label is expanded to a kind's name, such as `c#` in a table that has customers.
         let kind = self.kinds.iter().filter(|kind| {
             label.len() == 1 && kind.to_lowercase().starts_with(&label.to_lowercase())
         });

@@ -1,4 +1,4 @@
-//! The type and encoding that an attribute's values call for. Each is tried as a writer would use it.
+//! Infers a column's type and encoding from an attribute's values, by converting them as a writer would.
 
 use super::words;
 use crate::base::time::{Micros, SECOND};
@@ -13,7 +13,7 @@ const LIKELY_TIMES: std::ops::Range<Micros> = 1_000_000_000 * SECOND..4_102_444_
 pub struct Interpretation {
     pub kind: ColumnType,
     pub encoding: Encoding,
-    /// Why it is only suggested.
+    /// If set, why this interpretation is only a suggestion.
     pub doubt: Option<String>,
 }
 
@@ -43,7 +43,7 @@ impl Interpretation {
     }
 }
 
-/// `None` where the type of the first value will do. No value is NULL.
+/// Returns the best interpretation, or `None` if the first value's type will do. `values` must hold no NULL.
 pub fn interpretation(name: &str, values: &[&Value]) -> Option<Interpretation> {
     let share = |kind: &ColumnType| {
         values.iter().filter(|value| ColumnType::of(value) == Some(*kind)).count()
@@ -191,7 +191,7 @@ fn of_compressed(values: &[&Value], base64: bool) -> Vec<Interpretation> {
         .collect()
 }
 
-/// For a field of a view, which reads JSON as it is.
+/// Returns the type for a field of a view. A view reads JSON as it is, so no encoding applies.
 pub fn field_type(name: &str, values: &[&Value]) -> ColumnType {
     let Some(kind) = values.first().and_then(|value| ColumnType::of(value)) else {
         return ColumnType::Text;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::item::{Item, Value};
 
-/// More words than this in one place are data.
+/// If one position of a key has more distinct words than this, they are data and not labels.
 pub const MOST_KINDS: usize = 40;
 const MOST_PIECES: usize = 8;
 
@@ -14,11 +14,11 @@ pub enum Piece {
     Variable,
 }
 
-/// One key attribute, over the whole sample.
+/// How one key attribute splits into fixed and variable pieces, over the whole sample.
 pub struct Shapes<'a> {
     pub attribute: &'a str,
-    pub mark: char,
-    /// By item.
+    pub separator: char,
+    /// The pieces of each item's key, in the order of the sample.
     pub pieces: Vec<Vec<Piece>>,
 }
 
@@ -39,7 +39,7 @@ pub fn is_word(text: &str) -> bool {
         && text.chars().all(|letter| letter.is_ascii_alphabetic() || "_-".contains(letter))
 }
 
-/// How much two sets of attributes have in common, in tenths.
+/// Returns how much two sets of attributes have in common, in tenths.
 pub fn likeness(a: &BTreeSet<&str>, b: &BTreeSet<&str>) -> usize {
     (a.intersection(b).count() * 10).checked_div(a.union(b).count()).unwrap_or(10)
 }
@@ -52,14 +52,15 @@ impl<'a> Reader<'a> {
         let follows_word = |text: &&str| {
             text.split_once(':').is_some_and(|(word, rest)| is_word(word) && !rest.starts_with('/'))
         };
-        let (mark, most) =
-            match ['#', '|'].into_iter().find(|mark| texts.iter().any(|text| text.contains(*mark)))
-            {
-                None if texts.iter().any(follows_word) => (':', 2),
-                mark => (mark.unwrap_or('#'), MOST_PIECES),
-            };
+        let (separator, most) = match ['#', '|']
+            .into_iter()
+            .find(|separator| texts.iter().any(|text| text.contains(*separator)))
+        {
+            None if texts.iter().any(follows_word) => (':', 2),
+            separator => (separator.unwrap_or('#'), MOST_PIECES),
+        };
         let parts: Vec<Vec<_>> =
-            texts.iter().map(|text| text.splitn(most, mark).collect()).collect();
+            texts.iter().map(|text| text.splitn(most, separator).collect()).collect();
         let mut pieces = vec![Vec::new(); parts.len()];
         for place in 0..most {
             let mut alike = BTreeMap::<Vec<Piece>, Vec<usize>>::new();
@@ -89,10 +90,10 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        Shapes { attribute, mark, pieces }
+        Shapes { attribute, separator, pieces }
     }
 
-    /// A word is a label if it sets its items apart. Items that look alike differ only in their data.
+    /// Returns the labels at `place`: words that set their items apart. A word among similar items is only data.
     fn labels(
         &self,
         attribute: &str,
@@ -151,7 +152,7 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
-    /// All that any of these items has, beside the keys.
+    /// Returns the names of the non-key attributes that any of these items has.
     pub fn attributes(&self, items: &[usize]) -> BTreeSet<&'a str> {
         let names = items.iter().flat_map(|item| self.items[*item].iter().map(|(name, _)| name));
         names.filter(|name| !self.keys.contains(name)).collect()
@@ -169,7 +170,7 @@ impl Shapes<'_> {
             .collect()
     }
 
-    /// The shape that all of these items have, where its last variable may take several pieces.
+    /// Returns the pieces that all of these items share. The last variable may stand for several pieces.
     pub fn shared(&self, items: &[usize]) -> Vec<Piece> {
         let shapes = || items.iter().map(|item| &self.pieces[*item]);
         let first = shapes().next().cloned().unwrap_or_default();

@@ -6,14 +6,14 @@ use super::records::{self, Values};
 use super::words;
 use crate::item::{Item, Value};
 
-/// How deep to look.
+/// How many levels of nesting are searched.
 const LEVELS: usize = 4;
 
 #[derive(Default)]
 pub struct Personal {
-    /// Of no use to an analyst.
+    /// Paths to exclude, since their values are of no use to an analyst.
     pub secrets: BTreeSet<String>,
-    /// Still good for joining and counting once hashed.
+    /// Paths to hash, since their hashes are still good for joining and counting.
     pub identifying: BTreeSet<String>,
 }
 
@@ -21,7 +21,7 @@ impl Personal {
     pub fn among(values: &Values, items: &[Item]) -> Self {
         let mut personal = Self::default();
         personal.look("", values, LEVELS);
-        // A bare `name` is a person's where it stands beside their other details.
+        // A bare `name` is taken for a person's name if it always comes with an email address or a phone number.
         for name in values.keys().filter(|name| words::is(name, "name")) {
             let is_person = |item: &Item| {
                 item.iter().any(|(other, _)| {

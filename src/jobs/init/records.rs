@@ -18,7 +18,7 @@ pub fn attributes<'a>(items: impl IntoIterator<Item = &'a Item>) -> Values<'a> {
     values
 }
 
-/// The maps among these values, and among their members.
+/// Returns the non-empty maps among these values, including those inside lists.
 pub fn maps<'a>(values: &[&'a Value]) -> Vec<&'a Item> {
     let inside = |value: &&'a Value| match value {
         Value::M(item) => vec![item],
@@ -28,7 +28,7 @@ pub fn maps<'a>(values: &[&'a Value]) -> Vec<&'a Item> {
     values.iter().flat_map(inside).filter(|item| !item.is_empty()).collect()
 }
 
-/// The fields of maps that are records. A dictionary's keys are data, so it has none.
+/// Returns the fields of maps that are used as records. A dictionary has no fields, since its keys are data.
 pub fn fields<'a>(maps: &[&'a Item]) -> Values<'a> {
     let mut values = attributes(maps.iter().copied());
     let count = |name: &str| maps.iter().filter(|map| map.get(name).is_some()).count();

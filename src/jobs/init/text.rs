@@ -1,4 +1,4 @@
-//! Puts the findings together, as TOML that loads as it is. What is in doubt is a comment.
+//! Writes the proposal as TOML that loads as it is. Doubtful settings are commented out.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ const MOST_NESTED_PER_MAP: usize = 8;
 
 type Interpretations<'a> = BTreeMap<&'a str, Interpretation>;
 
-/// One text for each sample.
+/// Returns a configuration section for each sample.
 pub fn propose(samples: &[Sample]) -> Vec<String> {
     let models: Vec<_> = samples.iter().map(amplify_model).collect();
     let is_unique = |model: &&String| {
@@ -55,7 +55,7 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     let views = Proposer { sample, personal: &personal, decode: &decode, room }
         .propose(&entities::find(sample, &is_plain));
 
-    // Declared, these have their columns from the start, and of the type that the views need.
+    // Declaring these attributes gives them columns from the start, of the type that the views need.
     for Proposal { view, .. } in &views {
         for name in view.needs().filter(|name| !sample.is_key(name)) {
             let kind = if view.each.as_deref() == Some(name) {
@@ -119,7 +119,7 @@ fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Interpretations<'a> {
         .ttl
         .as_deref()
         .filter(|ttl| values.get(ttl).is_none_or(|values| values.iter().all(is_number)));
-    // One that is not in seconds never expires, but is a time all the same.
+    // A TTL value that is not in seconds never expires, but it is still a time, in its own unit.
     let is_otherwise = |ttl: &&str| {
         interpretations.get(ttl).is_some_and(|interpretation| {
             interpretation.kind.is_time()
@@ -133,7 +133,7 @@ fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Interpretations<'a> {
     interpretations
 }
 
-/// Whether Amplify's conflict detection is on.
+/// Returns whether Amplify's conflict detection is on.
 fn is_synced(values: &Values) -> bool {
     values.contains_key("_version") && values.contains_key("_lastChangedAt")
 }
@@ -172,7 +172,7 @@ fn privacy(
     personal: &Personal,
     interpretations: &Interpretations,
 ) -> Vec<String> {
-    // A hash is text, so what has another type is only marked where it is declared.
+    // A hash is text, so a column of another type is not proposed for `hash`. Its declaration gets a comment instead.
     let is_typed = |path: &&String| {
         interpretations
             .get(path.as_str())

@@ -8,7 +8,7 @@ use super::{Sample, interpretations, records, words};
 use crate::item::{Item, Value};
 use crate::target::{View, names};
 
-/// With the longest target's name, this still fits every warehouse.
+/// A view name of this length fits every warehouse, even after the longest target name.
 const LONGEST_NAME: usize = 18;
 
 pub struct Proposal {
@@ -20,7 +20,7 @@ pub struct Proposal {
 pub struct Proposer<'a> {
     pub sample: &'a Sample,
     pub personal: &'a Personal,
-    /// Gives an item with its declared documents decoded.
+    /// Returns an item with its declared documents decoded.
     pub decode: &'a dyn Fn(&Item) -> Item,
     /// The most bytes that a view's name may have.
     pub room: usize,

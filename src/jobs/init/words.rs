@@ -2,7 +2,7 @@
 
 use crate::target::names::fold;
 
-/// Whether the name has one of these words, or runs of words joined by `_`.
+/// Returns whether the name contains one of the space-separated `phrases`, each a word or words joined by `_`.
 pub fn has(name: &str, phrases: &str) -> bool {
     let words = format!("_{}_", fold(name));
     phrases.split_whitespace().any(|phrase| words.contains(&format!("_{phrase}_")))
@@ -27,13 +27,13 @@ pub fn is_time(name: &str) -> bool {
     is_said && !ends_with(name, "id by count")
 }
 
-/// Digits that name something, and are not counted with.
+/// Returns whether the name suggests digits that identify something, rather than a quantity.
 pub fn is_identifier(name: &str) -> bool {
     ends_with(name, "id ids code number no num key ref reference sku isbn ean upc pin version by")
         || has(name, "zip zipcode postcode postal phone mobile tel fax ssn card iban")
 }
 
-/// It may have a fraction, whatever the sample has.
+/// Returns whether the name suggests money, which may have a fraction even if the sample has none.
 pub fn is_money(name: &str) -> bool {
     has(name, "price total subtotal amount cost balance fee tax discount revenue salary")
         && !has(name, "cents pence count quantity qty items number bytes ms")

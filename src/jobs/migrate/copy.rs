@@ -1,4 +1,4 @@
-//! Copies a target's tombstones, rows and history, at their own tokens, into a shadow with the new layout.
+//! Copies a target's tombstones, rows and history, at their own tokens, into a staging target with the new layout.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,13 +17,13 @@ const BATCH_ROWS: usize = 10_000;
 const BATCH_BYTES: usize = 8 << 20;
 
 pub struct Copied {
-    /// It has columns for whatever the copy brought to light.
+    /// The staging target's layout, which includes any columns that the copy added.
     pub layout: Layout,
-    /// The newest row that only DynamoDB can confirm.
+    /// The token of the newest row that may be wrong, and that only a backfill can confirm.
     pub doubt: Option<OrderToken>,
 }
 
-/// It can be repeated, and then goes over the same shadow again.
+/// Copies `from` into the staging target. A retry writes to the same staging target again.
 pub async fn copy(
     pipeline: &Pipeline,
     from: &Target,
@@ -43,7 +43,7 @@ pub async fn copy(
     // second to win the tie.
     let reach = if has_history { Reach::Table } else { Reach::Both };
     let parts = [(RowSet::Tombstones, reach), (RowSet::All, reach)];
-    // An earlier release may have stored a put and a delete under one token. The row stays for now.
+    // An earlier release may have stored a put and a delete under one token. The row stays until a backfill decides.
     let tied: HashMap<_, _> = pipeline.reads().tied(from).await?.into_iter().collect();
     let tombstones = tombstones.saturating_sub(tied.len() as u64);
     let copier = Arc::new(Copier {

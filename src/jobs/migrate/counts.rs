@@ -13,7 +13,7 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
     let mut counts: Vec<_> =
         plan.steps.iter_mut().filter_map(|step| Some((step.subject.clone()?, 0, step))).collect();
     let catalogue = pipeline.schema().catalogue(target).await?;
-    // Halfway through a swap, or after a drop, the table is not what the state describes.
+    // Halfway through a swap, or after a table was dropped, the tables are not what the state describes.
     let is_readable = catalogue.has_tables_of(target) && target.state.status.swap().is_none();
     if !is_readable {
         return Ok(());

@@ -1,8 +1,8 @@
 //! Brings an existing target in line with the configuration.
 //!
-//! Where stored rows must change, they are copied through the ordinary write into a shadow target,
-//! which then takes the target's place. That is one method for every warehouse, it can change key
-//! columns, and what it removes is gone from the table's files too. Writers wait meanwhile.
+//! Where stored rows must change, they are copied through the ordinary write path into a staging target, which then
+//! takes the target's place. This method works on every warehouse, can change key columns, and leaves no removed value
+//! in the table's files. Writers wait meanwhile.
 
 mod copy;
 mod counts;
@@ -27,7 +27,7 @@ pub struct Migrator<'a> {
 }
 
 impl Migrator<'_> {
-    /// The plan, with the number of stored values that each step affects.
+    /// Returns the target and its plan, with the number of stored values that each step affects.
     pub async fn plan(&self) -> Result<(Target, Plan)> {
         let plan = async || {
             let target = self.pipeline.registry.find(self.table).await?;
@@ -36,7 +36,7 @@ impl Migrator<'_> {
         self.pipeline.retry.run(plan).await
     }
 
-    /// Like `plan`, for a target that has yet to get the name that the configuration gives it.
+    /// Plans like `plan`, but first renames the target if the configuration gives it another name.
     pub async fn plan_with_rename(&self) -> Result<(Target, Plan)> {
         let pipeline = self.pipeline;
         let plan = async || {
@@ -71,7 +71,7 @@ impl Migrator<'_> {
                 check_source(target, &Source::named(name)).map(|()| target.state.source.clone())?
             }
         };
-        // Storing what only declares the columns as they are would refuse the deployed configuration.
+        // Keep the stored policy if the new one only declares existing columns, or deployed writers would be refused.
         let stored = &target.state.policy;
         let differs =
             |policy: &Policy| !policy.differences(stored, &target.state.layout).is_empty();
@@ -103,7 +103,7 @@ impl Migrator<'_> {
         if let Some(section) = pipeline.settings.section(name)? {
             plan.set_views(&section.views)?;
         }
-        // Found any later, this would leave the writers stopped.
+        // A clash of view names must be found here. Any later, it would leave the writers stopped.
         let next = target.with_state(plan.next.clone());
         pipeline.schema().check_view_names(&next).await?;
         let staging = plan.rewrites().then_some(names::STAGING);

@@ -12,7 +12,7 @@ use crate::target::{
 };
 
 pub struct Plan {
-    /// Under the target's present version.
+    /// The state to store. It still has the target's present state version.
     pub next: State,
     pub steps: Vec<Step>,
     /// Paths whose stored values cannot be turned into what the new policy wants.
@@ -30,13 +30,13 @@ pub struct Step {
     /// Stored rows have to be written again.
     pub rewrites: bool,
     pub destroys: bool,
-    /// From then on, something is stored that was private.
+    /// After this step, values that were private are stored.
     pub exposes: bool,
     pub needs_backfill: bool,
     /// The user has to take this step first.
     pub is_in_the_way: bool,
     pub subject: Option<Subject>,
-    /// How many stored values its subject affects, once they are counted.
+    /// How many stored values the step affects, once they are counted.
     pub values: Option<u64>,
 }
 
@@ -55,14 +55,14 @@ impl Step {
         Self { subject: Some(subject), ..self }
     }
 
-    /// What it needs the user's consent for.
+    /// Returns the harm that the step needs the user's consent for, if any.
     pub fn harm(&self) -> Option<&'static str> {
         self.destroys
             .then_some("destroys data")
             .or(self.exposes.then_some("exposes private values"))
     }
 
-    /// The text, with what was counted.
+    /// Returns the step's text, with the count of affected values.
     pub fn describe(&self) -> String {
         let text = &self.text;
         let values =
@@ -165,7 +165,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// A table that was restored under its old name looks like the same source, yet differs.
+    /// Adopts a table that has a new stream, since a table restored under its old name looks like the same source.
     pub fn adopt_in_any_case(&mut self, table: &Table) {
         let label = table.stream.as_ref().map(|stream| stream.label());
         let has_new_stream = label != self.next.status.stream.as_deref();
@@ -256,7 +256,7 @@ impl Plan {
             let what = path.map_or("every attribute".to_owned(), |path| format!("{path:?}"));
             self.steps.push(expose(format!("include {what}")));
         }
-        // Only the items can tell whether such a path meets anything inside a hashed value.
+        // Only the items can tell whether a changed path matches anything inside a hashed value.
         let changed = old.policy.exclude.symmetric_difference(&new.exclude);
         let changed: Vec<_> = changed
             .chain(narrowed.into_iter().flatten())
@@ -296,7 +296,7 @@ impl Plan {
         }
     }
 
-    /// What could not be searched for a path was not stored.
+    /// Adds steps for changed encodings. They need a backfill, since values that could not be searched were not stored.
     fn add_decoding_steps(&mut self, old: &Policy) {
         let new = &self.next.policy;
         let places: BTreeSet<_> =
@@ -389,7 +389,7 @@ impl Plan {
                 });
             }
         }
-        // Then attributes without a column may have values, in the packed column or among the rescued.
+        // With overflow, attributes that have no column may still have values, packed or rescued.
         let has_overflow = old.policy.packed
             || old.layout.all_columns().count() + old.policy.nested.len()
                 >= old.policy.max_columns.min(target.rules.max_columns);
@@ -460,14 +460,14 @@ impl Plan {
     }
 }
 
-/// Whether its cells do not say exactly what the item held.
+/// Returns whether the column's cells may not say exactly what the item held.
 fn is_lossy(column: &Column, policy: &Policy) -> bool {
     column.kind == ColumnType::Json
         || column.kind.is_time()
         || !policy.encoding(&column.attribute).is_none()
 }
 
-/// Every column keeps its name, type and place, unless the policy says otherwise.
+/// Returns the new layout. Every column keeps its name, type and position, unless the policy says otherwise.
 fn layout(target: &Target, policy: &Policy) -> Result<Layout> {
     let old = &target.state;
     let chosen: BTreeSet<_> = policy

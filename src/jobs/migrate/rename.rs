@@ -5,7 +5,7 @@ use crate::base::suggest::quote;
 use crate::pipeline::Pipeline;
 use crate::target::{Rename, Target};
 
-/// `None` if the table has no target but under the configuration's name.
+/// Returns the target to move and its rename, or `None` if the table has no target under another name.
 pub async fn needed(pipeline: &Pipeline, table: &str) -> Result<Option<(Target, Rename)>> {
     if pipeline.settings.config.is_none() {
         return Err(Error::usage(
@@ -26,7 +26,7 @@ pub async fn needed(pipeline: &Pipeline, table: &str) -> Result<Option<(Target, 
         )));
     }
     if let Some(taken) = pipeline.schema().load(&to).await? {
-        let way_out = match taken.state.source.name == table {
+        let hint = match taken.state.source.name == table {
             true => format!(
                 "if it was made by mistake, remove it with `dynamerge drop {}`",
                 quote(table)
@@ -34,7 +34,7 @@ pub async fn needed(pipeline: &Pipeline, table: &str) -> Result<Option<(Target, 
             false => "choose another `target`".to_owned(),
         };
         return Err(Error::fatal(format!(
-            "{} cannot be renamed, since {to} is a target already, of table {}; {way_out}",
+            "{} cannot be renamed, since {to} is a target already, of table {}; {hint}",
             old.name, taken.state.source
         )));
     }

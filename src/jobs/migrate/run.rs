@@ -10,15 +10,15 @@ use crate::target::{Layout, Phase, Purpose, State, Target, names};
 struct Run<'a> {
     migrator: &'a Migrator<'a>,
     pipeline: &'a Pipeline,
-    /// Its id names the staging target, so that two runs at once cannot spoil each other's copy.
+    /// The guard's id names the staging target, so that two concurrent runs never write to the same copy.
     guard: &'a Guard<'a>,
     swap: Swap<'a>,
-    /// The new state has this shape, which shows that it is stored even if the reply was lost.
+    /// The new state's shape. Finding it stored shows that the commit succeeded, even if the reply was lost.
     shape: String,
 }
 
 impl Migrator<'_> {
-    /// Carries out a plan like `approved`. After a failure, or once `stop` is ready, the writers go on as before.
+    /// Plans again and migrates, unless that does more harm than `approved`. A failure or `stop` releases the writers.
     pub async fn run(&self, approved: &Plan, stop: impl Future<Output = ()>) -> Result<()> {
         let pipeline @ Pipeline { locks, retry, .. } = self.pipeline;
         let waiting = |error: Error| {
@@ -67,7 +67,7 @@ impl Migrator<'_> {
         }
         let target = locks.writable(target).await?;
         match locks.drop_orphans(&target).await {
-            // The migration may be what ends a leak, so it goes on.
+            // The migration goes on, since its purpose may be to stop a leak.
             Err(error) if error.kind() == Kind::Fatal => tracing::warn!("{error}"),
             dropped => dropped?,
         }
@@ -83,7 +83,7 @@ impl Run<'_> {
         };
         let (layout, next) = self.guard.renewing(self.prepare(&plan)).await?;
         retry.run(async || self.commit(&next, layout.as_ref()).await).await?;
-        // This mends the tables, and removes appends of the old shape, which may hold what is now excluded.
+        // This repairs the tables, and removes appends of the old shape, which may hold newly excluded values.
         self.pipeline.merge_table(self.migrator.table).await.map(drop)
     }
 
@@ -97,7 +97,7 @@ impl Run<'_> {
         if is_worse || target.state.status.is_moving() {
             return Err(changed_since_plan());
         }
-        // A backfill must outrank every row that was written the old way, so no more of those may come.
+        // A backfill must outrank every row that was written the old way, so such writes have to stop first.
         if plan.rewrites() || plan.needs_backfill() {
             return self
                 .guard
@@ -111,7 +111,7 @@ impl Run<'_> {
             .map(|()| None)
     }
 
-    /// Does the long part. Returns the staging target's layout if there is one, and the state to store.
+    /// Merges the inbox, and copies if need be. Returns the staging target's layout, if any, and the state to store.
     async fn prepare(&self, plan: &Plan) -> Result<(Option<Layout>, State)> {
         let pipeline @ Pipeline { retry, .. } = self.pipeline;
         let (frozen, catalogue) = self.guard.merge_inbox(&pipeline.merger).await?;
@@ -127,7 +127,7 @@ impl Run<'_> {
         Ok((layout, next))
     }
 
-    /// Gives the staging target the user's indexes and grants, as they are by now.
+    /// Gives the staging target the user's indexes and grants, which may have changed during the copy.
     async fn carry_over(&self, frozen: &Target, next: &Target, plan: &Plan) -> Result<()> {
         let dependents =
             self.pipeline.checks().dependents(frozen, next, Some(&self.guard.id)).await?;
@@ -156,7 +156,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The plan's state, on top of whatever has happened to `target` since it was planned.
+    /// Returns the plan's state, applied on top of whatever has happened to `target` since it was planned.
     async fn next_state(&self, target: &Target, plan: &Plan) -> Result<State> {
         let pipeline = self.pipeline;
         let State { source, policy, layout, .. } = plan.next.clone();

@@ -31,12 +31,12 @@ pub struct Difference {
     pub is_history_wrong: bool,
 }
 
-/// Stands for an item, so that a later read can tell whether it has changed. Empty for no item.
+/// Returns a digest that shows a later read whether the item has changed. It is empty for no item.
 pub fn item_digest(item: Option<&Item>) -> String {
     item.map(|item| short_digest(&item.to_dynamodb_json())).unwrap_or_default()
 }
 
-/// NULLs are left out, so that a column added meanwhile changes nothing.
+/// Returns a digest of the row's content. NULLs are left out, so that a column added meanwhile changes nothing.
 pub fn row_digest(opened: &Opened, row: &Row) -> String {
     let cells = opened
         .target

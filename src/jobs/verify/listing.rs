@@ -1,4 +1,4 @@
-//! One pass over each side, which gives every key a digest of its row, on every core.
+//! Reads each side once, and lists every key with a digest of its row. The digests are computed on every core.
 
 use std::sync::Arc;
 
@@ -110,7 +110,7 @@ impl Verifier<'_> {
         lister.finish().await
     }
 
-    /// What an export lacks is never asked for, so a missing row would go unseen.
+    /// Fails unless the export holds the whole table, since a missing row goes unseen if the export lacks its item.
     fn check_export(&self, export: &Export) -> Result<()> {
         let fault = match export.stamp {
             None => "is incremental",
@@ -151,7 +151,7 @@ impl Verifier<'_> {
         };
         reads.read(target, catalogue, RowSet::OpenVersions(None), &mut take).await?;
         let [mut rows, again] = rows.twice()?;
-        // One more entry makes a suspect of each key whose open version is not its row.
+        // A second entry makes a key a suspect, so add one for each key whose open version differs from its row.
         for entry in spill::mismatches(again, versions.finish().await?).await?.read()? {
             rows.push(&entry?.0, "history")?;
         }

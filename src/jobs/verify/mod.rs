@@ -1,4 +1,4 @@
-//! Compares every item with its row, by value, and mends what differs.
+//! Compares every item with its row, by value, and repairs what differs.
 //!
 //! One pass over each side finds suspects. They are then read again until they agree, or until the
 //! stream has had time to deliver, so that a write in flight raises no alarm.
@@ -24,7 +24,7 @@ use crate::source::export::Export;
 use crate::source::table::TableReader;
 use crate::target::{Erasures, Event, StoredChange, history};
 
-/// In the place of a digest, for an item that was seen to change.
+/// Replaces the digest of an item that was seen to change.
 const IN_FLIGHT: &str = "*";
 
 pub struct Verifier<'a> {
@@ -34,7 +34,7 @@ pub struct Verifier<'a> {
     /// How long a change may take to reach the warehouse.
     pub settle: Duration,
     pub repairs: bool,
-    /// Read in the place of a Scan. Suspects are still read from the table.
+    /// An export to read instead of scanning. Suspects are still read from the table.
     pub export: Option<Arc<Export>>,
 }
 
@@ -44,12 +44,12 @@ pub struct Summary {
     pub rows: u64,
     /// Rows whose key was destroyed by hand, which no write can reach.
     pub keyless: u64,
-    /// Items that kept changing, and never stood still long enough to be judged.
+    /// Items that kept changing, and so could not be compared.
     pub in_flight: u64,
 }
 
 impl Verifier<'_> {
-    /// `report` gets each difference, and whether it was repaired.
+    /// Verifies the table, and calls `report` with each difference and whether it was repaired.
     pub async fn run(
         &self,
         mut report: impl FnMut(&Difference, bool) -> Result<()>,
@@ -70,7 +70,7 @@ impl Verifier<'_> {
 
         let mut parts = Parts(suspects.read()?);
         while let Some((keys, digests)) = parts.next()? {
-            // Taken before the items are read, as a backfill's is.
+            // The stamp is taken before the items are read, as in a backfill.
             let stamp = if self.repairs { Some(self.stamp().await?) } else { None };
             let (settled, moving): (Vec<_>, Vec<_>) =
                 self.differences(&keys).await?.into_iter().partition(|found| {
@@ -88,7 +88,7 @@ impl Verifier<'_> {
         Ok(summary)
     }
 
-    /// The target as it is now, with its inbox merged: what waits there is no difference.
+    /// Loads the target and merges its inbox, so that changes that wait there do not count as differences.
     async fn look(&self) -> Result<Opened> {
         let (pipeline, source) = (self.pipeline, &self.table.source);
         let target = pipeline.locks.unlocked(pipeline.registry.find(&source.name).await?).await?;
@@ -98,7 +98,7 @@ impl Verifier<'_> {
         Ok(Opened { target, catalogue, hash_key, erasures: Erasures::default() })
     }
 
-    /// Returns the suspects that still differ, each with the digest that its item has had throughout.
+    /// Rechecks the suspects for up to `settle`. Returns those that still differ, with a digest or `IN_FLIGHT`.
     async fn wait_out(&self, mut suspects: List) -> Result<List> {
         let (mut waited, mut pause, mut is_first) = (Duration::ZERO, Duration::from_secs(1), true);
         while suspects.len > 0 && (is_first || waited < self.settle) {
@@ -132,7 +132,7 @@ impl Verifier<'_> {
         self.pipeline.describe(&self.table.source.name).await?.stamp()
     }
 
-    /// Mends through the ordinary guarded write, and returns the keys that still differ.
+    /// Repairs the differences through the ordinary guarded write, and returns the keys that still differ.
     async fn repair(&self, differences: &[Difference], stamp: OrderToken) -> Result<HashSet<Key>> {
         let read_by = self.stamp().await?.read_time().unwrap_or_default();
         let origin = |found: &Difference| {

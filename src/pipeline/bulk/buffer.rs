@@ -1,4 +1,4 @@
-//! Rows that were encoded apart, and wait to be written as one batch.
+//! Buffers rows that were encoded on separate threads, so that they can be written as one batch.
 
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -12,7 +12,7 @@ use crate::change::OrderToken;
 use crate::pipeline::Opened;
 use crate::target::{Batch, PlannedRow, Reach};
 
-/// One of DuckDB's row groups. It stores a whole one at once, and any other number of rows twice.
+/// The size of a DuckDB row group. DuckDB writes a full group once, but any other number of rows twice.
 const MOST_ROWS: usize = 122_880;
 
 pub struct Part<C> {
@@ -24,12 +24,12 @@ pub struct Encoded {
     pub opened: Arc<Opened>,
     pub batch: Batch,
     pub oldest: OrderToken,
-    /// Hashes of at least the keys that the table gets.
+    /// Hashes of the keys that this batch writes to the table. After a split, each half keeps all the hashes.
     keys: Vec<u64>,
     bytes: usize,
 }
 
-/// Each part with its rows, unless it has to take the ordinary write.
+/// Each part with its encoded rows, or with `None` if the part has to take the ordinary write path.
 pub struct Buffer<C>(VecDeque<(Part<C>, Option<Encoded>)>);
 
 impl<C> Buffer<C> {
@@ -56,7 +56,7 @@ impl<C> Buffer<C> {
         })
     }
 
-    /// The first `MOST_ROWS`. A part that is cut in two is among both these and those that stay.
+    /// Removes and returns the first `MOST_ROWS` rows. A part that straddles the limit ends up in both buffers.
     pub fn take(&mut self) -> Self {
         let (mut taken, mut room) = (Self::new(), MOST_ROWS);
         while room > 0
@@ -78,7 +78,7 @@ impl<C> Buffer<C> {
         taken
     }
 
-    /// The parts, and their rows if those make one batch: it has one check of the version, and one row for a key.
+    /// Returns the parts, and their rows as one batch if they were built for one state version and share no key.
     pub fn into_batch(self) -> (Vec<Part<C>>, Option<Encoded>) {
         let (parts, encoded): (Vec<_>, Vec<_>) = self.0.into_iter().unzip();
         let mut keys = HashSet::default();
@@ -98,7 +98,7 @@ impl<C> Buffer<C> {
 }
 
 impl Encoded {
-    /// Returns `None` if the batches of these rows take `most_bytes` or more before the last.
+    /// Joins the batches of `rows`. Returns `None` if they reach `most_bytes` before the last one is added.
     pub fn new(
         opened: Arc<Opened>,
         rows: &[PlannedRow],

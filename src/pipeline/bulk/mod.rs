@@ -19,7 +19,7 @@ use crate::destination::Counting;
 use crate::pipeline::Writer;
 use crate::target::Storable;
 
-/// After an error, rows may be lost, so it must not be used again.
+/// A parallel load into one target. Do not use it again after an error, since buffered rows may have been lost.
 pub struct Bulk<C = Change> {
     shared: Arc<Shared<C>>,
     pool: ThreadPool<Counts>,
@@ -35,7 +35,7 @@ struct Shared<C> {
     /// This is `None` where the parts go to the inbox.
     buffer_bytes: Option<usize>,
     buffer: Mutex<Buffer<C>>,
-    /// Lanes write in turns, since two at once would only undo each other.
+    /// Threads write in turns, since concurrent writes would only conflict.
     turn: tokio::sync::Mutex<()>,
     /// The target's greatest token before the first write.
     newest: OnceCell<Option<OrderToken>>,
@@ -60,13 +60,13 @@ impl<C: Storable + 'static> Bulk<C> {
         }
     }
 
-    /// For one of many loaders, of which only the last should merge.
+    /// Turns off the periodic merges, for a load that many loaders share and only the last should merge.
     pub fn without_merging(self) -> Self {
         Self { merges: false, ..self }
     }
 
-    /// Takes on the changes that `make` gives, from about `bytes` that it holds. It is called on
-    /// another thread, and again if their write fails. Nothing is durable before `flush`.
+    /// Queues the changes that `make` returns. `bytes` is the rough size of the input that `make` holds. `make` runs on
+    /// another thread, and runs again if the write fails. Nothing is durable before `flush`.
     pub async fn load(
         &mut self,
         bytes: usize,
@@ -75,7 +75,7 @@ impl<C: Storable + 'static> Bulk<C> {
         let (shared, part) = (self.shared.clone(), Part { make: Arc::new(make), bytes });
         self.counts +=
             self.pool.start(async move || shared.load(part).await).await?.unwrap_or_default();
-        // The first items alone decide the columns' order and types, so that every run gives the same.
+        // The first part is loaded alone, so that it decides the columns' order and types the same way in every run.
         if !std::mem::replace(&mut self.has_begun, true) {
             self.join().await?;
         }
@@ -84,7 +84,7 @@ impl<C: Storable + 'static> Bulk<C> {
         if is_due { self.merge().await } else { Ok(()) }
     }
 
-    /// `Ok` means that all changes so far are durable, though they may still wait in the inbox.
+    /// Makes all changes so far durable, though they may still wait in the inbox.
     pub async fn flush(&mut self) -> Result<()> {
         self.join().await?;
         self.counts += self.shared.write(|buffer| !buffer.is_empty()).await?;
@@ -129,7 +129,7 @@ impl<C: Storable> Shared<C> {
         Ok(Counts { read, ..self.write(|buffer| buffer.is_full(limit)).await? })
     }
 
-    /// Returns `None` if a change is refused or the rows swell past `most_bytes`, which `apply` deals with.
+    /// Returns `None` if a change is refused or the rows exceed `most_bytes`. `apply` handles both cases.
     async fn encode(&self, changes: &[C], most_bytes: usize) -> Result<Option<Encoded>> {
         let numbered: Vec<_> = changes.iter().map(|change| change as _).enumerate().collect();
         let admitted = self.writer.admit(&numbered, false).await?;
@@ -172,7 +172,7 @@ impl<C: Storable> Shared<C> {
     async fn deliver(&self, Encoded { opened, batch, oldest, .. }: Encoded) -> Result<Counts> {
         let (destination, mut counting) =
             (self.writer.destination(), self.writer.merger.counting());
-        // Without transactions counting takes requests of its own, which are spared if every change must win.
+        // Without transactions, exact counts cost extra requests. Skip those if every change is sure to win.
         if counting == Counting::Exact && !destination.capabilities().has_transactions {
             let ask =
                 async || destination.reads().newest(&opened.target, &opened.catalogue, None).await;
@@ -183,7 +183,7 @@ impl<C: Storable> Shared<C> {
         self.writer.deliver(&opened, batch, false, counting).await
     }
 
-    /// Ends the load after a fatal error. After any other, `apply` makes the next attempt.
+    /// Passes on a fatal error. For any other error it returns `None`, so that `apply` makes the next attempt.
     fn leave_to_apply<T>(&self, error: Error) -> Result<Option<T>> {
         match error.kind() {
             Kind::Fatal => return Err(error),

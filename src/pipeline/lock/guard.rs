@@ -11,7 +11,7 @@ use crate::item::Key;
 use crate::pipeline::{Ending, Locks, Merged, Merger, Pipeline, lock_lost, sync_schema};
 use crate::target::tables::Log;
 use crate::target::{Erasure, Purpose, Status, Target};
-/// A guard names a lock that may have been lost by now, so each use looks at the stored state.
+/// A handle to one lock. The lock can be lost at any time, so each use checks the stored state.
 pub struct Guard<'a> {
     locks: &'a Locks,
     name: String,
@@ -19,13 +19,13 @@ pub struct Guard<'a> {
 }
 
 impl<'a> Guard<'a> {
-    /// Nothing is stored before `acquire`.
+    /// Creates a guard that stores nothing until `acquire` is called.
     pub fn new(locks: &'a Locks, target: &str, id: &str) -> Self {
         Self { locks, name: target.to_owned(), id: id.to_owned() }
     }
 
-    /// Runs `work` with the table's target locked and its inbox merged. The writers go on whatever
-    /// the outcome is, and also once `stop` is ready.
+    /// Runs `work` with the table's target locked and its inbox merged. The lock is released whatever the outcome, also
+    /// when `stop` completes and interrupts the work.
     pub async fn hold<T>(
         pipeline: &'a Pipeline,
         table: &str,
@@ -55,7 +55,7 @@ impl<'a> Guard<'a> {
         let released =
             guard.release().await.map_err(|error| error.and("writers wait for a few minutes"));
         let value = outcome?;
-        // The merge removes appends of the old shape, which may hold what is now gone.
+        // The merge removes appends of the old shape, which may hold values that `work` has removed.
         released.and(merger.merge(&name).await).map(|_| value)
     }
 
@@ -66,7 +66,7 @@ impl<'a> Guard<'a> {
         sync_schema(&*self.locks.destination, target, |_| Ok(state)).await.map(drop)
     }
 
-    /// Is like `acquire`, but mends no table, since the target is about to be dropped.
+    /// Takes the lock like `acquire`, but repairs no table, since the target is about to be dropped.
     pub async fn acquire_to_drop(&self, target: &Target) -> Result<Target> {
         self.locks.store(target, self.locks.lease(&self.id, Purpose::Drop)).await
     }
@@ -79,7 +79,7 @@ impl<'a> Guard<'a> {
         }))
     }
 
-    /// Runs `work` and renews the lease meanwhile. It fails as soon as the lock is found lost.
+    /// Runs `work` and renews the lease meanwhile. Fails as soon as a renewal finds the lock lost.
     pub async fn renewing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let renew = async {
             loop {
@@ -102,7 +102,7 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// Retries `work`, each time on the target as it then is. It fails if the lock is lost.
+    /// Runs `work` with retries, reloading the target for each attempt. Fails if the lock is lost.
     pub async fn retry<T>(
         &self,
         mut work: impl AsyncFnMut(&Target, &Catalogue) -> Result<T>,
@@ -127,7 +127,7 @@ impl<'a> Guard<'a> {
         self.locks.destination.admin(Some(locked))
     }
 
-    /// Stores a change of the rules, so that no row that was built under the former ones is written or merged.
+    /// Stores a status change under a new shape, so that no row built under the old rules is written or merged.
     pub async fn change_rules(&self, change: impl Fn(&mut Status)) -> Result<()> {
         let revise = async |target: &Target, _: &Catalogue| {
             let mut next = target.state.revised(|state| change(&mut state.status));
@@ -149,7 +149,7 @@ impl<'a> Guard<'a> {
         self.change_rules(|status| status.has_erased = true).await
     }
 
-    /// Ends the lock, with retries. Returns `None` if it was lost before.
+    /// Releases the lock, with retries. Returns `None` if the lock was already lost.
     pub async fn release(&self) -> Result<Option<Ending>> {
         let release = async || match self.locked().await? {
             Some(locked) => self.locks.release(&locked).await.map(Some),

@@ -1,6 +1,6 @@
 //! Takes, renews and ends the lock that makes a target's writers wait.
 //!
-//! A lock has a lease. Whoever finds that run out ends the lock's work, as its purpose requires.
+//! A lock has a lease. Whoever finds the lease expired finishes or undoes the work, depending on the lock's purpose.
 
 mod guard;
 
@@ -21,7 +21,7 @@ use crate::target::{FORMAT, Lock, Purpose, State, Target};
 
 /// A lease outlasts a few statements that wait in a warehouse's queue, but not Lambda's ten retries.
 const LEASE: Micros = 180 * SECOND;
-/// Nothing waits in a queue for a local file, and this is less than a command's patience.
+/// A local file has no queue to wait in, and this lease expires before a waiting command gives up its retries.
 const LEASE_ON_FILE: Micros = 40 * SECOND;
 
 /// What became of the work that held a lock.
@@ -71,7 +71,7 @@ impl Locks {
         self.store(locked, renewed).await
     }
 
-    /// Returns the target if it is not locked. Otherwise it fails in a way that is retried.
+    /// Returns the target if it is not locked, and otherwise fails with an error that is retried.
     pub async fn unlocked(&self, target: Target) -> Result<Target> {
         let Some(lock) = &target.state.status.lock else {
             return drop_leftovers(&*self.destination, target).await;
@@ -79,18 +79,18 @@ impl Locks {
         match lock.leased_until.map(|until| until - time::now()) {
             Some(..=0) => return Err(Box::pin(self.take_over(&target, lock)).await),
             Some(left) if left <= 2 * LEASE => {}
-            // An earlier release stored this lock, or a machine whose clock is wrong.
+            // The lease is missing or too long: it is from an earlier release, or from a machine with a wrong clock.
             _ => drop(self.renew(&target).await?),
         }
         Err(is_locked(&target, lock))
     }
 
-    /// Returns the target unlocked, and in today's storage format.
+    /// Returns the target unlocked, and upgraded to the current storage format.
     pub async fn writable(&self, target: Target) -> Result<Target> {
         self.upgraded(self.unlocked(target).await?).await
     }
 
-    /// Takes an unlocked target. Whoever opens it next remakes its views.
+    /// Upgrades an unlocked target to the current storage format. Whoever opens it next remakes its views.
     pub(super) async fn upgraded(&self, mut target: Target) -> Result<Target> {
         let before = target.state.format;
         if before == FORMAT {
@@ -109,10 +109,10 @@ impl Locks {
         Ok(target)
     }
 
-    /// Ends a lock whose lease has run out, and returns why the caller has to load the target again.
+    /// Ends a lock whose lease has expired. Returns an error that makes the caller load the target again.
     async fn take_over(&self, target: &Target, lock: &Lock) -> Error {
         let (guard, work) = (Guard::new(self, &target.name, &lock.id), lock.purpose.words().0);
-        // The release is retried here, or this process would have to wait for its own lease.
+        // The release is retried here. Otherwise this process would have to wait out the lease that it just renewed.
         let ending = async {
             self.renew(target).await?;
             guard.release().await

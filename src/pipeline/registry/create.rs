@@ -1,4 +1,4 @@
-//! Creates a target, once it is clear that no other target of the schema forbids it.
+//! Creates a target, after checking it against the other targets in the schema.
 
 use crate::aws::Table;
 use crate::base::error::{Error, Kind, Result};
@@ -19,7 +19,7 @@ impl Registry {
         self.create(draft).await
     }
 
-    /// The target that a source would get.
+    /// Returns the target that a source would get, without storing it.
     pub(in crate::pipeline) async fn draft(&self, source_table: &SourceTable) -> Result<Target> {
         let (table, rules) = (&source_table.source.name, self.destination.capabilities().rules);
         let policy = self.settings.configured_policy(table).await?.unwrap_or_default();
@@ -64,7 +64,7 @@ impl Registry {
         })
     }
 
-    /// Fails if the new target could show something private. Returns the table's other targets.
+    /// Fails if the new target could expose private values. Otherwise returns the table's other targets.
     pub(in crate::pipeline) async fn check_neighbours(
         &self,
         draft: &Target,
@@ -86,7 +86,7 @@ impl Registry {
         Ok(others)
     }
 
-    /// Where one table has private paths there is a configuration, and this writer has lost it.
+    /// Fails if any target in the schema has private paths, since this writer must then have lost its configuration.
     async fn check_none_is_private(&self, table: &str) -> Result<()> {
         let neighbours = self.destination.schema().neighbours(table).await?;
         for neighbour in neighbours.iter().filter(|neighbour| neighbour.may_be_private) {
@@ -114,7 +114,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Whoever was erased from one target of a table stays erased in the next.
+    /// Copies the erasures of the table's other targets, so that erased keys stay erased in the new one.
     pub(in crate::pipeline) async fn inherit_erasures(
         &self,
         draft: &mut Target,
@@ -138,9 +138,9 @@ impl Registry {
     }
 }
 
-/// A second target for one table must not show what the first conceals. Otherwise a configuration
-/// that has lost its `target` line would quietly undo `exclude` and `hash`. Nor may it take a name
-/// that the first has left, and let that one go stale.
+/// Fails if a second target for one table would show what the first conceals. Otherwise a configuration that has lost
+/// its `target` line would quietly undo `exclude` and `hash`. Also fails if the second target takes a name that the
+/// first was renamed from, since the first would then go stale.
 fn check_second_target(draft: &Target, other: &Target) -> Result<()> {
     let source = &draft.state.source;
     if other.state.status.former_names.contains(&draft.name) {
@@ -156,7 +156,7 @@ fn check_second_target(draft: &Target, other: &Target) -> Result<()> {
             other.name, draft.name
         )));
     }
-    // Without this configuration, `drop` would take the first target.
+    // The message names this configuration because, without it, `drop` would drop the first target.
     let table = quote(&source.name);
     tracing::warn!(
         "{0} becomes a second target of table {source}, beside {1}; to move {1} instead, \
@@ -167,7 +167,7 @@ run `dynamerge drop {table} --forget`, which with this configuration drops {0}, 
     Ok(())
 }
 
-/// A writer that followed the stored policy must not go back to its older one once that is dropped.
+/// Fails if a configuration from before a `migrate` would expose values that the dropped target kept private.
 fn check_successor(draft: &Target, dropped: &Target) -> Result<()> {
     let (policy, before) = (&draft.state.policy, &dropped.state);
     if policy.conceals_as_much_as(&before.policy) {

@@ -23,12 +23,12 @@ impl Registry {
         writes.revise(&earlier, state).await.map(|_| ())
     }
 
-    /// The tables that are left of the table's dropped targets.
+    /// Returns the tables that are left of the table's dropped targets.
     pub async fn remains_of(&self, table: &str) -> Result<Vec<String>> {
         let mut tables = Vec::new();
         for left in self.holders_of(table).await?.iter().filter(|holder| holder.is_dropped()) {
             let former = left.as_it_was();
-            // A target that has taken the name has taken over the erased keys too.
+            // A new target of the same name has taken over the table of erased keys, which must then stay.
             if left.state.status.has_erased
                 && self.destination.schema().load(&former.name).await?.is_none()
             {

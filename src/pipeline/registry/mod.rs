@@ -1,4 +1,4 @@
-//! Finds the target of a source table, or creates it, and says whether this writer may use it.
+//! Finds or creates the target of a source table, and checks whether this writer may use it.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// The target of a table, to read. Nothing is created or mended.
+    /// Returns the target of a table, for reading. Nothing is created or repaired.
     pub async fn find(&self, table: &str) -> Result<Target> {
         if let Some(target) = self.stored(&Source::named(table)).await? {
             return Ok(target);
@@ -36,23 +36,23 @@ impl Registry {
         if table.contains(['*', '?']) {
             return Err(Error::usage("this command takes one table's name, and no pattern"));
         }
-        let way_out = match self.elsewhere(table).await.unwrap_or_default().first() {
+        let hint = match self.elsewhere(table).await.unwrap_or_default().first() {
             Some(Target { name, .. }) => format!(
                 " under the configuration's name; set target = {name:?}, or move that one with `dynamerge migrate {} --rename`",
                 quote(table)
             ),
             None => "; `dynamerge status` lists those it has".to_owned(),
         };
-        Err(Error::fatal(format!("this destination has no target for table {table:?}{way_out}")))
+        Err(Error::fatal(format!("this destination has no target for table {table:?}{hint}")))
     }
 
-    /// Like `find`, and fails if the target under that name is another table's.
+    /// Returns the target like `find`, but fails if it belongs to another table.
     pub async fn find_own(&self, table: &str) -> Result<Target> {
         let target = self.find(table).await?;
         check_source(&target, &Source::named(table)).map(|()| target)
     }
 
-    /// What is stored under the name that `source` would get, which may be another source's.
+    /// Loads the target under the name that `source` would get, which may belong to another source.
     pub async fn stored(&self, source: &Source) -> Result<Option<Target>> {
         let name = self.settings.target_name(&source.name)?;
         let named = self.destination.schema().load(&name).await?;
@@ -60,7 +60,7 @@ impl Registry {
         if self.settings.config.is_some() || named.as_ref().is_some_and(is_ours) {
             return Ok(named);
         }
-        // A forgotten configuration must not start a second copy without the first one's policy.
+        // With no configuration, search all targets, so as not to start a second copy without the first one's policy.
         let (mut ours, former): (Vec<_>, _) =
             self.targets_of(&source.name).await?.into_iter().partition(is_ours);
         if let [first, second, ..] = &ours[..] {
@@ -72,7 +72,7 @@ impl Registry {
         Ok(ours.pop().or(named).or(former.into_iter().next()))
     }
 
-    /// The table's targets that do not have the name that the configuration gives it.
+    /// Returns the table's targets whose name is not the one that the configuration gives.
     pub async fn elsewhere(&self, table: &str) -> Result<Vec<Target>> {
         let (name, mut targets) =
             (self.settings.target_name(table)?, self.targets_of(table).await?);
@@ -80,7 +80,7 @@ impl Registry {
         Ok(targets)
     }
 
-    /// By the configuration, or else by the stored policy.
+    /// Returns whether rows of deleted items are kept, according to the configuration or else the stored policy.
     pub async fn keeps_rows(&self, source: &Source) -> Result<bool> {
         Ok(match self.settings.section(&source.name)? {
             Some(section) => section.policy.keeps_rows(),
@@ -98,14 +98,14 @@ impl Registry {
         Ok(targets)
     }
 
-    /// Those whose source has or had this name.
+    /// Returns the targets whose source has or had this name.
     pub async fn targets_of(&self, table: &str) -> Result<Vec<Target>> {
         let mut targets = self.holders_of(table).await?;
         targets.retain(|target| !target.is_dropped());
         Ok(targets)
     }
 
-    /// Like `targets_of`, with what `drop` has left of any.
+    /// Returns the same as `targets_of`, plus the states that `drop` has left behind.
     pub async fn holders_of(&self, table: &str) -> Result<Vec<Target>> {
         let mut holders = Vec::new();
         for neighbour in self
@@ -126,13 +126,13 @@ impl Registry {
         Ok(holders)
     }
 
-    /// Retried here, or among hundreds a shaky connection would never reach the last.
+    /// Loads a target, with its own retries. If a flaky connection restarted a list of hundreds, it would never end.
     pub(super) async fn neighbour(&self, name: &str) -> Result<Option<Target>> {
         let target = self.retry.run(async || self.destination.schema().load(name).await).await;
         target.map_err(|error| error.at(format_args!("target {name}, in the same schema")))
     }
 
-    /// Every erasure gives the state a new version, so these are whole for as long as it holds.
+    /// Loads the target's erasures. Each erasure changes the state version, so the list is complete until that changes.
     pub async fn erasures(&self, target: &Target, catalogue: &Catalogue) -> Result<Erasures> {
         let table = target.table(names::ERASED);
         if !target.state.status.has_erased && !catalogue.has(&table) {
@@ -161,10 +161,9 @@ impl Registry {
             .await
     }
 
-    /// Says whether a snapshot has made up for the changes of `source` up to `time`. If none has, a
-    /// backfill is due.
+    /// Returns whether a snapshot covers the changes of `source` up to `time`. If none does, makes a backfill due.
     pub async fn make_up_for(&self, source: &Source, time: Micros) -> Result<bool> {
-        let note = async || {
+        let attempt = async || {
             let Some(target) = self.stored(source).await? else { return Ok(false) };
             check_source(&target, source)?;
             if target.state.floor.is_some_and(|floor| floor.time() > time) {
@@ -179,6 +178,6 @@ impl Registry {
             }
             Ok(false)
         };
-        self.retry.run(note).await
+        self.retry.run(attempt).await
     }
 }

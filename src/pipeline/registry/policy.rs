@@ -1,4 +1,4 @@
-//! Whether this writer may write to a target. Privacy fails closed.
+//! Checks whether this writer may write to a target. When privacy is in doubt, the write is refused.
 
 use crate::base::error::{Error, Result};
 use crate::base::suggest::quote;
@@ -7,7 +7,7 @@ use crate::pipeline::Registry;
 use crate::pipeline::lock::is_locked;
 use crate::target::{HashKey, Policy, Target};
 impl Registry {
-    /// Refuses a second source and a differing policy. Returns the key for the stored policy.
+    /// Fails for another source, a locked target or a differing policy. Returns the hash key for the stored policy.
     pub async fn check_policy(&self, target: &Target, source: &Source) -> Result<Option<HashKey>> {
         let (name, state, table) = (&target.name, &target.state, quote(&source.name));
         check_source(target, source)?;
@@ -78,7 +78,7 @@ pub fn check_source(target: &Target, source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// Only the region that made a TTL delete marks it as one. The others would delete the row.
+/// Refuses `keep_expired` on a global table: only the region that made a TTL delete flags it, so others lose the row.
 pub fn check_global(policy: &Policy, is_global: Option<bool>) -> Result<()> {
     if policy.keeps_only_expired() && is_global == Some(true) {
         return Err(Error::usage(

@@ -11,7 +11,7 @@ pub struct SourceTable {
     pub keys: Vec<(String, KeyType)>,
     /// The label of the stream that is being read.
     pub stream: Option<String>,
-    /// The partition key is known to come first. A record does not say which that is.
+    /// Whether the partition key is known to come first in `keys`. A record does not say which key that is.
     pub has_key_order: bool,
     /// `None` unless DynamoDB has described the table.
     pub is_global: Option<bool>,
@@ -27,7 +27,7 @@ impl SourceTable {
     }
 
     pub fn keyed(source: Source, keys: Vec<(String, KeyType)>) -> Self {
-        // Keys that were merely sorted by name come in that order.
+        // Keys in alphabetical order may merely have been sorted by name, so their order proves nothing.
         let has_key_order = keys.len() < 2 || !keys.is_sorted_by_key(|(name, _)| name);
         Self { source, keys, stream: None, has_key_order, is_global: None }
     }

@@ -1,4 +1,4 @@
-//! Drops the copies that migrations have left. They hold values that may be private by now.
+//! Drops the staging targets and backups that migrations have left, since they may hold values that became private.
 
 use super::table_moves::restore_missing;
 use crate::base::error::{Kind, Result};
@@ -14,7 +14,7 @@ pub async fn drop_leftovers(destination: &dyn Destination, target: Target) -> Re
     for staging in &target.state.status.leftovers {
         restore_missing(destination, &target, staging).await?;
         match drop_staging(destination, staging).await {
-            // Trying again would not help, and the writers must not wait for it.
+            // Retrying would not help, and the writers must not be blocked by this.
             Err(error) if error.kind() == Kind::Fatal => {
                 tracing::warn!("{error}; {}", left_behind(staging))
             }
@@ -26,14 +26,14 @@ pub async fn drop_leftovers(destination: &dyn Destination, target: Target) -> Re
 }
 
 impl Locks {
-    /// Drops the shadows of this target that no mark names: those that an earlier release left, or
-    /// that a stalled process made too late.
+    /// Drops this target's staging targets that no lock names: those that an earlier release left, or that a stalled
+    /// process created after it had lost its lock.
     pub async fn drop_orphans(&self, target: &Target) -> Result<()> {
         let owners = target.state.status.former_names.iter().chain([&target.name]);
         let starts: Vec<_> = owners.map(|name| names::stagings_of(name)).collect();
-        // A mark is stored before its shadow is made. So the marks are read after the listing.
+        // A lock is stored before its staging target is created, so the locks must be read after the listing.
         for staging in self.destination.schema().stagings().await? {
-            let rivals = match names::has_owner(&staging) {
+            let candidates = match names::has_owner(&staging) {
                 true if starts.iter().any(|start| staging.starts_with(start)) => {
                     vec![target.name.clone()]
                 }
@@ -43,11 +43,11 @@ impl Locks {
                 _ => continue,
             };
             let mut is_in_use = false;
-            for name in rivals {
+            for name in candidates {
                 is_in_use |= match self.destination.schema().load(&name).await {
                     Err(error) if error.kind() == Kind::Fatal => false,
                     loaded => loaded?
-                        .and_then(|rival| rival.state.status.lock)
+                        .and_then(|candidate| candidate.state.status.lock)
                         .is_some_and(|lock| lock.id == staging),
                 };
             }
@@ -61,7 +61,7 @@ impl Locks {
         Ok(())
     }
 
-    /// An earlier release's shadow has its owner only in its state, if that is still there.
+    /// Returns whether an earlier release's staging target may be `target`'s. Only its state, if any is left, can tell.
     async fn may_be_of(&self, target: &Target, staging: &str) -> Result<bool> {
         for name in [staging.to_owned(), names::backup(staging)] {
             match self.destination.schema().load(&name).await {
@@ -79,8 +79,8 @@ pub async fn drop_staging(destination: &dyn Destination, staging: &str) -> Resul
     drop_with_state(destination, None, &names::backup(staging)).await
 }
 
-/// Drops only the tables that exist, so that work which is cut short gets further the next time. The
-/// state goes first, so that no writer mends the rest.
+/// Drops only the tables that exist, so that an interrupted run gets further the next time. The state table goes first,
+/// so that no writer recreates the others.
 pub async fn drop_with_state(
     destination: &dyn Destination,
     locked: Option<&Target>,

@@ -34,8 +34,8 @@ impl<'a> Swap<'a> {
         Self { locks, destination: &*locks.destination, staging }
     }
 
-    /// Ends whatever lock the target has, since a new migration is about to start. A swap that has
-    /// begun is finished. Returns whether that stored a new state.
+    /// Ends whatever lock the target has, since a new migration is about to start. A swap that has begun is finished.
+    /// Returns whether a swap was finished, which stores a new state.
     pub async fn take_over(locks: &Locks, target: &Target) -> Result<bool> {
         let Some(lock) = target.state.status.swap() else {
             return locks.release(target).await.map(|_| false);
@@ -50,7 +50,7 @@ impl<'a> Swap<'a> {
         Ok(ending == Ending::Finished)
     }
 
-    /// Stores a migration's new state when no writer has to wait for it.
+    /// Stores the new state of a migration that needs no lock.
     pub async fn store_unlocked(&self, target: &Target, mut next: State) -> Result<()> {
         next.status.replace_lock(None);
         sync_schema(self.destination, target, |_| Ok(next)).await.map(drop)
@@ -70,7 +70,7 @@ impl<'a> Swap<'a> {
         admin.carry_over(dependents).await
     }
 
-    /// Stores the new state. With the staging target's `layout` the swap begins, and without it the lock ends.
+    /// Stores the new state. If the staging target's `layout` is given, the swap begins. Otherwise the lock ends.
     pub async fn commit(
         &self,
         locked: &Target,
@@ -90,7 +90,7 @@ impl<'a> Swap<'a> {
         writes.revise(locked, next).await
     }
 
-    /// Carries a swap to its end. It is undone if that had begun, or if a staging table is missing.
+    /// Finishes a swap, or undoes it if an undo has already begun or a staging table is missing.
     pub async fn finish(&self, locked: &Target) -> Result<Ending> {
         let (admin, mut locked) = (self.destination.admin(Some(locked)), locked.clone());
         admin.release_views(&locked).await?;
@@ -109,14 +109,14 @@ impl<'a> Swap<'a> {
             }
             locked = self.enter(&locked, Phase::Swapped).await?;
         }
-        // The backup goes before the lock does, so that what is now excluded cannot be left behind.
+        // The backup is dropped before the lock ends, so that newly excluded values cannot be left behind.
         let drop_backup = async {
             self.destination.admin(Some(&locked)).rebind_views(&locked).await?;
             drop_staging(self.destination, self.staging).await
         };
         let dropped = match drop_backup.await {
             Err(error) if error.kind() != Kind::Fatal => return Err(error),
-            // Trying again would not help, and the writers must not wait for it.
+            // Retrying would not help, and the writers must not be blocked by this.
             dropped => dropped.map_err(|error| error.and(&left_behind(self.staging))),
         };
         let mut state = locked.state.clone();
@@ -136,7 +136,7 @@ impl<'a> Swap<'a> {
         }
     }
 
-    /// Cleans up after a run that has lost its lock, and may have set a table aside after that.
+    /// Cleans up after a run that lost its lock, and may have renamed a live table to its backup's name since.
     pub async fn discard(&self, target: &Target) -> Result<()> {
         restore_missing(self.destination, target, self.staging).await?;
         // The error that ended the run matters more.
@@ -146,7 +146,7 @@ impl<'a> Swap<'a> {
 
     async fn undo(&self, locked: &Target, backup: State) -> Result<Ending> {
         let locked = self.enter(locked, Phase::Undoing).await?;
-        // On ClickHouse a rename may have passed its check already. It must find no copy to move.
+        // On ClickHouse, a rename may already have passed its fence check. Drop the copy, so it has nothing to move.
         match drop_with_state(self.destination, Some(&locked), self.staging).await {
             Err(error) if error.kind() == Kind::Fatal => {}
             dropped => dropped?,
@@ -157,13 +157,13 @@ impl<'a> Swap<'a> {
         self.give_up(&locked, backup).await
     }
 
-    /// The state goes on naming the staging target until its tables are dropped.
+    /// Unlocks the target with `state`, which lists the staging target as left over until its tables are dropped.
     async fn give_up(&self, locked: &Target, mut state: State) -> Result<Ending> {
         state.status.leftovers.insert(self.staging.to_owned());
         self.locks.unlock(locked, state).await.map(|()| Ending::Undone)
     }
 
-    /// Format 1 kept no backup of the state, and left no sign of which tables it had swapped.
+    /// Swaps in the staged tables that remain. Format 1 kept no backup of the state, and no record of its renames.
     async fn swap_what_is_left(&self, locked: &Target) -> Result<Target> {
         let destination = self.destination;
         let moves = self
@@ -185,12 +185,12 @@ impl<'a> Swap<'a> {
             .await
     }
 
-    /// The lock gets a new fence, so no statement of the phase before can run from here on.
+    /// Stores the next phase with a new fence, so that no statement of the previous phase can still run.
     async fn enter(&self, locked: &Target, phase: Phase) -> Result<Target> {
         self.locks.store(locked, self.locks.lease(self.staging, Purpose::Migrate(phase))).await
     }
 
-    /// Returns the state from before the swap, while there is a way back to it.
+    /// Returns the state from before the swap, if the swap can still be undone.
     async fn backup(&self, locked: &Target) -> Result<Option<State>> {
         if phase(locked) == Phase::Swapped {
             return Ok(None);

@@ -1,12 +1,12 @@
-//! Gives a target another name. Both names are locked meanwhile, and once both are, whoever finds
-//! the lease run out finishes the work.
+//! Renames a target. Both names are locked during the rename. Once both locks are stored, whoever finds the lease
+//! expired finishes the work.
 
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
 use crate::pipeline::{Ending, Locks, sync_schema};
 use crate::target::{Purpose, Rename, Target, names, tables};
 impl Locks {
-    /// Renames a target. It can be repeated from any point.
+    /// Renames a target. An interrupted rename can be repeated from any point.
     pub async fn rename(&self, rename: &Rename) -> Result<()> {
         let schema = self.destination.schema();
         let Some(mut old) = schema.load(&rename.from).await? else {

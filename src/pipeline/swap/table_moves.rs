@@ -48,7 +48,7 @@ impl Position {
         Ok(prefixes().map(position).collect())
     }
 
-    /// Returns `None` if the staged table is neither there nor in its new place.
+    /// Returns the renames that put the staged table in place, or `None` if that table is lost.
     pub fn swap_in(&self) -> Option<Vec<Move>> {
         if !self.is_wanted_after {
             return Some(self.live.move_to(&self.backup));
@@ -64,7 +64,7 @@ impl Position {
         self.replace_live(&self.backup, &self.staged)
     }
 
-    /// This is for a swap that cannot be undone.
+    /// Swaps in the staged table, or else restores a missing live table. This is for a swap that cannot be undone.
     pub fn swap_in_or_restore(&self) -> Vec<Move> {
         if self.staged.exists {
             self.replace_live(&self.staged, &self.backup)

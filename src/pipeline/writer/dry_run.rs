@@ -21,7 +21,7 @@ impl<'a> DryRun<'a> {
         Self { pipeline, imagined: HashMap::new() }
     }
 
-    /// The outcome counts only what was read and what would fail.
+    /// Returns the statements, and an outcome that counts only the records that were read and those that would fail.
     pub async fn explain(&mut self, records: &[Result<Change>]) -> (Vec<String>, Outcome) {
         let (sources, mut outcome) = by_source(records);
         let mut statements = Vec::new();
@@ -94,7 +94,7 @@ impl<'a> DryRun<'a> {
         Ok(concealed.refused)
     }
 
-    /// People try `--dry-run` before they have credentials, so it works without the warehouse.
+    /// Loads the target, if any. An unreachable warehouse is no error: people try `--dry-run` before they have access.
     async fn look(&self, source_table: &SourceTable) -> Result<(Option<Target>, Catalogue)> {
         let (registry, schema) = (&self.pipeline.registry, self.pipeline.schema());
         if let Err(error) = schema.targets().await {

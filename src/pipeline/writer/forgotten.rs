@@ -13,7 +13,7 @@ use crate::item::Key;
 use crate::pipeline::Opened;
 use crate::target::{StoredChange, Target};
 
-/// The changes that may be written. Of the rest, those that may be missed are `refused`.
+/// Returns the changes that may be written. A dropped change that may leave data missing is added to `refused`.
 pub(super) async fn leave_out<'a>(
     destination: &dyn Destination,
     opened: &Opened,

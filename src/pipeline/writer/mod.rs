@@ -32,7 +32,7 @@ pub(super) type Refused = Vec<(usize, Error)>;
 pub struct Writer {
     pub opener: Opener,
     pub merger: Merger,
-    /// A migration copies the table and the history one after the other.
+    /// Where changes are written. A migration copies the table and the history one after the other.
     pub reach: Reach,
 }
 
@@ -49,7 +49,7 @@ impl Writer {
         Self { opener, merger, reach: Reach::Both }
     }
 
-    /// Returns a writer for a migration's staging target, which it creates unless that exists.
+    /// Returns a writer for a migration's staging target, and creates that target if it does not exist.
     pub async fn for_staging(&self, staging: &Target) -> Result<Self> {
         let registry = self.opener.registry.clone();
         if self.destination().schema().load(&staging.name).await?.is_none() {
@@ -60,7 +60,7 @@ impl Writer {
         Ok(Self { opener, ..self.clone() })
     }
 
-    /// Applies the good records, whatever becomes of those around them.
+    /// Applies the records. A bad record does not stop the good ones around it.
     pub async fn apply(&self, records: &[Result<impl Storable>]) -> Outcome {
         Box::pin(self.apply_via(by_source(records), false)).await
     }
@@ -111,7 +111,7 @@ impl Writer {
         outcome
     }
 
-    /// Stores `next`, and removes the live rows below its floor. The snapshot was `read_by` that time.
+    /// Stores `next`, and removes the live rows below its floor. `read_by` is when the snapshot had been read.
     pub async fn sweep(
         &self,
         target: &Target,
@@ -127,7 +127,7 @@ impl Writer {
         let (opened, mut total) = (&admitted.opened, Counts::default());
         let rows = self.plan_rows(opened, &admitted.changes).await?;
         if rows.is_empty() {
-            // Even leaving a change out is a decision, which a stale layout must not make.
+            // Nothing is written, but the state is still checked: a stale one may have left out changes wrongly.
             self.destination().schema().confirm(&opened.target).await?;
         }
         for batch in self.encode(&admitted, &rows) {
@@ -136,7 +136,7 @@ impl Writer {
         Ok((total, admitted.refused))
     }
 
-    /// Opens the target of these changes, of which there is at least one, and sorts out those that it takes.
+    /// Opens the target of `changes`, which must not be empty, and separates the admitted changes from the refused.
     pub(super) async fn admit<'a>(
         &self,
         changes: &[Numbered<'a>],
@@ -153,7 +153,7 @@ impl Writer {
         Ok(Admitted { opened, changes, refused, seen: concealed.seen })
     }
 
-    /// Encodes the rows, as many at a time as should be in memory, and logs what that shows.
+    /// Encodes the rows in batches that fit in memory, and logs the warnings that arise.
     pub(super) fn encode(
         &self,
         admitted: &Admitted,
@@ -197,14 +197,14 @@ impl Writer {
             Ok(appended_bytes) if defers => {
                 return Ok(Counts { appended: counts.changed, appended_bytes, ..counts });
             }
-            // It merges only its own appends, since the others may be many, or be refused.
+            // An oversized batch merges only its own appends, since the others may be many, or be rejected.
             Ok(_) => inbox.merge(target, &ids, counting).await,
             // A stale append is discarded below, since it may hold what is now erased or excluded.
             Err(error) if defers && error.kind() != Kind::StaleLayout => return Err(error),
             Err(error) => Err(error),
         };
         if merged.is_err() {
-            // The batch will be sent again. An append that stays all the same is harmless to a later merge.
+            // The batch will be sent again, so an append that cannot be discarded does no harm to a later merge.
             let _ = inbox.discard(target, &ids).await;
         }
         merged.map(won)
@@ -215,7 +215,7 @@ impl Writer {
     }
 }
 
-/// Halves what the warehouse rejects, until the key at fault stands alone.
+/// Writes the changes, and bisects any part that the warehouse rejects until the key at fault is isolated.
 async fn write_around_rejects(
     changes: Vec<Numbered<'_>>,
     failures: &mut Refused,
@@ -254,7 +254,7 @@ async fn write_around_rejects(
     counts
 }
 
-/// The changes of each source, and an outcome that so far has the records that could not be read.
+/// The changes grouped by source, and an outcome that so far holds only the unreadable records.
 pub(super) type Grouped<'a> = (Vec<(&'a Source, Vec<Numbered<'a>>)>, Outcome);
 
 pub(super) fn by_source(records: &[Result<impl Storable>]) -> Grouped<'_> {
@@ -279,7 +279,7 @@ pub(super) fn by_source(records: &[Result<impl Storable>]) -> Grouped<'_> {
     (groups, outcome)
 }
 
-/// Splits by key, since the changes of one key must collapse together. `None` for a single key.
+/// Splits the changes in two by key, since those of one key must collapse together. Returns `None` for a single key.
 fn halve<'a>(changes: &[Numbered<'a>]) -> Option<(Vec<Numbered<'a>>, Vec<Numbered<'a>>)> {
     let mut seen = HashSet::new();
     let keys: Vec<_> =

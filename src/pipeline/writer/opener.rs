@@ -1,4 +1,4 @@
-//! Makes the target of a source ready for some changes, and remembers it for the next ones.
+//! Prepares the target of a source for a batch of changes, and caches it for later batches.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -52,8 +52,8 @@ pub struct Concealed<'a> {
 }
 
 impl Opener {
-    /// Returns the target with columns for `changes`, and with its inbox if it `needs_inbox`. Once it
-    /// is open, and while no new attribute arrives, this costs no request.
+    /// Returns the target with columns for `changes`, and with an inbox if `needs_inbox`. This costs no request while
+    /// the target is cached and no new attribute arrives.
     pub(in crate::pipeline) async fn open<'a>(
         &self,
         table: &SourceTable,
@@ -94,7 +94,7 @@ impl Opener {
         Ok(self.open(table, &[], false).await?.0)
     }
 
-    /// Opens many sources on one reading of the schema. One that fails here is tried again in its own turn.
+    /// Opens many sources with one read of the schema. A source that fails here is opened again when it is written.
     pub(super) async fn open_together(&self, sources: &[(&Source, Vec<Numbered<'_>>)]) {
         let new: Vec<_> =
             sources.iter().filter(|(source, _)| self.cached(source).is_none()).collect();
@@ -124,7 +124,7 @@ impl Opener {
         Ok(())
     }
 
-    /// Passes the outcome on. If that is a stale layout, this source alone is loaded again next time.
+    /// Returns `outcome` unchanged. If it is a stale layout error, first evicts this source from the cache.
     pub(in crate::pipeline) fn evicting<T>(
         &self,
         source: &Source,
@@ -145,7 +145,7 @@ impl Opener {
         self.staging.is_none() && settings.has_inbox && settings.uses_inbox(&source.name)
     }
 
-    /// Logs what matched nothing, for a caller that has written every item of this target's table.
+    /// Logs the paths, columns and views that matched nothing. The caller must have written every item of the table.
     pub fn report_unmatched(&self, target: &Target) {
         // The target has gained columns since the caller opened it.
         let opened =
@@ -155,18 +155,18 @@ impl Opener {
             .report_unmatched(opened.as_ref().map_or(target, |opened| &opened.target), true);
     }
 
-    /// Does the same for a caller that has written some items of any tables.
+    /// Logs like `report_unmatched` for every open target, for a caller that has written only some items.
     pub fn report_all_unmatched(&self) {
         for opened in locked(&self.cache).values() {
             self.registry.warnings.report_unmatched(&opened.target, false);
         }
     }
 
-    /// Returns the target, once this writer may write to it, and the key for its policy.
+    /// Loads or creates the target, and checks that this writer may write to it. Also returns the policy's hash key.
     async fn load(&self, table: &SourceTable) -> Result<(Target, Option<HashKey>)> {
         let (registry, locks) = (&self.registry, Locks::of(&self.registry));
         if let Some(name) = &self.staging {
-            // If it is gone its migration was undone, and nothing would ever drop a new one.
+            // If the staging target is gone, its migration was undone. Nothing would ever drop a recreated one.
             return Ok((
                 registry.destination.schema().load(name).await?.ok_or_else(lock_lost)?,
                 None,
@@ -183,7 +183,7 @@ impl Opener {
         Ok((locks.upgraded(target).await?, hash_key))
     }
 
-    /// This is the one place where the changes of a write become stored ones.
+    /// Turns raw changes into stored changes. A write does this nowhere else.
     pub(super) fn conceal<'a>(
         &self,
         concealer: Concealer,
@@ -230,7 +230,7 @@ impl Opener {
         Ok((target, catalogue))
     }
 
-    /// The state with what this writer has to add: claims, views, and where the source lives.
+    /// Returns the state with this writer's additions: claimed columns, views, streams, and the source's location.
     pub(super) fn next_state(
         &self,
         target: &Target,
@@ -286,7 +286,7 @@ impl<'a> Concealed<'a> {
     }
 }
 
-/// Says whether the changes add nothing to the target's state.
+/// Returns whether the changes add nothing to the target's state.
 fn is_ready(target: &Target, table: &SourceTable, changes: &[&StoredChange]) -> bool {
     let status = &target.state.status;
     unclaimed(target, changes).is_empty()
@@ -294,7 +294,7 @@ fn is_ready(target: &Target, table: &SourceTable, changes: &[&StoredChange]) -> 
         && order_for(status, table, changes) == (status.streams.clone(), status.ties.clone())
 }
 
-/// What the state has to know before these changes can be put in order.
+/// Returns the streams and ties that the state must record before these changes can be ordered.
 fn order_for(
     status: &Status,
     source_table: &SourceTable,
@@ -311,14 +311,14 @@ fn order_for(
     (streams, ties)
 }
 
-/// The labels of the streams in play, which sort by age.
+/// Returns the labels of the table's stream and of the changes' streams. Labels sort by age.
 fn labels<'a>(source_table: &'a SourceTable, changes: &[&'a StoredChange]) -> BTreeSet<&'a str> {
     let runs = changes.chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin));
     let labels = runs.filter_map(|run| run.first()?.origin.stream.as_deref());
     labels.chain(source_table.stream.as_deref()).filter(|label| !label.is_empty()).collect()
 }
 
-/// When the newest stream began, if changes before that may be lost and that is not noted yet.
+/// Returns when the newest stream began, if earlier changes may be lost and the state does not record that yet.
 fn gap(state: &State, source_table: &SourceTable, changes: &[&StoredChange]) -> Option<Micros> {
     let labels = labels(source_table, changes);
     state.gap_between(labels.first()?, labels.last()?)

@@ -1,4 +1,4 @@
-//! Gives each change its place where its own token does not.
+//! Orders the changes that their tokens alone cannot order.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,14 +15,14 @@ use crate::target::ties::{Carrier, Link, Logged, Placement, Window, arrange};
 use crate::target::{
     Observations, PlannedRow, Reach, StoredChange, StoredItem, Winner, is_set, names, slot,
 };
-/// Keeps a request within every warehouse's size.
+/// Keeps a request within every warehouse's size limit.
 const LINKS_AT_ONCE: usize = 1500;
 
 /// A change, and where it is written.
 pub type Placed<'a> = (StoredChange<'a>, Reach);
 
 impl Writer {
-    /// What is to be written. Where the write cannot compare sequence numbers, that is done here.
+    /// Returns the rows to write. Without transactions the write cannot compare sequence numbers, so this does.
     pub(in crate::pipeline) async fn plan_rows<'a>(
         &self,
         opened: &Opened,
@@ -48,12 +48,12 @@ impl Writer {
         }
         let (mut versions, mut rows) = (Vec::new(), Vec::new());
         for (winner @ Winner { change, token }, reach) in entries {
-            let rivals = stored
+            let same_stream = stored
                 .get(change.key())
                 .into_iter()
                 .flatten()
-                .filter(|rival| streams.are_of_one(**rival, token));
-            let latest = rivals.fold(token, |latest, rival| streams.later(latest, *rival));
+                .filter(|other| streams.are_of_one(**other, token));
+            let latest = same_stream.fold(token, |latest, other| streams.later(latest, *other));
             let wins = reach != Reach::History
                 && latest.sequence() == token.sequence()
                 && target.is_above_floor(change, latest);
@@ -68,8 +68,7 @@ impl Writer {
         Ok(versions)
     }
 
-    /// Orders changes whose tokens may tie, by their images. Where those cannot decide, a backfill
-    /// falls due.
+    /// Uses the images to order changes whose tokens may tie. If the images cannot decide, a backfill falls due.
     pub(super) async fn untie<'a>(
         &self,
         opened: &Opened,
@@ -118,7 +117,7 @@ impl Writer {
         Ok(placed)
     }
 
-    /// Logs the links, and returns the distinct links of each of their items and seconds.
+    /// Appends the links to the log, and returns all distinct links that share a key and a second with one of them.
     async fn log_links(
         &self,
         linker: &Linker<'_>,
@@ -150,7 +149,7 @@ impl Writer {
         Ok(log)
     }
 
-    /// A link for each row or tombstone that shares its second with a change from before the log began.
+    /// Returns a link for each row or tombstone that shares its second with a change from before the log began.
     async fn unlogged_rows(
         &self,
         linker: &Linker<'_>,
@@ -188,7 +187,7 @@ impl Writer {
                 );
             }
         }
-        // The latest of a key comes first, and only the first counts.
+        // Sort newest first, since `distinct` uses only the first row link of a group.
         stored.sort_by_key(|(_, token, _)| std::cmp::Reverse(*token));
         let link = |(key, token, content): &(Key, OrderToken, _)| {
             let changes =
@@ -200,8 +199,8 @@ impl Writer {
 
     async fn require_backfill_above(&self, opened: &Opened, token: OrderToken) -> Result<()> {
         let (target, state) = (&opened.target, &opened.target.state);
-        let noted = state.status.backfill_due.and_then(|due| due.refill_above);
-        if noted.max(state.floor) < Some(token) {
+        let recorded = state.status.backfill_due.and_then(|due| due.refill_above);
+        if recorded.max(state.floor) < Some(token) {
             self.opener
                 .registry
                 .update_status(target, |status| status.require_backfill_above(token))
@@ -216,21 +215,21 @@ impl Writer {
     }
 }
 
-/// An item, and a second.
+/// A key's digest, and a time in whole seconds.
 type Group = (String, i64);
 
 fn group_of(logged: &Logged) -> Group {
     (logged.key_digest.clone(), logged.link.token.time() / SECOND)
 }
 
-/// A row counts only if it was there before any link, and no record of its carrier gives it.
+/// Removes duplicate links. A row's link is kept only if it was logged first, and no record of its carrier repeats it.
 fn distinct(logged: &[Logged]) -> Vec<Link> {
     let of = |is_row| {
         logged.iter().filter(move |logged| logged.is_row == is_row).map(|logged| logged.link)
     };
     let mut links = Vec::new();
     if let Some(Logged { link: first, is_row: true, .. }) = logged.first() {
-        // A later batch may have had the image that tells which item the row is.
+        // A later batch may have logged the same row again, with an image that identifies the row's item.
         let is_known = |row: &Link| {
             of(false).any(|link| link.after == row.after || link.before == Some(row.after))
         };
@@ -253,7 +252,7 @@ fn place<'a>(
         return placed.push((change, Reach::Both));
     }
     let at = |token: OrderToken| {
-        // Under another token it no longer has a place in its stream.
+        // A change that moves to another token loses its position in its stream.
         let mut moved = change.clone();
         if token != change.token {
             (moved.token, moved.origin) =
@@ -265,14 +264,14 @@ fn place<'a>(
     placed.extend(version.map(|token| (at(token), Reach::History)));
 }
 
-/// Takes digests of what the warehouse may see, so that a link reveals nothing private.
+/// Builds links. It digests only what the warehouse may see, so that a link reveals nothing private.
 struct Linker<'a> {
     opened: &'a Opened,
     window: &'a Window,
 }
 
 impl Linker<'_> {
-    /// `None` for a change that needs none.
+    /// Returns the change's link, or `None` if the change needs none.
     fn link(&self, change: &StoredChange) -> Option<Logged> {
         let carrier = Carrier::of(change).filter(|_| change.token.time() < self.window.until)?;
         let before = change.before(self.opened.concealer()).map(|item| self.digest(item.as_ref()));
@@ -285,7 +284,7 @@ impl Linker<'_> {
         Some(Logged { key_digest: self.key_digest(change.key()), link, is_row: false })
     }
 
-    /// A row cannot be turned back into its item, so that is looked for among the images of `changes`.
+    /// Returns a stored row's link. A row cannot be turned back into its item, so the images of `changes` are searched.
     fn link_of_row(
         &self,
         key: &Key,

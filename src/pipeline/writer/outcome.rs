@@ -6,8 +6,8 @@ use crate::base::error::{Error, Result};
 use crate::base::time::Micros;
 use crate::pipeline::Merged;
 use crate::target::{Batch, Row, Target};
-/// Every record read is changed, stale or failed. It is stale if a newer change of its key, in the
-/// table or in the same batch, made it needless.
+/// Every record read counts as changed, stale or failed. A record is stale if a newer change of its key, in the table
+/// or in the same batch, supersedes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts {
     pub read: u64,
@@ -17,7 +17,7 @@ pub struct Counts {
     /// Rows sent with anything in `_skippr_rescued`.
     pub rescued: u64,
     pub retries: u64,
-    /// Changes left in the inbox. They count as changed until a merge knows better.
+    /// Changes left in the inbox. They count as changed until `settle` corrects that after a merge.
     pub appended: u64,
     pub appended_bytes: u64,
 }
@@ -49,7 +49,7 @@ impl Outcome {
         total
     }
 
-    /// For callers that go no further unless everything is committed.
+    /// Returns the total counts, or the first error unless every record was committed.
     pub fn into_result(self) -> Result<Counts> {
         let total = self.total();
         self.failures.into_iter().next().map_or(Ok(total), |(_, error)| Err(error))

@@ -20,12 +20,12 @@ pub enum Topic {
 }
 
 impl Mailbox {
-    /// Many workers that say the same make one message.
+    /// Stores a message under the hash of its text, so that the same text from many workers makes one message.
     pub async fn post(&self, job: &str, topic: Topic, text: String) -> Result<()> {
         self.0.put(&format!("jobs/{job}/{topic:?}/{}", hash::short(&text, 16)), text).await
     }
 
-    /// The newest messages that are not among those `seen`.
+    /// Returns the newest messages that are not in `seen`, and adds them to it.
     pub async fn read(
         &self,
         job: &str,
@@ -44,7 +44,7 @@ impl Mailbox {
         Ok(texts)
     }
 
-    /// Says that the file's count and checksum matched, and that all of its lines are committed.
+    /// Records that the file's count and checksum matched, and that all of its lines are committed.
     pub async fn give_receipt(&self, load: &str, export: &Export, file: &DataFile) -> Result<()> {
         self.0.put(&receipt(load, export, file), String::new()).await
     }
@@ -59,7 +59,7 @@ impl Mailbox {
         Ok(export.files.iter().filter(|file| !given.contains(&receipt(load, export, file))).count())
     }
 
-    /// The table's job whose end no command has reported yet.
+    /// Returns the id of the table's job whose result no command has reported yet.
     pub async fn unreported(&self, table: &str) -> Result<Option<String>> {
         self.text(&unreported(table)).await
     }

@@ -23,18 +23,18 @@ pub struct Request {
     pub options: Options,
 }
 
-/// What the machine hands from step to step. It holds nothing of any item.
+/// The data that the state machine passes from step to step. It holds no item data.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
     /// The execution's name.
     id: String,
     request: Request,
-    /// Until then, the machine repeats the step.
+    /// The state machine repeats the step until this is true.
     is_step_done: bool,
-    /// The `id` of the job that began the load, which a later job may take up.
+    /// The `id` of the job that began the load, which a later job may resume.
     load: String,
-    /// A load that succeeded after its command had left, and that this job only confirms.
+    /// The id of a load that succeeded after its command had exited, and that this job only confirms.
     confirms: String,
     pub export: Located,
     /// How many lines of the worker's file are committed.
@@ -52,7 +52,7 @@ pub struct Located {
     summary: String,
     /// See `Export::bounded`.
     bound: Option<crate::change::OrderToken>,
-    /// Where the Map reads its list of files.
+    /// Where the state machine's Map state reads its list of files.
     bucket: String,
     key: String,
 }

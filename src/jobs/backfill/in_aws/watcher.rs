@@ -1,4 +1,4 @@
-//! Starts a job on the stack's machine, or rejoins one, and waits for its end.
+//! Starts a job on the stack's state machine, or rejoins one, and waits for it to end.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -22,16 +22,16 @@ pub struct Watcher<'a> {
     request: Request,
 }
 
-/// What an earlier command left, without reporting its end.
+/// The job of an earlier command that exited without reporting the result.
 pub enum EarlierRun {
     Nothing,
-    /// This job.
+    /// The job with this id is still running.
     Running(String),
-    /// This load. Coming back late must not pay for a second export.
+    /// The load with this id succeeded. A user who comes back late must not pay for a second export.
     Succeeded(String),
 }
 
-/// In dollars, at the list prices of us-east-1.
+/// Costs in dollars, at the list prices of us-east-1.
 pub struct Cost {
     pub export: f64,
     pub scan: f64,
@@ -134,7 +134,7 @@ impl<'a> Watcher<'a> {
             }
             match execution {
                 Some(execution) if execution.ended_at.is_some() => break execution,
-                // The bar is not worth a failure.
+                // Errors are ignored here, since the progress bar is not worth failing for.
                 Some(execution) => {
                     if let Ok(Some((done, files @ 1..))) =
                         self.machine.map_progress(&execution).await
@@ -145,7 +145,7 @@ impl<'a> Watcher<'a> {
                         bar.set_position(done);
                     }
                 }
-                // Step Functions may not list it at once.
+                // Step Functions may not list a new execution at once.
                 None => {}
             }
             bar.tick();
@@ -172,7 +172,7 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// Of an execution's input or output.
+/// Parses the job out of an execution's input or output.
 fn job_in(json: &str) -> Job {
     let mut state: Value = serde_json::from_str(json).unwrap_or_default();
     state.get_mut("job").and_then(|job| serde_json::from_value(job.take()).ok()).unwrap_or_default()

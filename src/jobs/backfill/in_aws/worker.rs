@@ -1,4 +1,4 @@
-//! The machine's steps. Each may be killed, and repeated, at any point.
+//! The state machine's steps. Each may be killed, and repeated, at any point.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +20,7 @@ use crate::pipeline::{Bulk, Caller, Checkpoint, Merged, Pipeline, SourceTable};
 use crate::source::export::Export;
 use crate::source::location::Location;
 
-const NOTE: &str = "in-aws";
+const CHECKPOINT: &str = "in-aws";
 /// The bucket keeps an export and its receipts for seven days, and the rest of the load needs time too.
 const RESUMABLE_FOR: Micros = 3 * DAY;
 
@@ -41,13 +41,13 @@ enum Stage {
     Finish,
 }
 
-/// The target's note. A migration voids it, and with it the receipts.
+/// The checkpoint of a load. A migration voids it, and with it the load's receipts.
 #[derive(Serialize, Deserialize)]
 struct Load {
     id: String,
     began_at: Micros,
     from_export: Option<String>,
-    /// The export that was made for it.
+    /// The export that was started for this load.
     export_arn: Option<String>,
     is_finished: bool,
     swept: Option<u64>,
@@ -79,20 +79,20 @@ pub async fn work(pipeline: &Pipeline, suggestions: &Suggestions, call: &str) ->
     for (topic, text) in
         failure.into_iter().chain(warnings.into_iter().map(|text| (Topic::Warning, text)))
     {
-        // The log has it too.
+        // A failed post is ignored, since the function's log has the message too.
         let _ = mailbox.post(&job.id, topic, suggestions.complete(&text)).await;
     }
     let gap = job.gap.map(|gap| suggestions.complete(&gap));
     outcome.map(|is_step_done| Job { is_step_done, gap, ..job })
 }
 
-/// The target is opened first, so that no export is paid for that could not be loaded.
+/// Starts or finds the export. The target is opened first, so that nobody pays for an export that cannot be loaded.
 async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let request = &job.request;
     let table = pipeline.describe(&request.table).await?;
     let source_table = SourceTable::of_table(&table);
     let (checkpoint, target, saved) =
-        Checkpoint::open::<Load>(pipeline, &source_table, NOTE).await?;
+        Checkpoint::open::<Load>(pipeline, &source_table, CHECKPOINT).await?;
     if !job.load.is_empty() && saved.as_ref().is_none_or(|load| load.id != job.load) {
         return Err(superseded(&target.name));
     }
@@ -167,7 +167,7 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
     Ok(true)
 }
 
-/// Loads the file from the job's line, for three quarters of the time. The rest is for the last write.
+/// Loads the file from `job.line` on, for up to three quarters of the time left. The rest is kept for the last write.
 async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) -> Result<bool> {
     let pause = pipeline
         .retry
@@ -201,7 +201,7 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
         loader.load(&mut bulk, lines).await?;
     }
     bulk.flush().await?;
-    // No worker sees every item, so one file speaks for all.
+    // No worker sees every item, so the largest file serves as the sample.
     if export
         .files
         .iter()
@@ -213,7 +213,7 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
     mailbox.give_receipt(&job.load, &export, file).await.map(|()| true)
 }
 
-/// Trusts the receipts, and not the Map, which can be told to tolerate failures.
+/// Merges and sweeps, if every file has a receipt. The Map state's success is no proof, as it can tolerate failures.
 async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let (source_table, table) = (source_table(pipeline, job).await?, &job.request.table);
     let (checkpoint, load) = own_load(pipeline, &source_table, job).await?;
@@ -242,7 +242,7 @@ async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result
     crate::jobs::backfill::warn_if_still_due(pipeline, table).await.map(|()| true)
 }
 
-/// From the target, so that one which was dropped meanwhile is not made again.
+/// Reads the source table from the stored target, so that a target that was dropped meanwhile is not recreated.
 async fn source_table(pipeline: &Pipeline, job: &Job) -> Result<SourceTable> {
     let state = pipeline
         .retry
@@ -257,7 +257,8 @@ async fn own_load<'a>(
     source_table: &'a SourceTable,
     job: &Job,
 ) -> Result<(Checkpoint<'a>, Load)> {
-    let (checkpoint, target, load) = Checkpoint::open::<Load>(pipeline, source_table, NOTE).await?;
+    let (checkpoint, target, load) =
+        Checkpoint::open::<Load>(pipeline, source_table, CHECKPOINT).await?;
     let load = load.filter(|load| load.id == job.load).ok_or_else(|| superseded(&target.name))?;
     Ok((checkpoint, load))
 }
