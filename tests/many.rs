@@ -70,8 +70,8 @@ fn one_tables_failure_stops_no_other() {
 
     second.put(item("b", "unseen"));
     let run = sandbox.run(&["verify", &first.name, &second.name, "Misspelt", "--settle", "0"]);
-    let mends = format!("{0}: `dynamerge verify {0} --repair` mends them", second.name);
-    run.exits(1).prints(&[&format!("{}: missing ", second.name), &mends]).logs(&["Misspelt"]);
+    let advice = format!("{0}: `dynamerge verify {0} --repair` repairs them", second.name);
+    run.exits(1).prints(&[&format!("{}: missing ", second.name), &advice]).logs(&["Misspelt"]);
     let rows = run.stdout.lines().filter(|line| line.starts_with('│'));
     let results: Vec<_> = rows.map(|row| row.split('┆').nth(1).unwrap().trim()).collect();
     assert_eq!(results, ["result", "ok", "NOT OK", "FAILED"]);

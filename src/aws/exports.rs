@@ -48,7 +48,7 @@ pub async fn folder(aws: &Aws, arn: &str) -> Result<Option<String>> {
             Ok(place.map(|(bucket, (folder, _))| format!("s3://{bucket}/{folder}/")))
         }
         Some(ExportStatus::Failed) => Err(Error::fatal(format!(
-            "the export {arn} failed with {}; mend that, and run this again with --restart",
+            "the export {arn} failed with {}; fix that, and run this again with --restart",
             export.failure_code().unwrap_or("no code")
         ))),
         _ => Ok(None),

@@ -74,7 +74,7 @@ impl Retry {
     }
 
     /// Records that long work has advanced, so that a late failure is retried for as long as the first.
-    pub fn note_progress(&self) {
+    pub fn record_progress(&self) {
         self.counters.progress.fetch_add(1, Ordering::Relaxed);
     }
 

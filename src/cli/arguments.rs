@@ -248,7 +248,7 @@ pub struct Follow {
 pub struct Verify {
     #[command(flatten)]
     pub tables: Tables,
-    /// Mend what differs
+    /// Repair what differs
     #[arg(long)]
     pub repair: bool,
     /// How long a change may take to arrive; make it longer than the batching window

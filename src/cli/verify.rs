@@ -80,7 +80,7 @@ async fn one(
         (keyless > 0, format!("\n{keyless} rows have lost their key; delete them by hand")),
         (
             !options.repair && found > 0,
-            output.suggestions.complete("\n`dynamerge verify TABLE --repair` mends them"),
+            output.suggestions.complete("\n`dynamerge verify TABLE --repair` repairs them"),
         ),
         (
             options.repair && found > repaired + keyless,

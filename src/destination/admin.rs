@@ -74,7 +74,7 @@ pub trait Checks {
     ) -> Result<Vec<Dependent>>;
 
     /// Describes the users' objects that would block a DROP of these tables and views of the target.
-    async fn in_the_way(&self, target: &Target, names: &[String]) -> Result<Vec<String>>;
+    async fn drop_blockers(&self, target: &Target, names: &[String]) -> Result<Vec<String>>;
 }
 
 /// An index, grant or view that a user has attached to a table, and what a migration does to it.
@@ -83,7 +83,7 @@ pub enum Dependent {
     Kept(String),
     Lost(String),
     /// A dependent that keeps its table or view from being replaced.
-    InTheWay(String),
+    Blocking(String),
 }
 
 /// A warehouse setting that the protocol relies on.

@@ -11,7 +11,7 @@ use crate::target::{Target, names, slot, tables};
 pub struct Neighbour {
     pub name: String,
     /// Whether the target may have items of the source table that was asked about.
-    pub may_hold: bool,
+    pub may_have_source: bool,
     pub may_be_private: bool,
     pub has_hints: bool,
 }
@@ -72,7 +72,7 @@ pub trait Schema {
 
     /// Returns the existing views and tables of `target`, with the state table last. A table that has the target's name
     /// but was not created by dynamerge is left out.
-    async fn belongings(&self, target: &Target) -> Result<(Vec<String>, Vec<String>)> {
+    async fn owned_objects(&self, target: &Target) -> Result<(Vec<String>, Vec<String>)> {
         let catalogue = self.catalogue(target).await?;
         let views = target.state.status.views.owned.iter().filter(|view| catalogue.has(view));
         let is_ours = |table: &String| match *table == target.name {

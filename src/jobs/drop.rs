@@ -33,15 +33,15 @@ pub async fn plan(pipeline: &Pipeline, table: &str, forgets: bool) -> Result<Dro
             });
         }
         let target = pipeline.registry.find_own(table).await?;
-        let (views, mut tables) = pipeline.schema().belongings(&target).await?;
+        let (views, mut tables) = pipeline.schema().owned_objects(&target).await?;
         tables.retain(|name| forgets || *name != target.table(names::ERASED));
-        let in_the_way =
-            pipeline.checks().in_the_way(&target, &[&views[..], &tables].concat()).await?;
-        if !in_the_way.is_empty() {
+        let drop_blockers =
+            pipeline.checks().drop_blockers(&target, &[&views[..], &tables].concat()).await?;
+        if !drop_blockers.is_empty() {
             return Err(Error::fatal(format!(
                 "{} cannot be dropped without what is yours: {}; drop that first; nothing was changed",
                 target.name,
-                in_the_way.join(", ")
+                drop_blockers.join(", ")
             )));
         }
         let remembers = !forgets && has_secrets(&target.state);
@@ -61,7 +61,7 @@ pub async fn run(pipeline: &Pipeline, plan: &DropPlan, forgets: bool) -> Result<
         let guard = Guard::new(locks, name, &random_id());
         let target = guard.acquire_to_drop(&target).await?;
         locks.drop_orphans(&target).await?;
-        let (_, mut tables) = pipeline.schema().belongings(&target).await?;
+        let (_, mut tables) = pipeline.schema().owned_objects(&target).await?;
         if !forgets && has_secrets(&target.state) {
             registry.remember_dropped(&target).await?;
             tables.retain(|table| *table != target.table(names::ERASED));

@@ -114,7 +114,7 @@ impl<S: Store> FailureBucket<S> {
             let failed =
                 positions().filter_map(|position| batch.records.get(position)?.as_ref().ok());
             for (source, time) in newest_by_source(failed) {
-                run.make_up_for(pipeline, source, time).await;
+                run.is_covered_or_require_backfill(pipeline, source, time).await;
             }
         }
         if failures.len() < batch.records.len() && batch.gaps.is_empty() && batch.problem.is_none()
@@ -161,23 +161,23 @@ impl Run {
     /// Fails until a backfill has closed the gap, so that the object stays and keeps the alarm raised.
     async fn close(&mut self, pipeline: &Pipeline, gap: Gap, written_at: Micros) -> Result<()> {
         let mut sources = Vec::from_iter(gap.source);
-        if gap.is_of_kinesis {
+        if gap.is_from_kinesis {
             let targets =
                 pipeline.retry.run(async || pipeline.registry.all_targets().await).await?;
             sources.extend(targets.into_iter().map(|target| target.state.source));
         }
         let mut is_closed = !sources.is_empty();
         for source in &sources {
-            is_closed &= self.make_up_for(pipeline, source, gap.until.unwrap_or(written_at)).await;
+            is_closed &= self.is_covered_or_require_backfill(pipeline, source, gap.until.unwrap_or(written_at)).await;
         }
         if is_closed { Ok(()) } else { Err(gap.error) }
     }
 
-    /// Calls `Registry::make_up_for`, and only logs a failure, so that the other tables still get a backfill made due.
-    async fn make_up_for(&mut self, pipeline: &Pipeline, source: &Source, time: Micros) -> bool {
+    /// Calls `Registry::is_covered_or_require_backfill`, and only logs a failure, so that the other tables still get a backfill made due.
+    async fn is_covered_or_require_backfill(&mut self, pipeline: &Pipeline, source: &Source, time: Micros) -> bool {
         let mut is_made_up = false;
         if !self.unreachable.contains(source) {
-            match pipeline.registry.make_up_for(source, time).await {
+            match pipeline.registry.is_covered_or_require_backfill(source, time).await {
                 Ok(answer) => is_made_up = answer,
                 Err(error) => {
                     tracing::error!(

@@ -84,7 +84,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Awaits `commit` and saves `progress`, unless the last save was too recent. Use this for progress that only
     /// spares work after a crash. `commit` must commit the data that `progress` describes.
-    pub async fn save_now_and_then(
+    pub async fn save_throttled(
         &self,
         commit: impl Future<Output = Result<()>>,
         progress: &impl Serialize,

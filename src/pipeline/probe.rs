@@ -20,7 +20,7 @@ pub async fn probe(pipeline: &Pipeline) -> Result<()> {
     let outcome = exercise(destination, &draft).await;
     draft.state.status.views.owned = destination.schema().view_names(&draft);
     let drop = async {
-        let (_, tables) = destination.schema().belongings(&draft).await?;
+        let (_, tables) = destination.schema().owned_objects(&draft).await?;
         destination.admin(None).drop_views(&draft).await?;
         destination.admin(None).drop_tables(&tables).await
     };

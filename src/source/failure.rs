@@ -22,7 +22,7 @@ pub struct FailedBatch {
 pub struct Gap {
     pub source: Option<Source>,
     /// Whether the records came from a Kinesis stream, which may have carried any table.
-    pub is_of_kinesis: bool,
+    pub is_from_kinesis: bool,
     /// When the last of the records reached the stream.
     pub until: Option<Micros>,
     pub error: Error,
@@ -80,8 +80,8 @@ impl Gap {
             field("streamArn"),
         ));
         let until = batch["approximateArrivalOfLastRecord"].as_str().and_then(time::from_iso);
-        let is_of_kinesis =
+        let is_from_kinesis =
             batch["streamArn"].as_str().is_some_and(|arn| arn.contains(":kinesis:"));
-        Self { source, is_of_kinesis, until: until.map(|reading| reading.micros), error }
+        Self { source, is_from_kinesis, until: until.map(|reading| reading.micros), error }
     }
 }

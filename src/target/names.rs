@@ -13,7 +13,7 @@ pub const INBOX: &str = "_skippr_inbox_";
 pub const TIES: &str = "_skippr_ties_";
 /// On ClickHouse, the records that a `prune` is deleting.
 pub const PRUNING: &str = "_skippr_pruning_";
-pub const PROGRESS: &str = "_skippr_progress_";
+pub const CHECKPOINTS: &str = "_skippr_progress_";
 /// The staging target, which `migrate` fills and then swaps with the real one.
 pub const STAGING: &str = "_skippr_next_";
 /// The state table that `drop` leaves behind.

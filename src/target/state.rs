@@ -125,7 +125,7 @@ impl State {
     }
 
     /// Whether the source has or had this name, in any account or region.
-    pub fn has_held(&self, table: &str) -> bool {
+    pub fn has_had_source(&self, table: &str) -> bool {
         self.source.name == table || self.status.former_sources.contains(table)
     }
 

@@ -66,13 +66,13 @@ impl Streams {
         labels.find(|label| !label.is_empty())
     }
 
-    pub fn are_of_one(&self, a: OrderToken, b: OrderToken) -> bool {
+    pub fn are_from_same_stream(&self, a: OrderToken, b: OrderToken) -> bool {
         self.of(a).is_some_and(|start| Some(start) == self.of(b))
     }
 
     /// Returns the later change's token, with its time raised if necessary so that it is also the greater token.
     pub fn later(&self, a: OrderToken, b: OrderToken) -> OrderToken {
-        match self.are_of_one(a, b) {
+        match self.are_from_same_stream(a, b) {
             true if a.sequence() > b.sequence() => a.lifted_to(b),
             true => b.lifted_to(a),
             false => a.max(b),
@@ -80,12 +80,12 @@ impl Streams {
     }
 
     pub fn is_after(&self, a: OrderToken, b: OrderToken) -> bool {
-        if self.are_of_one(a, b) { a.sequence() > b.sequence() } else { a > b }
+        if self.are_from_same_stream(a, b) { a.sequence() > b.sequence() } else { a > b }
     }
 
     /// Returns a bound below which no stored token can belong to a later change than any of `tokens`. Returns `None` if
     /// none of `tokens` is from a known stream.
-    pub fn earliest_rival(&self, tokens: impl Iterator<Item = OrderToken>) -> Option<OrderToken> {
+    pub fn earliest_competing_token(&self, tokens: impl Iterator<Item = OrderToken>) -> Option<OrderToken> {
         let earliest = |token| Some(self.of(token)?.max(OrderToken::time(token) - LONGEST_STEP));
         tokens.filter_map(earliest).min().map(OrderToken::first_at)
     }

@@ -37,7 +37,7 @@ impl Log {
             Self::Inbox => names::INBOX,
             Self::Ties => names::TIES,
             Self::Erasures => names::ERASED,
-            Self::Checkpoints => names::PROGRESS,
+            Self::Checkpoints => names::CHECKPOINTS,
         })
     }
 }
@@ -55,7 +55,7 @@ const TABLES: [(&str, Option<Definition>); 9] = [
     (names::INBOX, None),
     (names::TIES, None),
     (names::PRUNING, None),
-    (names::PROGRESS, None),
+    (names::CHECKPOINTS, None),
     (names::STATE, None),
 ];
 
@@ -68,7 +68,7 @@ pub fn all(target: &str) -> impl Iterator<Item = String> {
 }
 
 /// Returns the prefixes of the tables that hold items or their keys under this policy.
-pub fn shaped(policy: &Policy) -> impl Iterator<Item = &'static str> {
+pub fn item_prefixes(policy: &Policy) -> impl Iterator<Item = &'static str> {
     definitions(policy).map(|(prefix, _)| prefix)
 }
 

@@ -296,7 +296,7 @@ impl Bed {
     }
 
     pub async fn drop_target(&self, target: &Target) {
-        let (_, tables) = self.warehouse.schema().belongings(target).await.unwrap();
+        let (_, tables) = self.warehouse.schema().owned_objects(target).await.unwrap();
         self.warehouse.admin(None).drop_views(target).await.unwrap();
         self.warehouse.admin(None).drop_tables(&tables).await.unwrap();
     }

@@ -20,7 +20,7 @@ async fn progress_renews_patience_a_limited_number_of_times() {
             tries += 1;
             tokio::time::sleep(Duration::from_millis(110)).await;
             if progresses {
-                retry.note_progress();
+                retry.record_progress();
             }
             Err::<(), _>(Error::transient("injected: hiccup"))
         };

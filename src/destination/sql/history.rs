@@ -78,11 +78,11 @@ impl<'a> History<'a> {
             &format!("{stream} <> {NO_STREAM} OR {} = {seen_at}", self.named("_skippr_first_seen")),
         );
         let [before, duplicate] =
-            ["_skippr_digest_before", "_skippr_twin"].map(|name| self.named(name));
+            ["_skippr_digest_before", "_skippr_previous_token"].map(|name| self.named(name));
         let token = self.at(slot::TOKEN);
         let added = [
             (sql.previous(&digest, &self.in_order()), "_skippr_digest_before"),
-            (sql.previous(&token, &self.in_order()), "_skippr_twin"),
+            (sql.previous(&token, &self.in_order()), "_skippr_previous_token"),
         ];
         // A record that arrived both with and without its stream's label is stored twice, under one token.
         let is_new = format!(

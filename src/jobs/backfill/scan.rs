@@ -89,7 +89,7 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
             let part = std::mem::take(&mut changes);
             bulk.load(bytes, move || Ok(part.clone())).await?;
             progress.saved_at = table.clock();
-            checkpoint.save_now_and_then(bulk.flush(), &progress).await?;
+            checkpoint.save_throttled(bulk.flush(), &progress).await?;
             (bytes, last_write) = (0, Instant::now());
         }
         Ok(())

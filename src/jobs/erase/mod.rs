@@ -137,7 +137,7 @@ impl Eraser<'_> {
                 rows.iter().partition(|row| is_set(&row[slot::DELETED]));
             found.kept_rows += kept.len() as u64;
             live.extend(others.into_iter().filter_map(|row| target.key_of(row)));
-            self.pipeline.retry.note_progress();
+            self.pipeline.retry.record_progress();
         }
         found.live = found
             .items
@@ -174,7 +174,7 @@ impl Eraser<'_> {
                     .reads()
                     .traces(target, catalogue, &rows, partition, &mut take)
                     .await?;
-                self.pipeline.retry.note_progress();
+                self.pipeline.retry.record_progress();
             }
         }
         let is_swept =

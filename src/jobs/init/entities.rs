@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::keys::{MOST_KINDS, Piece, Reader, Shapes, is_word, likeness, text};
+use super::keys::{MOST_KINDS, Piece, Reader, KeyPatterns, is_word, likeness, text};
 use super::{Sample, words};
 use crate::base::time;
 use crate::item::{Item, KeyType};
@@ -159,7 +159,7 @@ struct Namer<'a> {
 }
 
 impl<'a> Namer<'a> {
-    fn template(&mut self, shapes: &Shapes, members: &[usize]) -> Option<(String, Template)> {
+    fn template(&mut self, shapes: &KeyPatterns, members: &[usize]) -> Option<(String, Template)> {
         let (pieces, mut label, mut texts) = (shapes.shared(members), "", Vec::new());
         if matches!(pieces[..], [] | [Piece::Variable]) {
             return None;

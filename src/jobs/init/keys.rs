@@ -15,7 +15,7 @@ pub enum Piece {
 }
 
 /// How one key attribute splits into fixed and variable pieces, over the whole sample.
-pub struct Shapes<'a> {
+pub struct KeyPatterns<'a> {
     pub attribute: &'a str,
     pub separator: char,
     /// The pieces of each item's key, in the order of the sample.
@@ -45,7 +45,7 @@ pub fn likeness(a: &BTreeSet<&str>, b: &BTreeSet<&str>) -> usize {
 }
 
 impl<'a> Reader<'a> {
-    pub fn shapes(&self, attribute: &'a str) -> Shapes<'a> {
+    pub fn shapes(&self, attribute: &'a str) -> KeyPatterns<'a> {
         let texts: Vec<_> =
             self.items.iter().map(|item| text(item, attribute).unwrap_or_default()).collect();
         // Times and URLs have colons too.
@@ -90,7 +90,7 @@ impl<'a> Reader<'a> {
                 }
             }
         }
-        Shapes { attribute, separator, pieces }
+        KeyPatterns { attribute, separator, pieces }
     }
 
     /// Returns the labels at `place`: words that set their items apart. A word among similar items is only data.
@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl Shapes<'_> {
+impl KeyPatterns<'_> {
     pub fn labels(&self, item: usize) -> Vec<&str> {
         let pieces = self.pieces[item].iter();
         pieces

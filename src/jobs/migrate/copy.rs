@@ -79,7 +79,7 @@ pub async fn copy(
                     load(std::mem::take(&mut rows), std::mem::take(&mut bytes)).await?;
                 }
             }
-            pipeline.retry.note_progress();
+            pipeline.retry.record_progress();
             Ok(())
         };
         pipeline.reads().read_whole(from, catalogue, selection, &mut take).await?;
@@ -109,7 +109,7 @@ pub async fn copy(
     {
         return Err(Error::fatal(format!(
             "the copy has {} rows and {} tombstones, where {} has {} and {tombstones}; \
-             if rows were changed by hand, mend them with `verify --repair` under the former configuration, and run this again",
+             if rows were changed by hand, repair them with `verify --repair` under the former configuration, and run this again",
             copy.rows + copy.kept,
             copy.tombstones,
             from.name,

@@ -52,7 +52,7 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
             });
         }
         bar.inc(page.len() as u64);
-        pipeline.retry.note_progress();
+        pipeline.retry.record_progress();
         Ok(())
     };
     pipeline.reads().read_whole(target, &catalogue, RowSet::All, &mut take).await?;

@@ -44,10 +44,10 @@ impl Migrator<'_> {
                 return Ok(None);
             };
             let mut plan = self.counted_plan(&old).await?;
-            let (views, _) = pipeline.schema().belongings(&old).await?;
-            let in_the_way = pipeline.checks().in_the_way(&old, &views).await?;
+            let (views, _) = pipeline.schema().owned_objects(&old).await?;
+            let drop_blockers = pipeline.checks().drop_blockers(&old, &views).await?;
             plan.add_dependents(
-                &in_the_way.into_iter().map(Dependent::InTheWay).collect::<Vec<_>>(),
+                &drop_blockers.into_iter().map(Dependent::Blocking).collect::<Vec<_>>(),
             );
             plan.begin_with(rename);
             Ok(Some((old, plan)))

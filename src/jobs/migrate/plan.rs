@@ -201,7 +201,7 @@ impl Plan {
                         format!("drop {what}, which cannot be kept; make it again afterwards");
                     self.steps.push(Step { destroys: true, ..step(text) });
                 }
-                Dependent::InTheWay(what) => {
+                Dependent::Blocking(what) => {
                     let text = format!(
                         "{what} cannot be kept; drop it first, and make it again afterwards"
                     );
@@ -215,7 +215,7 @@ impl Plan {
         dependents.iter().all(|dependent| match dependent {
             Dependent::Kept(_) => true,
             Dependent::Lost(what) => self.lost.contains(what),
-            Dependent::InTheWay(_) => false,
+            Dependent::Blocking(_) => false,
         })
     }
 

@@ -66,7 +66,7 @@ impl Folder<'_> {
         for (setting, source) in [("ReadsStreams", "DynamoDB Streams"), ("ReadsKinesis", "Kinesis")]
         {
             losses.extend((was[setting] == true && is[setting] == false).then(|| {
-                format!("stop reading {source}, and five minutes later `verify --repair` must mend the second in which it stopped")
+                format!("stop reading {source}, and five minutes later `verify --repair` must repair the second in which it stopped")
             }));
         }
         Ok(losses)

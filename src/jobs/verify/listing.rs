@@ -133,7 +133,7 @@ impl Verifier<'_> {
         summary.rows = 0;
         let mut take = async |mut page: Vec<Row>| {
             bar.inc(page.len() as u64);
-            self.pipeline.retry.note_progress();
+            self.pipeline.retry.record_progress();
             page.retain(|row| !is_set(&row[slot::DELETED]));
             summary.rows += page.len() as u64;
             lister.add_rows(page).await
@@ -146,7 +146,7 @@ impl Verifier<'_> {
         }
         let mut versions = Lister::new(&opened);
         let mut take = async |page: Vec<Row>| {
-            self.pipeline.retry.note_progress();
+            self.pipeline.retry.record_progress();
             versions.add_rows(page).await
         };
         reads.read(target, catalogue, RowSet::OpenVersions(None), &mut take).await?;

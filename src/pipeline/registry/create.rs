@@ -74,7 +74,7 @@ impl Registry {
         if self.settings.config.is_none() {
             self.check_none_is_private(&source.name).await?;
         }
-        let mut others = self.holders_of(&source.name).await?;
+        let mut others = self.targets_and_dropped_of(&source.name).await?;
         others.retain(|other| other.name != draft.name && other.state.source.matches(source));
         for other in &others {
             if other.is_dropped() {

@@ -100,13 +100,13 @@ impl Registry {
 
     /// Returns the targets whose source has or had this name.
     pub async fn targets_of(&self, table: &str) -> Result<Vec<Target>> {
-        let mut targets = self.holders_of(table).await?;
+        let mut targets = self.targets_and_dropped_of(table).await?;
         targets.retain(|target| !target.is_dropped());
         Ok(targets)
     }
 
     /// Returns the same as `targets_of`, plus the states that `drop` has left behind.
-    pub async fn holders_of(&self, table: &str) -> Result<Vec<Target>> {
+    pub async fn targets_and_dropped_of(&self, table: &str) -> Result<Vec<Target>> {
         let mut holders = Vec::new();
         for neighbour in self
             .destination
@@ -114,13 +114,13 @@ impl Registry {
             .neighbours(table)
             .await?
             .iter()
-            .filter(|neighbour| neighbour.may_hold)
+            .filter(|neighbour| neighbour.may_have_source)
         {
             match self.neighbour(&neighbour.name).await {
                 Err(error) if error.kind() == Kind::Fatal && !neighbour.has_hints => {
                     self.warnings.once(format!("{error}; it is taken to be another table's"))
                 }
-                target => holders.extend(target?.filter(|target| target.state.has_held(table))),
+                target => holders.extend(target?.filter(|target| target.state.has_had_source(table))),
             }
         }
         Ok(holders)
@@ -162,7 +162,7 @@ impl Registry {
     }
 
     /// Returns whether a snapshot covers the changes of `source` up to `time`. If none does, makes a backfill due.
-    pub async fn make_up_for(&self, source: &Source, time: Micros) -> Result<bool> {
+    pub async fn is_covered_or_require_backfill(&self, source: &Source, time: Micros) -> Result<bool> {
         let attempt = async || {
             let Some(target) = self.stored(source).await? else { return Ok(false) };
             check_source(&target, source)?;

@@ -65,7 +65,7 @@ impl Locks {
     async fn may_be_of(&self, target: &Target, staging: &str) -> Result<bool> {
         for name in [staging.to_owned(), names::backup(staging)] {
             match self.destination.schema().load(&name).await {
-                Ok(Some(copy)) => return Ok(target.state.has_held(&copy.state.source.name)),
+                Ok(Some(copy)) => return Ok(target.state.has_had_source(&copy.state.source.name)),
                 Err(error) if error.kind() != Kind::Fatal => return Err(error),
                 _ => {}
             }

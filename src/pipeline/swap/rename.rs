@@ -60,7 +60,7 @@ pub async fn finish_rename(locks: &Locks, rename: &Rename) -> Result<Ending> {
             new
         }
         (None, Some(new)) => {
-            let (_, tables) = schema.belongings(&new).await?;
+            let (_, tables) = schema.owned_objects(&new).await?;
             if tables.len() == 1 && schema.load(from).await?.is_some() {
                 // A run that had stalled made this state after the rename was undone.
                 return unfenced.drop_tables(&tables).await.map(|()| Ending::Undone);

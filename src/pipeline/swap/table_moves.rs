@@ -27,7 +27,7 @@ impl Position {
         before: &Policy,
         staging: &str,
     ) -> Result<Vec<Self>> {
-        let has = |policy, prefix| tables::shaped(policy).any(|own| own == prefix);
+        let has = |policy, prefix| tables::item_prefixes(policy).any(|own| own == prefix);
         let (after, backup) = (&next.state.policy, names::backup(staging));
         let names = |prefix| [&next.name, staging, &backup].map(|owner| format!("{prefix}{owner}"));
         let prefixes =

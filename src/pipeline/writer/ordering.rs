@@ -34,7 +34,7 @@ impl Writer {
         let rows = || {
             entries.iter().filter(|(_, reach)| *reach != Reach::History).map(|(winner, _)| winner)
         };
-        let earliest = streams.earliest_rival(rows().map(|winner| winner.token));
+        let earliest = streams.earliest_competing_token(rows().map(|winner| winner.token));
         let Some(earliest) =
             earliest.filter(|_| !self.destination().capabilities().has_transactions)
         else {
@@ -52,7 +52,7 @@ impl Writer {
                 .get(change.key())
                 .into_iter()
                 .flatten()
-                .filter(|other| streams.are_of_one(**other, token));
+                .filter(|other| streams.are_from_same_stream(**other, token));
             let latest = same_stream.fold(token, |latest, other| streams.later(latest, *other));
             let wins = reach != Reach::History
                 && latest.sequence() == token.sequence()

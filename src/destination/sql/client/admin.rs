@@ -82,7 +82,7 @@ impl Admin for SqlAdmin {
             format!("{} {sign} s.{}", syntax.column("t", field), field_name(field.slot))
         };
         for prefix in
-            tables::shaped(&target.state.policy).filter(|prefix| *prefix != names::TOMBSTONES)
+            tables::item_prefixes(&target.state.policy).filter(|prefix| *prefix != names::TOMBSTONES)
         {
             let mut script = Script::default();
             let staged =

@@ -73,9 +73,9 @@ impl Checks for SqlChecks<'_> {
         let Some(sql) = syntax.dependents() else { return Ok(Vec::new()) };
         let mut dependents = Vec::new();
         for (staging, prefix) in staging.iter().flat_map(|staging| {
-            tables::shaped(&target.state.policy).map(move |prefix| (staging, prefix))
+            tables::item_prefixes(&target.state.policy).map(move |prefix| (staging, prefix))
         }) {
-            let has_successor = tables::shaped(&next.state.policy).any(|kept| kept == prefix);
+            let has_successor = tables::item_prefixes(&next.state.policy).any(|kept| kept == prefix);
             let select = sql.select(&target.table(prefix), &format!("{prefix}{staging}"));
             let rows = self.0.query(select).await?;
             let of_table = rows.iter().filter_map(|row| dependent(row, target, next));
@@ -92,12 +92,12 @@ impl Checks for SqlChecks<'_> {
         Ok(dependents)
     }
 
-    async fn in_the_way(&self, target: &Target, names: &[String]) -> Result<Vec<String>> {
+    async fn drop_blockers(&self, target: &Target, names: &[String]) -> Result<Vec<String>> {
         let mut found = Vec::new();
         for name in names {
             let Some(dependents) = self.0.syntax().dependents() else { break };
             for row in self.0.query(dependents.select(name, name)).await? {
-                if let Some(Dependent::InTheWay(what)) = dependent(&row, target, target) {
+                if let Some(Dependent::Blocking(what)) = dependent(&row, target, target) {
                     found.push(what);
                 }
             }
@@ -135,7 +135,7 @@ fn dependent(row: &Row, target: &Target, next: &Target) -> Option<Dependent> {
     };
     let what = what.as_deref().unwrap_or_default().to_owned();
     Some(match statement {
-        _ if blocks.is_some() => Dependent::InTheWay(what),
+        _ if blocks.is_some() => Dependent::Blocking(what),
         Some(statement) if columns.iter().all(stays) => Dependent::Kept(statement.to_string()),
         _ => Dependent::Lost(what),
     })

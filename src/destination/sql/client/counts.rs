@@ -33,7 +33,7 @@ impl Statistics for SqlReads<'_> {
 
     async fn fingerprint(&self, target: &Target, catalogue: &Catalogue) -> Result<Fingerprint> {
         let mut last_loads = BTreeMap::new();
-        for prefix in tables::shaped(&target.state.policy) {
+        for prefix in tables::item_prefixes(&target.state.policy) {
             require(catalogue, &target.table(prefix))?;
             last_loads.insert(prefix, self.last_load(target, prefix).await?);
         }
@@ -64,7 +64,7 @@ impl Statistics for SqlReads<'_> {
         with_versions: bool,
     ) -> Result<(u64, u64)> {
         let syntax = self.0.syntax();
-        tables::shaped(&target.state.policy)
+        tables::item_prefixes(&target.state.policy)
             .try_for_each(|prefix| require(catalogue, &target.table(prefix)))?;
         let is_old = format!(
             "{} < {}",
@@ -120,7 +120,7 @@ impl Statistics for SqlReads<'_> {
             .map(|below| format!(" WHERE {token} < {}", syntax.token(below)))
             .unwrap_or_default();
         let mut newest = None;
-        for table in tables::shaped(&target.state.policy)
+        for table in tables::item_prefixes(&target.state.policy)
             .map(|prefix| target.table(prefix))
             .filter(|table| catalogue.has(table))
         {

@@ -57,7 +57,7 @@ impl Logs for SqlWrites<'_> {
         catalogue: &Catalogue,
         name: &str,
     ) -> Result<Option<String>> {
-        let (syntax, table) = (self.0.syntax(), target.table(names::PROGRESS));
+        let (syntax, table) = (self.0.syntax(), target.table(names::CHECKPOINTS));
         if !catalogue.has(&table) {
             return Ok(None);
         }

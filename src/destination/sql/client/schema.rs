@@ -56,7 +56,7 @@ impl Schema for SqlSchema<'_> {
             let is_target = !name.starts_with(names::RESERVED) || name.starts_with(names::DROPPED);
             (is_target && (is_state || has_hints)).then(|| Neighbour {
                 name: name.clone(),
-                may_hold: holds || !has_hints,
+                may_have_source: holds || !has_hints,
                 may_be_private: is_private || !has_hints,
                 has_hints,
             })

@@ -121,7 +121,7 @@ impl Protocol for ClickHouse {
         } else {
             copy(&target.name, self.names(marker_fields(target)), MARKER, "1")
         };
-        let new_guards = tables::shaped(&next.policy).map(|prefix| {
+        let new_guards = tables::item_prefixes(&next.policy).map(|prefix| {
             self.replace_guard(&target.table(prefix), &[guard(&target.state)], &guard(next))
         });
         let statements = [
@@ -214,7 +214,7 @@ impl Protocol for ClickHouse {
     fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script {
         Script::command(format!(
             "INSERT INTO {} SELECT {}, {}",
-            self.table(&target.table(names::PROGRESS)),
+            self.table(&target.table(names::CHECKPOINTS)),
             self.literal(name),
             self.literal(text)
         ))
@@ -245,7 +245,7 @@ impl Protocol for ClickHouse {
                 self.tombstones(target)
             ));
         }
-        for table in tables::shaped(&target.state.policy).map(|prefix| target.table(prefix)) {
+        for table in tables::item_prefixes(&target.state.policy).map(|prefix| target.table(prefix)) {
             if guards(&table) != [wanted.clone()] {
                 statements.push(self.replace_guard(&table, &guards(&table), &wanted));
             }

@@ -1,4 +1,4 @@
--- Default privileges may have given the heir what was revoked from the original.
+-- Default privileges may have given the successor what was revoked from the original.
 SELECT format('REVOKE ALL ON %s FROM %s', CAST(next.oid AS regclass),
         COALESCE(CAST(CAST(NULLIF(acl.grantee, 0) AS regrole) AS text), 'PUBLIC')) AS statement, 1 AS step
     FROM own, next, aclexplode(next.relacl) AS acl WHERE acl.grantee <> next.relowner

@@ -9,7 +9,7 @@ const COPY: &str = "_skippr_kept_";
 impl DependentsSql for Postgres {
     fn select(&self, name: &str, successor: &str) -> String {
         format!(
-            "WITH {}, given AS (SELECT CAST('{COPY}' AS text) AS prefix, CAST({} AS text) AS heir),\n{}\n\
+            "WITH {}, given AS (SELECT CAST('{COPY}' AS text) AS prefix, CAST({} AS text) AS successor),\n{}\n\
              UNION ALL SELECT NULL, NULL, NULL, statement, NULL, step FROM access ORDER BY step, 1",
             access(&self.oid(name), &self.oid(successor)),
             self.literal(&self.table(successor)),

@@ -13,10 +13,10 @@ SELECT
     CASE WHEN v.relnamespace = own.relnamespace THEN CAST(v.relname AS text) END,
     CASE WHEN d.blocks THEN 'blocks' END,
     CASE WHEN i.indexrelid IS NOT NULL THEN
-        format('CREATE %sINDEX IF NOT EXISTS %I ON %s', u.word, given.prefix || x.oid, given.heir)
+        format('CREATE %sINDEX IF NOT EXISTS %I ON %s', u.word, given.prefix || x.oid, given.successor)
         || substr(pg_get_indexdef(x.oid), 1 + length(format('CREATE %sINDEX %I ON %s.%I', u.word, x.relname, CAST(own.relnamespace AS regnamespace), own.relname)))
         || format('; COMMENT ON INDEX %s.%I IS %L', CAST(own.relnamespace AS regnamespace), given.prefix || x.oid, obj_description(x.oid, 'pg_class'))
-        || CASE WHEN i.indisclustered THEN format('; ALTER TABLE %s CLUSTER ON %I', given.heir, given.prefix || x.oid) ELSE '' END
+        || CASE WHEN i.indisclustered THEN format('; ALTER TABLE %s CLUSTER ON %I', given.successor, given.prefix || x.oid) ELSE '' END
     END,
     CAST(d.columns AS text), 5 AS step
 FROM own, given, dependent AS d
@@ -29,21 +29,21 @@ FROM own, given, dependent AS d
     LATERAL (SELECT CASE WHEN i.indisunique THEN 'UNIQUE ' END AS word) AS u
 WHERE k.contype IS NULL OR k.contype NOT IN ('p', 'n')
 UNION ALL SELECT format('the grant of %s on column %I to %s', acl.privilege_type, a.attname, w.who), NULL, NULL,
-    format('GRANT %s (%I) ON %s TO %s%s', acl.privilege_type, a.attname, given.heir, w.who, CASE WHEN acl.is_grantable THEN ' WITH GRANT OPTION' END),
+    format('GRANT %s (%I) ON %s TO %s%s', acl.privilege_type, a.attname, given.successor, w.who, CASE WHEN acl.is_grantable THEN ' WITH GRANT OPTION' END),
     CAST(json_build_array(a.attname) AS text), 5
 FROM own JOIN pg_attribute AS a ON a.attrelid = own.oid AND NOT a.attisdropped, given, aclexplode(a.attacl) AS acl,
     LATERAL (SELECT COALESCE(CAST(CAST(NULLIF(acl.grantee, 0) AS regrole) AS text), 'PUBLIC') AS who) AS w
 UNION ALL SELECT format('the %s of column %I', s.what, a.attname), NULL, NULL, s.statement, CAST(json_build_array(a.attname) AS text), 5
 FROM given, own JOIN pg_attribute AS a ON a.attrelid = own.oid AND a.attnum > 0 AND NOT a.attisdropped, LATERAL (VALUES
     ('comment', col_description(own.oid, a.attnum) IS NOT NULL,
-        format('COMMENT ON COLUMN %s.%I IS %L', given.heir, a.attname, col_description(own.oid, a.attnum))),
-    ('NOT NULL', a.attnotnull, format('ALTER TABLE %s ALTER %I SET NOT NULL', given.heir, a.attname)),
-    ('statistics target', a.attstattarget >= 0, format('ALTER TABLE %s ALTER %I SET STATISTICS %s', given.heir, a.attname, a.attstattarget))
+        format('COMMENT ON COLUMN %s.%I IS %L', given.successor, a.attname, col_description(own.oid, a.attnum))),
+    ('NOT NULL', a.attnotnull, format('ALTER TABLE %s ALTER %I SET NOT NULL', given.successor, a.attname)),
+    ('statistics target', a.attstattarget >= 0, format('ALTER TABLE %s ALTER %I SET STATISTICS %s', given.successor, a.attname, a.attstattarget))
     ) AS s (what, applies, statement) WHERE s.applies
 UNION ALL SELECT NULL, NULL, NULL, s.statement, NULL, 5 FROM given, own, LATERAL (VALUES
-    (own.reloptions IS NOT NULL, format('ALTER TABLE %s SET (%s)', given.heir, array_to_string(own.reloptions, ', '))),
-    (own.relreplident = 'f', format('ALTER TABLE %s REPLICA IDENTITY FULL', given.heir)),
-    (own.relforcerowsecurity, format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', given.heir))
+    (own.reloptions IS NOT NULL, format('ALTER TABLE %s SET (%s)', given.successor, array_to_string(own.reloptions, ', '))),
+    (own.relreplident = 'f', format('ALTER TABLE %s REPLICA IDENTITY FULL', given.successor)),
+    (own.relforcerowsecurity, format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', given.successor))
     ) AS s (applies, statement) WHERE s.applies
 UNION ALL SELECT NULL, NULL, NULL, format('ALTER INDEX IF EXISTS %s RENAME TO %I', CAST(copy.indexrelid AS regclass), given.prefix || key.indexrelid), NULL, 5
 FROM given, own JOIN pg_index AS key ON key.indrelid = own.oid AND key.indisprimary,

@@ -76,7 +76,7 @@ impl<D: Dialect> Protocol for Merging<D> {
         };
         let tokens =
             batch.rows().iter().filter_map(|row| OrderToken::parse(row[slot::TOKEN].as_ref()?));
-        let earliest = target.state.status.streams.earliest_rival(tokens);
+        let earliest = target.state.status.streams.earliest_competing_token(tokens);
         let in_order = |changes: String, fields: &[Field], script: &mut Script| match earliest {
             Some(earliest) => {
                 steps.above_floor(dialect.in_order(&steps, &changes, fields, earliest, script))
@@ -153,7 +153,7 @@ impl<D: Dialect> Protocol for Merging<D> {
 
     fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script {
         let dialect = &self.0;
-        let table = dialect.table(&target.table(names::PROGRESS));
+        let table = dialect.table(&target.table(names::CHECKPOINTS));
         let ([name_column, text_column], name) =
             ([NAME, NOTE].map(|column| dialect.quote(column)), dialect.literal(name));
         self.transaction(target, |script| {
