@@ -168,13 +168,20 @@ impl Run {
         }
         let mut is_closed = !sources.is_empty();
         for source in &sources {
-            is_closed &= self.is_covered_or_require_backfill(pipeline, source, gap.until.unwrap_or(written_at)).await;
+            is_closed &= self
+                .is_covered_or_require_backfill(pipeline, source, gap.until.unwrap_or(written_at))
+                .await;
         }
         if is_closed { Ok(()) } else { Err(gap.error) }
     }
 
     /// Calls `Registry::is_covered_or_require_backfill`, and only logs a failure, so that the other tables still get a backfill made due.
-    async fn is_covered_or_require_backfill(&mut self, pipeline: &Pipeline, source: &Source, time: Micros) -> bool {
+    async fn is_covered_or_require_backfill(
+        &mut self,
+        pipeline: &Pipeline,
+        source: &Source,
+        time: Micros,
+    ) -> bool {
         let mut is_made_up = false;
         if !self.unreachable.contains(source) {
             match pipeline.registry.is_covered_or_require_backfill(source, time).await {

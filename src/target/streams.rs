@@ -85,7 +85,10 @@ impl Streams {
 
     /// Returns a bound below which no stored token can belong to a later change than any of `tokens`. Returns `None` if
     /// none of `tokens` is from a known stream.
-    pub fn earliest_competing_token(&self, tokens: impl Iterator<Item = OrderToken>) -> Option<OrderToken> {
+    pub fn earliest_competing_token(
+        &self,
+        tokens: impl Iterator<Item = OrderToken>,
+    ) -> Option<OrderToken> {
         let earliest = |token| Some(self.of(token)?.max(OrderToken::time(token) - LONGEST_STEP));
         tokens.filter_map(earliest).min().map(OrderToken::first_at)
     }

@@ -35,7 +35,7 @@ pub struct Bed {
     pub name: &'static str,
     /// Quick and free to run, so tests may try many more cases.
     pub is_in_process: bool,
-    _folder: Arc<TempDir>,
+    folder: Arc<TempDir>,
 }
 
 /// A process that writes to the bed's table, with its own memory of the layout.
@@ -70,7 +70,7 @@ impl Bed {
             table,
             name,
             is_in_process,
-            _folder: folder,
+            folder,
         }
     }
 
@@ -86,6 +86,10 @@ impl Bed {
     /// The same warehouse, for another source table.
     pub fn for_table(&self, table: &str) -> Self {
         Self { table: table.to_owned(), ..self.clone() }
+    }
+
+    pub fn path(&self, file: &str) -> std::path::PathBuf {
+        self.folder.path().join(file)
     }
 
     pub fn writer(&self) -> Writer {

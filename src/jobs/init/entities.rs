@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::keys::{MOST_KINDS, Piece, Reader, KeyPatterns, is_word, likeness, text};
+use super::keys::{KeyPatterns, MOST_KINDS, Piece, Reader, is_word, likeness, text};
 use super::{Sample, words};
 use crate::base::time;
 use crate::item::{Item, KeyType};

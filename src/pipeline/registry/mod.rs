@@ -120,7 +120,9 @@ impl Registry {
                 Err(error) if error.kind() == Kind::Fatal && !neighbour.has_hints => {
                     self.warnings.once(format!("{error}; it is taken to be another table's"))
                 }
-                target => holders.extend(target?.filter(|target| target.state.has_had_source(table))),
+                target => {
+                    holders.extend(target?.filter(|target| target.state.has_had_source(table)))
+                }
             }
         }
         Ok(holders)
@@ -162,7 +164,11 @@ impl Registry {
     }
 
     /// Returns whether a snapshot covers the changes of `source` up to `time`. If none does, makes a backfill due.
-    pub async fn is_covered_or_require_backfill(&self, source: &Source, time: Micros) -> Result<bool> {
+    pub async fn is_covered_or_require_backfill(
+        &self,
+        source: &Source,
+        time: Micros,
+    ) -> Result<bool> {
         let attempt = async || {
             let Some(target) = self.stored(source).await? else { return Ok(false) };
             check_source(&target, source)?;

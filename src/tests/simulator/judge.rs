@@ -25,7 +25,7 @@ impl Simulation {
         let select =
             warehouse.text(|syntax| format!("SELECT id, pay FROM {}", syntax.table(table)));
         // The table or its column may be missing just now.
-        let Ok(rows) = on_engine(async || warehouse.run(Script::query(select)).await) else {
+        let Ok(rows) = self.engine.execute(Script::query(select)) else {
             return;
         };
         let keys: HashSet<_> = rows.iter().map(|row| &row[0]).collect();

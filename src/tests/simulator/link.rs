@@ -11,7 +11,7 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::destination::sql::{Pages, Script, Transport};
 use crate::target::{Row, names};
-use crate::tests::bed::{Writer, on_engine};
+use crate::tests::bed::Writer;
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -75,8 +75,7 @@ impl Simulation {
             script.carries("SELECT DISTINCT TABLE_NAME") || script.carries("'has_hints'"),
         );
         let is_read = script.statements.iter().all(|sql| sql.starts_with("SELECT"));
-        let warehouse = &self.bed.warehouse;
-        let mut outcome = on_engine(async || warehouse.run(script).await);
+        let mut outcome = self.engine.execute(script);
         self.note(
             actor,
             format!(

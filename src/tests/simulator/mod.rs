@@ -5,6 +5,7 @@
 mod actors;
 mod bucket;
 mod dynamodb;
+mod engine;
 mod forgetting;
 mod judge;
 mod link;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use engine::Engine;
 use fastrand::Rng;
 use forgetting::Forgotten;
 use futures_util::future::join_all;
@@ -33,6 +35,7 @@ const TRACE_LINES: usize = 60;
 #[derive(Clone)]
 struct Simulation {
     bed: Bed,
+    engine: Arc<Engine>,
     /// The `deletes` or `keep_expired` line of every configuration.
     keeping: &'static str,
     /// A migration renames a column too, which would stop a stale writer without any guard.
@@ -71,7 +74,9 @@ struct World {
 }
 
 impl Simulation {
-    fn new(bed: Bed, seed: u64) -> Self {
+    fn new(mut bed: Bed, seed: u64) -> Self {
+        let engine = Arc::new(Engine::new(&bed));
+        bed.warehouse = bed.warehouse.through(|_| engine.clone());
         let mut random = Rng::with_seed(seed);
         let keeping = ["", "", "deletes = 'soft'", "keep_expired = true"][random.usize(..4)];
         let history = [History::Never, History::Always, History::Always, History::WhenStrict]
@@ -99,7 +104,14 @@ impl Simulation {
             objects: Default::default(),
             trace: Vec::new(),
         };
-        Self { bed, keeping, renames: seed % 2 == 1, history, world: Arc::new(Mutex::new(world)) }
+        Self {
+            bed,
+            engine,
+            keeping,
+            renames: seed % 2 == 1,
+            history,
+            world: Arc::new(Mutex::new(world)),
+        }
     }
 
     fn world(&self) -> MutexGuard<'_, World> {
@@ -171,7 +183,9 @@ fn simulate(bed: &Bed, seed: u64) -> Result<Vec<String>, String> {
             seed + 1
         ));
     }
-    on_engine(async || simulation.bed.clean_up().await);
+    if !simulation.bed.is_in_process {
+        on_engine(async || simulation.bed.clean_up().await);
+    }
     Ok(trace)
 }
 
@@ -217,8 +231,8 @@ fn postgres() {
 fn a_seed_repeats_exactly() {
     for (warehouse, seeds) in [("duckdb", 0..6), ("clickhouse", 6..8), ("postgres", 8..10)] {
         for seed in seeds {
-            let bed = Bed::new(warehouse);
-            assert_eq!(simulate(&bed, seed).unwrap(), simulate(&bed, seed).unwrap());
+            let [first, second] = [(); 2].map(|()| simulate(&Bed::new(warehouse), seed).unwrap());
+            assert_eq!(first, second);
         }
     }
 }

@@ -81,8 +81,8 @@ impl Admin for SqlAdmin {
         let compare = |field: &Field, sign: &str| {
             format!("{} {sign} s.{}", syntax.column("t", field), field_name(field.slot))
         };
-        for prefix in
-            tables::item_prefixes(&target.state.policy).filter(|prefix| *prefix != names::TOMBSTONES)
+        for prefix in tables::item_prefixes(&target.state.policy)
+            .filter(|prefix| *prefix != names::TOMBSTONES)
         {
             let mut script = Script::default();
             let staged =

@@ -75,7 +75,8 @@ impl Checks for SqlChecks<'_> {
         for (staging, prefix) in staging.iter().flat_map(|staging| {
             tables::item_prefixes(&target.state.policy).map(move |prefix| (staging, prefix))
         }) {
-            let has_successor = tables::item_prefixes(&next.state.policy).any(|kept| kept == prefix);
+            let has_successor =
+                tables::item_prefixes(&next.state.policy).any(|kept| kept == prefix);
             let select = sql.select(&target.table(prefix), &format!("{prefix}{staging}"));
             let rows = self.0.query(select).await?;
             let of_table = rows.iter().filter_map(|row| dependent(row, target, next));

@@ -123,7 +123,8 @@ impl Reads for SqlReads<'_> {
     ) -> Result<()> {
         let matched: Vec<_> =
             partition.map_or_else(|| target.identity().collect(), |field| vec![field]);
-        for table in tables::item_prefixes(&target.state.policy).map(|prefix| target.table(prefix)) {
+        for table in tables::item_prefixes(&target.state.policy).map(|prefix| target.table(prefix))
+        {
             require(catalogue, &table)?;
             let table = self.0.syntax().table(&table);
             self.tokens_in(target, &table, &matched, keys.to_vec(), &mut *take).await?;

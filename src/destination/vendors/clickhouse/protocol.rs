@@ -245,7 +245,8 @@ impl Protocol for ClickHouse {
                 self.tombstones(target)
             ));
         }
-        for table in tables::item_prefixes(&target.state.policy).map(|prefix| target.table(prefix)) {
+        for table in tables::item_prefixes(&target.state.policy).map(|prefix| target.table(prefix))
+        {
             if guards(&table) != [wanted.clone()] {
                 statements.push(self.replace_guard(&table, &guards(&table), &wanted));
             }

@@ -14,6 +14,8 @@ use std::sync::Arc;
 use database::Storage;
 use dialect::DuckDb;
 use transport::Engine;
+#[cfg(test)]
+pub use transport::in_this_thread;
 
 use super::{Access, Address, Scheme};
 use crate::aws::Secret;

@@ -23,6 +23,9 @@ use crate::target::Row;
 /// How long a file stays locked without use. Only one process can have it open for writing.
 const IDLE: Duration = Duration::from_secs(1);
 
+/// Takes a page of a result.
+type Take<'a> = &'a mut dyn FnMut(Vec<Row>) -> Result<()>;
+
 pub struct Engine {
     pool: Arc<Pool>,
     secret: Arc<Secret>,
@@ -56,6 +59,28 @@ impl Engine {
     }
 }
 
+/// Returns a function that runs a script on the file in the caller's thread. `settings` runs on each opening.
+#[cfg(test)]
+pub fn in_this_thread(
+    path: std::path::PathBuf,
+    settings: &'static str,
+) -> impl Fn(Script) -> Result<Vec<Row>> {
+    let storage = Storage::File(path, crate::destination::Access::Write);
+    let usage = Mutex::new(Usage { database: None, lent: 0, last_use: Instant::now() });
+    let pool = Arc::new(Pool { storage, schema: "main".into(), usage, altering: Mutex::new(()) });
+    move |script| {
+        let (is_closed, mut rows) = (pool.usage().database.is_none(), Vec::new());
+        let mut run = |script| {
+            let loan = pool.clone().lend(&SecretString::default())?;
+            loan.run(script, Deadline::NONE, &mut |page| Ok(rows.extend(page)))
+        };
+        if is_closed {
+            run(Script::command(settings.to_owned()))?;
+        }
+        run(script).map(|()| rows)
+    }
+}
+
 fn close_when_idle(pool: &Weak<Pool>) {
     while let Some(()) = pool.upgrade().map(|pool| pool.close_if_unused_for(IDLE)) {
         std::thread::sleep(IDLE / 10);
@@ -72,7 +97,10 @@ impl Transport for Engine {
         let pool = self.pool.clone();
         let loan = deadline.limit(blocking(move || pool.lend(&token))).await?;
         let mut interrupt = Interrupt(loan.connection.as_ref().map(Connection::interrupt_handle));
-        let mut running = std::pin::pin!(blocking(move || loan.run(script, deadline, &pages)));
+        let mut running =
+            std::pin::pin!(blocking(
+                move || loan.run(script, deadline, &mut |page| pages.blocking_send(page))
+            ));
         let outcome = deadline.limit(async { Ok(running.as_mut().await) }).await;
         if outcome.is_ok() {
             interrupt.0 = None;
@@ -136,7 +164,7 @@ struct Loan {
 }
 
 impl Loan {
-    fn run(mut self, mut script: Script, deadline: Deadline, pages: &Pages) -> Result<()> {
+    fn run(mut self, mut script: Script, deadline: Deadline, take: Take) -> Result<()> {
         // DDL is one statement, or two if a fence's check comes before it.
         let is_ddl = script.result.is_none() && script.statements.len() <= 2;
         let _lent = matches!(self.pool.storage, Storage::File(..)).then(|| lend_rows(&mut script));
@@ -144,7 +172,7 @@ impl Loan {
         let outcome = self
             .connection
             .iter()
-            .try_for_each(|connection| execute(connection, &script, deadline, pages));
+            .try_for_each(|connection| execute(connection, &script, deadline, take));
         drop(turn);
         if let Err(error) = &outcome {
             // Closing the connection rolls back. After some errors, DuckDB is unusable until it is reopened.
@@ -188,12 +216,7 @@ fn lend_rows(script: &mut Script) -> Vec<Lent> {
     all
 }
 
-fn execute(
-    connection: &Connection,
-    script: &Script,
-    deadline: Deadline,
-    pages: &Pages,
-) -> Result<()> {
+fn execute(connection: &Connection, script: &Script, deadline: Deadline, take: Take) -> Result<()> {
     let mut json = None;
     for (position, payload) in script.payloads.iter().enumerate() {
         match payload {
@@ -222,7 +245,7 @@ fn execute(
         // The iterator that `stream_arrow` returns panics on an error, so the rows are read with `step`.
         drop(statement.stream_arrow(parameters).map_err(translate)?);
         while let Some(chunk) = statement.step().map_err(translate)? {
-            pages.blocking_send(rows_of(&chunk)?)?;
+            take(rows_of(&chunk)?)?;
         }
     }
     Ok(())
