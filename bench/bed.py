@@ -1,4 +1,4 @@
-"""What every part works with: the binaries, a scratch folder and a loopback environment."""
+"""What every benchmark uses: the binaries, a scratch folder and a loopback environment."""
 
 import json
 import re
@@ -73,6 +73,6 @@ class Bed:
 
 
 def peak_bytes(pid: int) -> int:
-    """The most resident memory so far, or 0 once the process has ended."""
+    """Returns the peak resident memory so far, or 0 once the process has ended."""
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(peak[1]) * 1024 if peak else 0

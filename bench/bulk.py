@@ -8,7 +8,7 @@ from bench.bed import Bed, Run
 from bench.report import MB, Result, Target
 from bench.workload import Workload
 
-# For ten times the records. Both leave room for noise, and for the table's own growth.
+# The ratios allowed for ten times the records. Both leave room for noise and the table's growth.
 LINEAR = Target(high=12)
 FLAT = Target(high=1.5)
 

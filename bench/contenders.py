@@ -44,7 +44,7 @@ UNGUARDED_SQL = f"""
 
 
 def decode(event: bytes) -> list[Row]:
-    """The last change of each key. Old images are never deserialized."""
+    """Returns the last change of each key. Old images are never deserialized."""
     deserialize = TypeDeserializer().deserialize
     rows = {}
     for record in json.loads(event)["Records"]:
@@ -76,14 +76,14 @@ class Contender(ABC):
 
     @abstractmethod
     def take_turn(self, events: Iterable[bytes]) -> list[float]:
-        """Opens the file, applies the events back to back, and closes it. Gives their seconds."""
+        """Opens the file, applies the events back to back, and closes it. Returns their times."""
 
 
 class Product(Contender):
     def take_turn(self, events: Iterable[bytes]) -> list[float]:
         with Function(self.bed, tables.destination(self.file)) as function:
             seconds = [function.invoke(event) for event in events]
-            # It checkpoints as it lets go, as the others do when they close.
+            # The function checkpoints DuckDB when it closes the file, as the other contenders do.
             while function.holds(self.file):
                 time.sleep(0.02)
         return seconds
@@ -101,14 +101,14 @@ class InProcess(Contender):
         return seconds
 
     def prepare(self, database: duckdb.DuckDBPyConnection, event: bytes) -> None:
-        """What is not timed."""
+        """Does the work for an event that is not timed."""
 
     @abstractmethod
     def apply(self, database: duckdb.DuckDBPyConnection, event: bytes) -> None: ...
 
 
 class Floor(InProcess):
-    """An unguarded DELETE and INSERT of rows that are staged and typed already."""
+    """The baseline: an unguarded DELETE and INSERT of rows that are already staged and typed."""
 
     def prepare(self, database: duckdb.DuckDBPyConnection, event: bytes) -> None:
         database.register("decoded", to_arrow(event))
@@ -149,7 +149,7 @@ class OwnSql(InProcess):
 
 
 class PythonHandler(InProcess):
-    """boto3's deserializer, Arrow, and the floor's SQL."""
+    """A handler made of boto3's deserializer, Arrow, and the baseline's SQL."""
 
     def apply(self, database: duckdb.DuckDBPyConnection, event: bytes) -> None:
         database.register("staged", to_arrow(event))

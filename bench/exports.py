@@ -34,7 +34,7 @@ TEXT, NUMBER = "STRUCT(S VARCHAR)", "STRUCT(N VARCHAR)"
 ITEM = f"""STRUCT(pk {TEXT}, sk {TEXT}, amount {NUMBER}, email {TEXT}, note {TEXT},
     paid STRUCT("BOOL" BOOLEAN), revision {NUMBER}, status {TEXT},
     shipping STRUCT(M STRUCT(city {TEXT}, street {TEXT}, zip {TEXT})))"""
-# Through a narrow decimal, which DuckDB reads far faster than a wide one.
+# Numbers are cast through a narrow decimal, which DuckDB parses far faster than a wide one.
 READ_JSON = f"""
     CREATE TABLE {TABLE} AS SELECT Item.pk.S AS pk, Item.sk.S AS sk,
         Item.amount.N::DECIMAL(18,9)::DECIMAL(38,9) AS amount, Item.email.S AS email,
@@ -87,7 +87,7 @@ def on_duckdb(bed: Bed) -> Iterator[Result]:
 
 
 def with_dlt(bed: Bed, files: list[Path], count: int) -> float:
-    """Its append, which judges nothing, of deserialized items."""
+    """Times dlt's plain append of deserialized items, which compares nothing with stored rows."""
     folder, deserialize = bed.scratch(), TypeDeserializer().deserialize
 
     def rows() -> Iterator[list[Row]]:
@@ -158,7 +158,7 @@ def on_clickhouse(bed: Bed) -> Iterator[Result]:
         table = RemoteTable(bed, "ClickHouse")
         ours.append(backfill(bed, table.variables(), count, table.name).seconds)
         with closing(ClickHouse(table)) as server:
-            # In the export's order: sorting them is part of the work.
+            # The rows are read in the export's order, since sorting them is part of the work.
             rows = server.run(f"SELECT * FROM {table.name} ORDER BY sk FORMAT {FORMAT}")
             theirs.append(server.raw_insert(rows))
             for name in table.name, server.raw:
@@ -169,7 +169,7 @@ def on_clickhouse(bed: Bed) -> Iterator[Result]:
 
 
 def on_one_core(bed: Bed) -> Iterator[Result]:
-    """What a worker of `--in-aws` does, with a warehouse that has the other core."""
+    """Times the load of an `--in-aws` worker on one core, leaving the other to the warehouse."""
     count, cores = items(bed), os.sched_getaffinity(0)
     export(bed, count)
     os.sched_setaffinity(0, {min(cores)})

@@ -1,4 +1,4 @@
-"""Plays Lambda's Runtime API, on loopback, to a real function."""
+"""A fake of Lambda's Runtime API, on loopback, which drives a real function."""
 
 import json
 import socket
@@ -45,7 +45,7 @@ class Function:
         self.process.wait()
 
     def invoke(self, event: bytes) -> float:
-        """Seconds from handing over the event to the answer, which must report no failure."""
+        """Returns the seconds from sending the event to the answer. Fails if any record fails."""
         deadline = int((time.time() + TIMEOUT_SECONDS) * 1000)
         headers = (
             f"Lambda-Runtime-Aws-Request-Id: bench\r\nLambda-Runtime-Deadline-Ms: {deadline}\r\n"
@@ -65,7 +65,7 @@ class Function:
         try:
             return any(descriptor.readlink() == file.resolve() for descriptor in descriptors)
         except FileNotFoundError:
-            # It is closing files at this moment.
+            # The process is closing files at this moment.
             return True
 
     def request(self) -> tuple[socket.socket, bytes]:

@@ -25,7 +25,7 @@ MOMENT = "TIMESTAMP '2023-11-10 00:00:00'"
 
 
 def fill_sql(versions: int, key_columns: str) -> str:
-    """Each row's present version, and earlier ones before it."""
+    """Returns SQL that fills the history with each row's current version and earlier ones."""
     values = f"{key_columns}, amount, email, note, paid, revision, shipping, status"
     at = "_skippr_changed_at - age * INTERVAL '1 day'"
     return f"""
@@ -95,7 +95,7 @@ def batches(engine: str, rows: int, none: float, short: float, long: float) -> I
 
 
 def questions(engine: str, rows: int, run: Callable[[str], list[Any]]) -> Iterator[Result]:
-    """Each beside a scan of the table beneath the view, which no answer can do without."""
+    """Times each query against a scan of the history's table, which every such query needs."""
 
     def timed(sql: str) -> tuple[float, int]:
         start = time.perf_counter()

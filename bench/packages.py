@@ -10,7 +10,7 @@ from bench.function import Function
 from bench.report import MB, Result, Target
 from bench.stand_ins import RemoteTable
 
-# As many as fill Lambda's largest payload.
+# The number of records that fills Lambda's largest payload.
 LARGEST_BATCH = 4_850
 
 
@@ -20,7 +20,7 @@ def bootstrap(bed: Bed) -> Path:
 
 
 def peak_memory(bed: Bed) -> Iterator[Result]:
-    """Over several batches, since memory that is not given back adds up."""
+    """Measures over several batches, since memory that is not released adds up."""
     table = RemoteTable(bed, "ClickHouse")
     with Function(bed, table.variables(), bootstrap(bed)) as function:
         for _ in range(3):
@@ -33,7 +33,7 @@ def peak_memory(bed: Bed) -> Iterator[Result]:
 
 
 def start_up(bed: Bed) -> Iterator[Result]:
-    """From starting the process to its asking for an event."""
+    """Measures the time from starting the process to its first request for an event."""
     variables = RemoteTable(bed, "ClickHouse").variables()
     samples: dict[Path, list[float]] = {
         bootstrap(bed): [],
@@ -52,6 +52,6 @@ def zip_sizes(bed: Bed) -> Iterator[Result]:
     if not zips:
         raise RuntimeError(f"{bed.package_dir} holds no zip; run `make package`")
     for file in zips:
-        # One carries an engine, and the other five warehouses.
+        # No size limit applies to the zip with DuckDB's engine, or to the one for five warehouses.
         target = None if "duckdb" in file.name or "remote" in file.name else Target(high=10)
         yield Result(f"`{file.name}`", "MB", file.stat().st_size / MB, target=target)

@@ -17,7 +17,7 @@ from bench.stand_ins import RemoteTable
 from bench.workload import token
 
 REQUESTS = {"Snowflake": 1, "BigQuery": 1, "Synapse": 1, "ClickHouse": 3}
-# With names, since an insert would otherwise expect the guard column, which a SELECT leaves out.
+# The format names its columns, or an insert would expect the guard column, which a SELECT omits.
 FORMAT = "RowBinaryWithNamesAndTypes"
 STEADY_BATCHES = 2
 
@@ -37,7 +37,7 @@ def requests_per_batch(bed: Bed) -> Iterator[Result]:
 
 
 class ClickHouse:
-    """Asks the server directly, and has a table of the target's engine for raw inserts."""
+    """A direct client of the server, with a table of the target's engine for raw inserts."""
 
     def __init__(self, table: RemoteTable) -> None:
         self.table, self.raw, self.url = table, f"{table.name}_raw", urlsplit(table.url)

@@ -31,7 +31,7 @@ class Result:
     ours: float
     other: float | None = None
     target: Target | None = None
-    # The ratio then says how many times as fast ours is.
+    # If set, the ratio says how many times as fast dynamerge is.
     is_speedup: bool = False
 
     def cells(self) -> list[str]:

@@ -8,7 +8,7 @@ from socketserver import TCPServer
 
 @contextmanager
 def serving(server: TCPServer) -> Iterator[int]:
-    """Gives its port."""
+    """Runs the server on a thread, and yields its port."""
     threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
     try:
         yield server.socket.getsockname()[1]

@@ -12,7 +12,7 @@ LOOPBACK_PORT = re.compile(r"(?:(?<=127\.0\.0\.1:)|(?<=localhost:))\d+")
 
 
 class RemoteTable:
-    """It starts empty, under a name of its own."""
+    """A target on a stand-in. It starts empty, under a unique name."""
 
     def __init__(self, bed: Bed, warehouse: str) -> None:
         self.bed, self.warehouse = bed, warehouse
@@ -31,7 +31,7 @@ class RemoteTable:
         return {
             "DYNAMERGE_DESTINATION": LOOPBACK_PORT.sub(str(port or self.port), self.url),
             "DYNAMERGE_SECRET": self.secret,
-            # Or the function would ask AWS for their order.
+            # Without `keys`, the function would ask AWS for the order of the key attributes.
             "DYNAMERGE_CONFIG": f"[tables.{self.name}]\nkeys = {json.dumps(KEYS)}\n",
         }
 

@@ -51,7 +51,7 @@ def check(who: str, file: Path, expected: Contents, table: str = TABLE) -> None:
 
 
 def check_versions(bed: Bed) -> None:
-    """Asks in another process, since two builds of DuckDB should not share one."""
+    """Fails unless both DuckDB versions match. A subprocess keeps the two builds apart."""
     ask = (
         "import ctypes, sys; version = ctypes.CDLL(sys.argv[1]).duckdb_library_version;"
         "version.restype = ctypes.c_char_p; print(version().decode())"

@@ -19,7 +19,7 @@ def arn(table: str) -> str:
 
 
 def key(number: int) -> tuple[str, str]:
-    """Scattered, so that the table is not stored in the order of its keys."""
+    """Returns an item's key. Keys are scattered, so that the table is not stored in key order."""
     return f"CUSTOMER#{number // 5 * 2654435761 % 2**32:08x}", f"ORDER#{number:010}"
 
 
@@ -28,7 +28,7 @@ def key_json(number: int) -> str:
 
 
 def item_json(number: int, revision: int) -> str:
-    """Written as text, since json.dumps would take longer than the benchmarks do."""
+    """Formats an item directly, since json.dumps would take longer than the benchmarks do."""
     noise = md5(f"{number}-{revision}".encode()).hexdigest()
     return (
         f'{{{key_json(number)},"amount":{{"N":"{(number + revision) % 1000}.99"}},'
@@ -41,7 +41,7 @@ def item_json(number: int, revision: int) -> str:
 
 
 def rows_sql(count: int) -> str:
-    """The same items at revision 0, as DuckDB makes them."""
+    """Returns DuckDB SQL that generates the same items, at revision 0."""
     return f"""
         SELECT printf('CUSTOMER#%08x', n // 5 * 2654435761 % 4294967296) AS pk,
             printf('ORDER#%010d', n) AS sk, n % 1000 + 0.99 AS amount,

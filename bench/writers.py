@@ -60,7 +60,7 @@ def trial(bed: Bed, count: int, uses_inbox: bool) -> Figures:
             writer.invoke(workload.event(1))
 
         def play(interval: float) -> tuple[float, float, float]:
-            """When it started, and the seconds until all was acknowledged, and then merged."""
+            """Returns the start time, and the seconds until all is acknowledged, and merged."""
             start = round(time.time() + 1 + records * SECONDS_TO_MAKE_A_RECORD, 3)
             times = [round(start + interval * number / count, 3) for number in range(batches)]
             events = [(due, workload.event(bed.batch_records, due)) for due in times]
@@ -88,7 +88,7 @@ def trial(bed: Bed, count: int, uses_inbox: bool) -> Figures:
 
 
 def write(function: Function, events: list[tuple[float, bytes]]) -> float:
-    """Hands over each event when it is due. Gives the time of the last answer."""
+    """Sends each event when it is due. Returns the time of the last answer."""
     for due, event in events:
         time.sleep(max(0, due - time.time()))
         function.invoke(event)

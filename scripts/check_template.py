@@ -59,7 +59,7 @@ def lint(template: Json) -> Iterator[str]:
         path.write_text(json.dumps(template, indent=1))
         command = [str(Path(sys.executable).with_name("cfn-lint")), str(path)]
         if is_generated(template):
-            # Its code is a file that the deploy uploads.
+            # A generated template's code is a local file, which the deployment uploads.
             command += ["--ignore-checks", "W3002"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:

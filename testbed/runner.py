@@ -192,7 +192,7 @@ class Service:
         write_atomically(self.variables, "".join(lines))
 
     def running(self) -> bool:
-        """The mark in its environment tells the service from a later process with the same pid."""
+        """Returns whether the service runs. DYNAMERGE_SERVICE guards against a reused pid."""
         if not self.state.pid:
             return False
         try:
@@ -242,7 +242,7 @@ def main() -> int:
     arguments = parser.parse_args()
     known = {path.stem for path in DEFINITIONS.glob("*.toml")}
     if arguments.action == "stop":
-        # A service can outlive its file.
+        # A service may still be running after its definition file was removed.
         known |= {path.parent.name for path in RUN.glob("*/state.json")}
     names = set(arguments.names) or known
     for name in names - known:

@@ -1,4 +1,4 @@
-"""Serves MiniStack, an emulator of AWS, with what our templates use and it lacks."""
+"""Serves MiniStack, an emulator of AWS, patched with the features that our templates need."""
 
 import json
 import uuid
@@ -23,7 +23,7 @@ def create_role_policy(logical_id: str, properties: Properties, stack: str) -> o
 
 
 def put_alarm_without_math(name: str, properties: Properties) -> object:
-    """It evaluates no alarm, so one on the expression's own metric will do."""
+    """Replaces an alarm's metric math with its plain metric. MiniStack evaluates no alarms."""
     plain = {key: value for key, value in properties.items() if key != "Metrics"}
     for query in properties.get("Metrics", []):
         if stat := query.get("MetricStat"):

@@ -13,7 +13,7 @@ fn with_profile(sandbox: Sandbox) -> Sandbox {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn they_choose_as_in_the_aws_cli() {
+async fn region_and_profile_take_precedence_as_in_the_aws_cli() {
     let server = MockServer::start().await;
     Mock::given(any()).respond_with(ResponseTemplate::new(403)).mount(&server).await;
     for (variable, flags, key, region) in [
@@ -38,7 +38,7 @@ async fn they_choose_as_in_the_aws_cli() {
 }
 
 #[test]
-fn a_mistyped_one_is_named_and_nothing_takes_its_place() {
+fn a_mistyped_profile_or_region_is_refused_with_no_fallback() {
     let table = Table::create(LOCAL);
     let sandbox = with_profile(table.sandbox());
     sandbox
@@ -49,7 +49,7 @@ fn a_mistyped_one_is_named_and_nothing_takes_its_place() {
 }
 
 #[test]
-fn suggested_commands_carry_them() {
+fn suggested_commands_repeat_the_region_flag() {
     let table = Table::create(LOCAL);
     table.set_stream(None);
     let run = table.sandbox().run(&["doctor", &table.name, "--region", "us-east-1"]);

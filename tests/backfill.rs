@@ -93,7 +93,7 @@ fn a_provisioned_table_is_read_gently_and_consistently() {
     fill(&mut dynamodb.world(), 300);
     dynamodb.world().read_capacity = 4;
     dynamodb.world().failures = vec![("Scan", "ProvisionedThroughputExceededException"); 5];
-    // At one unit a second, the first page is not paid off for over a minute.
+    // At one read unit a second, the first page uses up more than a minute's capacity.
     let slow = Running::start(&sandbox, &["backfill", "Items"]);
     wait_for("the first pages", || (dynamodb.world().calls("Scan").len() >= 7).then_some(()));
     let unlimited = Scripted::start();
@@ -218,9 +218,9 @@ fn a_backfill_that_cannot_resume_can_be_restarted() {
     fill(&mut dynamodb.world(), 3);
     dynamodb.world().failures = vec![("Scan", "AccessDeniedException")];
     sandbox.run(&["backfill", "Items"]).exits(1);
-    let spoil =
+    let corrupt =
         r#"UPDATE _skippr_progress_items SET note = replace(note, '"start"', '{"after":"x"}')"#;
-    sandbox.database().execute_batch(spoil).unwrap();
+    sandbox.database().execute_batch(corrupt).unwrap();
     sandbox.run(&["backfill", "Items"]).exits(1).logs(&["--restart"]);
     sandbox.run(&["backfill", "Items", "--restart"]).exits(0).prints(&["read 3, changed 3"]);
 }
@@ -250,6 +250,6 @@ fn an_on_demand_table_keeps_most_of_its_capacity_too() {
         ("WarmThroughput", json!({"ReadUnitsPerSecond": 400})),
     ];
     dynamodb.sandbox().run(&["backfill", "Items"]).exits(0);
-    // Four items for each of 100 units a second.
+    // The budget is 100 read units a second, and a page has four items for each unit.
     assert_eq!(dynamodb.world().calls("Scan")[0]["Limit"], 400);
 }

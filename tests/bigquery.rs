@@ -1,4 +1,4 @@
-//! BigQuery's awkward replies, played to the executables by a server in front of the stand-in.
+//! BigQuery's errors and unusual replies, sent to the executables by a mock server in front of the stand-in.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Read, Write};
@@ -17,11 +17,11 @@ use crate::support::{Answer, Function, Record, Sandbox, assert_mentions, event, 
 const PROJECT: &str = "/bigquery/v2/projects/stand-in";
 const CONFLICT: &str = "Transaction is aborted due to concurrent update against table p:d.t";
 
-/// What becomes of one request. Once the steps run out, the stand-in answers.
+/// The scripted outcome of one request. Once the steps run out, the stand-in answers.
 #[derive(Clone)]
 enum Step {
     Reply(u16, Value),
-    /// The stand-in runs it, and the connection breaks before the reply.
+    /// The stand-in runs the request, and the connection breaks before the reply.
     Lose,
 }
 
@@ -75,7 +75,7 @@ impl Stage {
         self.runtime.block_on(self.server.received_requests()).unwrap()
     }
 
-    /// The requests that `work` causes.
+    /// Runs `work`, and returns its result and the requests that it caused.
     fn during<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<Request>) {
         let earlier = self.requests().len();
         (work(), self.requests().split_off(earlier))
@@ -93,20 +93,20 @@ impl Stage {
         Record::put(id, sequence).text("note", "hunter2").table(&self.table)
     }
 
-    /// A function that has made its target, with item `a` in it.
+    /// Returns a function that has created its target and written item `a`.
     fn warm(&self, sandbox: &Sandbox) -> Function {
         let mut function = sandbox.function();
         assert_eq!(function.invoke(event(&[self.put("a", 1)])), Answer::committed());
         function
     }
 
-    /// Sends item `b`, as record 2, while `steps` play.
+    /// Sends item `b`, with sequence number 2, while the server follows `steps`.
     fn write(&self, function: &mut Function, steps: &[Step]) -> (Answer, Vec<Request>) {
         self.play(steps.to_vec());
         self.during(|| function.invoke(event(&[self.put("b", 2)])))
     }
 
-    /// Checks that item `b` lands in spite of `steps`.
+    /// Asserts that item `b` is written in spite of `steps`, and returns the requests that it took.
     fn survive(&self, steps: &[Step]) -> Vec<Request> {
         let sandbox = self.sandbox();
         let (answer, requests) = self.write(&mut self.warm(&sandbox), steps);
@@ -132,7 +132,7 @@ fn forward(request: &Request) -> (u16, Value) {
     (head.split(' ').nth(1).unwrap().parse().unwrap(), serde_json::from_str(body).unwrap())
 }
 
-/// The method, path and query.
+/// Returns the request's method, path and query.
 fn call(request: &Request) -> String {
     format!("{} {}", request.method, &request.url[url::Position::BeforePath..])
 }
@@ -154,7 +154,7 @@ fn failure(status: u16, reason: &str, message: &str) -> Step {
     Step::Reply(status, json!({"error": {"code": status, "message": message, "errors": errors}}))
 }
 
-/// A reply about the job `job_1`.
+/// Returns a reply about the job `job_1`.
 fn job(is_complete: bool, mut fields: Value) -> Step {
     fields["jobReference"] = json!({"jobId": "job_1", "location": "europe-west2"});
     fields["jobComplete"] = is_complete.into();
@@ -326,7 +326,7 @@ fn an_error_that_quotes_an_item_or_the_secret_reaches_no_log() {
     assert!(["hunter2", &token, &key].iter().all(|secret| !output.contains(secret)), "{output}");
 }
 
-/// What `gcloud iam workload-identity-pools create-cred-config --aws` writes, aimed at the stage.
+/// Returns a sandbox whose secret is like the output of `gcloud iam workload-identity-pools create-cred-config --aws`.
 fn federated(stage: &Stage) -> Sandbox {
     let at = |path: &str| format!("{}{path}", stage.server.uri());
     let secret = json!({
@@ -388,14 +388,14 @@ fn a_dry_run_writes_nothing_and_status_reads_the_target() {
     let input = lines(&[stage.put("b", 2).text("extra", "x")]);
     sandbox.run_with_input(&["apply", "-", "--dry-run"], input).exits(0).prints(&["MERGE INTO"]);
     assert_eq!(sandbox.column(&stage.table, "id"), json!(["a"]));
-    // Other tests' targets come and go, so the list of targets is played.
+    // Other tests create and drop targets meanwhile, so the list of targets is scripted.
     let listed = json!({"f": [{"v": format!("_skippr_state_{}", stage.table)}]});
     stage.play([job(true, json!({"rows": [listed]}))]);
     assert_eq!(sandbox.run(&["status", "--json"]).exits(0).json()[0]["rows"], 1);
 }
 
-/// Sends SQL of the test's own to the stand-in, in the place of a batch's.
-fn planted(sql: &str) -> Value {
+/// Sends a batch's SQL to the stand-in with one edit, given as `OLD => NEW`, and returns the error message.
+fn error_of_edited_sql(sql: &str) -> Value {
     let stage = Stage::new();
     let mut request = stage.write(&mut stage.warm(&stage.sandbox()), &[]).1.remove(0);
     let (mut sent, (right, wrong)) = (body(&request), sql.split_once(" => ").unwrap());
@@ -405,12 +405,12 @@ fn planted(sql: &str) -> Value {
     forward(&request).1["error"]["message"].clone()
 }
 
-/// DuckDB would run each of these.
+/// DuckDB would accept both of these statements, so only the analyzer can reject them.
 #[test]
 fn googles_analyzer_rejects_a_wrong_type_and_a_wrong_function() {
-    let wrong_type = planted("`note` = s.f8 => `note` = s.f3");
+    let wrong_type = error_of_edited_sql("`note` = s.f8 => `note` = s.f3");
     assert_mentions(wrong_type.as_str().unwrap(), &["type BOOL cannot be assigned", "type STRING"]);
-    let wrong_function = planted("CURRENT_TIMESTAMP() => NOW()");
+    let wrong_function = error_of_edited_sql("CURRENT_TIMESTAMP() => NOW()");
     assert_mentions(wrong_function.as_str().unwrap(), &["Function not found: NOW"]);
 }
 
@@ -451,7 +451,7 @@ fn doctor_counts_the_least_that_is_billed_and_the_limit_on_appends() {
             .json();
         findings.last().unwrap().to_string()
     };
-    // 8,640 batches of 50 MiB; or 96 of them, and 8,640 checks of 10 MiB.
+    // Direct writes bill 8,640 batches of 50 MiB. The inbox bills 96 such merges, and 8,640 checks of 10 MiB.
     assert_mentions(&cost(stage.sandbox()), &["421.88 GiB", "89.06 GiB"]);
     (0..5).for_each(|_| dynamodb.world().split());
     assert_mentions(

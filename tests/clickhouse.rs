@@ -11,7 +11,7 @@ fn as_user(sandbox: Sandbox, user: &str) -> Sandbox {
     sandbox.with_clickhouse().with("DYNAMERGE_DESTINATION", &url)
 }
 
-/// A table of more rows than the limiting profiles return.
+/// Loads a table with more rows than the limiting profiles let a query return, and returns its name.
 fn loaded() -> String {
     let table = unique_name();
     let records: Vec<_> =

@@ -1,4 +1,4 @@
-//! Opening a warehouse from where users really start, and the messages when that fails.
+//! Connecting to a warehouse from the setups that users really have, and the messages when that fails.
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::support::running::Running;
 use crate::support::{Record, Sandbox, lines, service, wait_for};
 
-/// The proxy is the only way out, and answers nothing.
+/// The download goes to a local proxy, which never answers.
 #[test]
 fn motherduck_gets_as_far_as_its_download_with_no_home() {
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();

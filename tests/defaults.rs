@@ -1,4 +1,4 @@
-//! What a user gets who has read no caveat.
+//! The defaults are safe for a user who has read none of the manual's warnings.
 
 use serde_json::json;
 
@@ -110,7 +110,7 @@ fn supabases_roles_can_read_nothing_that_is_made() {
         dynamodb.sandbox().configured("history = true\ninbox = true").in_new_schema();
     let schema = &session.sql("SHOW search_path")[0];
     for role in ["anon", "authenticated"] {
-        // An earlier run may have made it.
+        // An earlier run may have created the role.
         let _ = session.try_sql(&format!("CREATE ROLE {role}"));
     }
     session.sql(&format!(

@@ -1,4 +1,4 @@
-//! What the README tells a user to do, with the real SAM CLI and the real function.
+//! The README's deployment steps, with the real SAM CLI and the real function.
 
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ fn person(id: &str) -> Value {
     person
 }
 
-/// Only the function has written so far, so the policy that is stored is the one that reached it.
+/// Waits for these rows. Only the function has written so far, so this also shows that it got the configuration.
 fn wait_for_rows(sandbox: &Sandbox, table: &Table, ids: Value) {
     wait_for("the function's rows", || {
         let shown = sandbox.run(&["show", &table.name, "--json"]);
@@ -64,7 +64,7 @@ fn a_packaged_configuration_is_deployed_and_its_text_is_refused() {
         .logs(&["Config"]);
     let flags = with(&["Config=dynamerge.toml", "MergeEveryMinutes=15"]);
     project.deploy(&stack, &["--save-params"], &flags).exits(0).prints(&["MergeRule"]);
-    // What samconfig.toml has kept gives the same stack.
+    // The parameters saved in samconfig.toml give the same stack.
     project
         .sam(&["deploy", "--no-fail-on-empty-changeset"])
         .exits(0)

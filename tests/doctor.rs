@@ -20,7 +20,7 @@ fn with_sound_mapping() -> Scripted {
     dynamodb
 }
 
-/// The findings that are not "ok", each as one text with its fix.
+/// Runs `doctor`, and returns a line for each finding that is not "ok", with its fix.
 #[track_caller]
 fn complaints(sandbox: &Sandbox, table: &str, code: i32) -> String {
     let findings = sandbox.run(&["doctor", table, "--json"]).exits(code).json();

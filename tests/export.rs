@@ -9,7 +9,7 @@ use crate::support::export::{Export, FOLDER, checksum};
 use crate::support::scripted::{Scripted, TABLE_ARN};
 use crate::support::{Bucket, Record, Sandbox};
 
-/// The row `stray` is in no export, so it shows whether there was a sweep.
+/// Returns a sandbox with the rows `a` and `stray`. No export has `stray`, so it shows whether there was a sweep.
 fn with_old_rows() -> Sandbox {
     static DYNAMODB: LazyLock<Scripted> = LazyLock::new(Scripted::start);
     let sandbox = DYNAMODB.sandbox();
@@ -164,14 +164,14 @@ fn the_export_of_an_earlier_table_of_the_same_name_never_sweeps() {
     Export::full().with("tableId", "today").load(&sandbox, &[]).exits(0).prints(&["swept 1"]);
 }
 
-/// More than one part in each file, and late attributes that the lanes race to claim.
+/// Returns an export with more than one part in each file, and late attributes that the threads race to claim.
 fn large() -> Export {
     let numbered = |number: usize| json!({"id": {"S": number.to_string()}, format!("from{}", number / 7000): {"N": "1"}});
     Export::of_items(15_000, (0..45_000).map(numbered))
 }
 
 #[test]
-fn every_lane_is_heard_from() {
+fn the_parts_of_every_thread_are_loaded_and_counted() {
     let (postgres, session) = Sandbox::new().in_new_schema();
     let sum = "SELECT CAST(count(DISTINCT id) + count(from0) + count(from3) + count(from6) AS text) FROM items";
     for (sandbox, session) in [(Sandbox::new(), None), (postgres, Some(session))] {
@@ -187,7 +187,7 @@ fn every_lane_is_heard_from() {
 }
 
 #[test]
-fn a_bad_line_in_any_lane_is_named_and_stops_the_sweep() {
+fn a_bad_line_in_any_part_is_named_and_stops_the_sweep() {
     let line = |number: usize| {
         if number == 23_456 { json!({"id": {"X": "?"}}) } else { item(&number.to_string(), "") }
     };
@@ -206,7 +206,7 @@ fn verify_reads_an_export_in_the_place_of_a_scan() {
     dynamodb.world().items.extend(["a", "b"].map(|id| (id.to_owned(), item(id, "exported"))));
     Export::full().load(&sandbox, &[]).exits(0);
     let verify = || sandbox.verify("Items", &["--from-export", "dump"]);
-    // What has changed since the export, and has arrived, is no difference.
+    // An item that changed after the export is not reported as different, if its change has reached the target.
     dynamodb.world().items.insert("b".into(), item("b", "later"));
     sandbox.apply(&[Record::put("b", 1).at(1_740_000_000).text("note", "later")]).counts(1, 0, 0);
     verify().exits(0).prints(&["2 items, 2 rows: no differences", "those of 2024-01-01T00:00:00Z"]);
@@ -246,7 +246,7 @@ fn a_full_export_and_the_incremental_ones_after_it_load_in_order() {
         let micros = (1_704_067_200 + 86_400 * i64::from(day) - 60) * 1_000_000;
         let line = json!({"Metadata": {"WriteTimestampMicros": {"N": micros.to_string()}}, "Keys": {"id": {"S": "a"}}, image: item("a", &time(day))});
         let summary = json!({"exportType": "INCREMENTAL_EXPORT", "exportFromTime": time(day), "exportToTime": time(day + 1)});
-        // Their names sort against their times.
+        // The folders' names sort in the opposite order to the exports' times.
         let folder = format!("dump/AWSDynamoDB/00{}", 9 - day);
         let files = Export::new(&format!("{folder}/data"), summary, &[line]).files_in(&folder);
         files.into_iter().for_each(|(name, bytes)| sandbox.write(&name, bytes));

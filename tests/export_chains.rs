@@ -24,13 +24,13 @@ fn save(sandbox: &Sandbox, name: &str, export: Export) {
         .for_each(|(file, bytes)| sandbox.write(&file, bytes));
 }
 
-/// Times are in seconds after noon.
+/// Writes a full export. `at` is in seconds after `NOON`.
 fn full(sandbox: &Sandbox, name: &str, at: i64, notes: &[(&str, &str)]) {
     let lines: Vec<_> = notes.iter().map(|(id, note)| json!({"Item": item(id, note)})).collect();
     save(sandbox, name, export(name, json!({"exportTime": iso(at)}), &lines));
 }
 
-/// Every item changed ten seconds before its end.
+/// Writes an incremental export, in which every item changed ten seconds before the export's end.
 fn incremental(sandbox: &Sandbox, name: &str, [from, to]: [i64; 2], notes: &[(&str, &str)]) {
     let written = json!({"WriteTimestampMicros": {"N": format!("{}000123", NOON + to - 10)}});
     let line = |(id, note): &(&str, &str)| json!({"Metadata": written, "Keys": {"id": {"S": id}}, "NewImage": item(id, note)});
@@ -61,7 +61,7 @@ fn a_full_export_outranks_an_incremental_one_that_ended_just_before_it() {
 
 #[test]
 fn a_day_that_failed_is_missed_by_the_next_run() {
-    // With the second file damaged, the day stops halfway.
+    // If the second file is the damaged one, the day's load stops halfway.
     for (damaged, has_stream) in [(0, false), (1, false), (1, true)] {
         let sandbox = Sandbox::new().configured("keys = ['id']");
         if has_stream {
@@ -73,7 +73,7 @@ fn a_day_that_failed_is_missed_by_the_next_run() {
         sandbox.write(&format!("all/day1/data/{damaged}.json.gz"), "damaged");
         load(&sandbox, "").exits(1).logs(&["MD5"]);
         if damaged == 1 {
-            // As a larger export would have left it.
+            // A larger export would have committed some rows before it failed. This gives the rows such a token.
             let time = format!("{}000000{:040}", NOON + DAY - 10, 123);
             sandbox
                 .database()

@@ -1,4 +1,4 @@
-//! A DuckDB file that is contended, full, read-only or something else altogether.
+//! A DuckDB file that is contended, on a full disk, read-only, or not a database at all.
 
 use std::env::consts::DLL_SUFFIX;
 use std::fs::{self, Permissions};
@@ -33,7 +33,7 @@ fn eight_applies_at_once_on_one_new_file_all_succeed() {
     assert!(rows[1..].iter().all(|row| row[row["id"].as_str().unwrap()] == "mine"));
 }
 
-/// Runs `program` where a write fails once a file has `blocks` of 512 bytes.
+/// Returns a command for `program` whose writes fail once a file has `blocks` blocks of 512 bytes.
 fn with_little_room(sandbox: &Sandbox, program: &str, blocks: u32) -> Command {
     let mut command = sandbox.command("/bin/sh");
     let script = format!(r#"trap '' XFSZ; ulimit -f {blocks}; exec "$0" "$@""#);
@@ -41,7 +41,7 @@ fn with_little_room(sandbox: &Sandbox, program: &str, blocks: u32) -> Command {
     command
 }
 
-/// A megabyte that does not compress.
+/// Returns a megabyte of records that do not compress.
 fn bulky_records() -> Vec<Record> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut noise = || (0..10_000).map(|_| random.alphanumeric()).collect::<String>();
@@ -50,7 +50,7 @@ fn bulky_records() -> Vec<Record> {
 
 #[test]
 fn a_full_disk_is_named_and_the_same_command_succeeds_once_there_is_room() {
-    // Too little room for the tables, and for the rows.
+    // The first limit is too small for the tables, and the second for the rows.
     for blocks in [32, 200] {
         let sandbox = Sandbox::new();
         sandbox.write("in.json", lines(&bulky_records()));
@@ -86,14 +86,14 @@ fn a_file_whose_header_did_not_fit_on_the_disk_is_made_again() {
     sandbox.run(&["apply", "in.json"]).exits(1).logs(&["cut short", "restore it"]);
 }
 
-/// Runs `program` as a user whom permissions bind, which root is not.
+/// Returns a command that runs `program` as a user other than root, since root ignores file permissions.
 fn without_privileges(sandbox: &Sandbox, program: &str) -> Command {
     const NOBODY: u32 = 65534;
     if fs::metadata(sandbox.path("")).unwrap().uid() != 0 {
         return sandbox.command(program);
     }
-    // That user may not be able to reach the build. `cp` keeps this process from holding the copy
-    // open for writing while other tests fork, which would make it fail to run.
+    // `nobody` may be unable to reach the build folder, so the program is copied. `cp` keeps this process from holding
+    // the copy open for writing while other tests fork, which would make it fail to run.
     let program = Path::new(program);
     let library = program.with_file_name(format!("libduckdb{DLL_SUFFIX}"));
     for file in [program, &library].into_iter().filter(|file| file.exists()) {
@@ -132,7 +132,7 @@ fn a_read_only_file_is_named_acknowledges_nothing_and_can_still_be_shown() {
 #[test]
 fn a_file_that_is_not_a_database_is_left_as_it_is() {
     let notes = "my notes\n".repeat(5000);
-    // The last name holds words of other errors, which must not decide what this one is.
+    // The last name contains words of other errors, which must not change how this error is classified.
     for name in ["notes.txt", "notes.json", "out of memory, read-only.txt"] {
         let sandbox = Sandbox::new().with("DYNAMERGE_DESTINATION", &format!("duckdb:{name}"));
         sandbox.write(name, &notes);

@@ -1,4 +1,4 @@
-//! Files as people save them, and as they get damaged.
+//! Input files in the encodings and layouts that people save them in, and damaged ones.
 
 use std::io::Write;
 
@@ -45,7 +45,7 @@ fn however_a_file_was_saved_it_gives_the_same_rows() {
         ("packed-powershell.gz", gzip(utf16(&windows, u16::to_le_bytes))),
         ("unpacked-by-a-browser.json.gz", pretty.clone().into()),
     ] {
-        // Found in a folder, where a file that is misjudged would be skipped.
+        // The file is given through its folder, where one that is not recognised would be skipped.
         sandbox.write(&format!("{name}.d/{name}"), &content);
         let run = sandbox.run(&["apply", &format!("{name}.d"), "--table", name, "--json"]);
         assert_eq!(run.stderr, "", "{name}");

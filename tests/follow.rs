@@ -232,7 +232,7 @@ fn an_idle_follower_refills_a_dropped_table() {
 fn the_expiry_of_records_that_a_backfill_covers_brings_no_second_one() {
     for failure in [
         ("GetRecords", "TrimmedDataAccessException"),
-        // The closed parent is gone. Its open children must be asked for again.
+        // The closed parent shard has expired. Its open children must be requested again.
         ("GetShardIterator", "ResourceNotFoundException"),
     ] {
         let dynamodb = Scripted::start();

@@ -7,7 +7,7 @@ use crate::support::{Record, Sandbox, lines};
 
 const VERSIONS: &str = "SELECT id FROM items_history ORDER BY id";
 
-/// With one live item, and three that are deleted.
+/// Returns a sandbox whose target has a history, one live item and three deleted ones.
 fn loaded() -> Sandbox {
     let sandbox = Sandbox::new().configured("history = true");
     let life = |id| [Record::put(id, 1).text("note", "SECRET"), Record::remove(id, 2)];

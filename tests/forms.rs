@@ -1,4 +1,4 @@
-//! One table, in every form that people have it in.
+//! The same records and items, in every file form and wrapper that is supported.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ use crate::support::{Record, Run, Sandbox, event, lines};
 fn items() -> [Value; 2] {
     [
         json!({"id": {"S": "a"}, "total": {"N": "19.99"}, "paid": {"BOOL": false}, "tags": {"SS": ["x", "y"]}, "seal": {"B": "AP8="}}),
-        // Its attributes have the names of wrappers.
+        // This item's attributes have the same names as the fields of wrappers.
         json!({"id": {"S": "b"}, "Items": {"L": [{"N": "1"}]}, "Item": {"M": {"s": {"S": ""}}}, "eventName": {"NULL": true}}),
     ]
 }
@@ -30,7 +30,7 @@ fn values(sandbox: &Sandbox) -> Vec<Value> {
     rows
 }
 
-/// Each is found in a folder, under a name that tells nothing.
+/// Asserts that every form gives the same rows. Each is read from a folder, under a name with no extension.
 #[track_caller]
 fn assert_all_alike(command: &[&str], forms: Vec<String>) {
     let reference = Sandbox::new();
@@ -60,7 +60,7 @@ fn sqs(body: Value) -> Value {
     json!({"Records": [{"messageId": "1", "eventSource": "aws:sqs", "body": body.to_string()}]})
 }
 
-/// As .NET logs a typed value, with every tag.
+/// Returns a typed value as .NET logs it, with every type tag present.
 fn padded(value: &Value) -> Value {
     let mut all = json!({"B": null, "BOOL": false, "BS": [], "L": [], "M": {}, "N": null, "NS": [], "NULL": false, "S": null, "SS": []});
     let (tag, own) = value.as_object().unwrap().iter().next().unwrap();
@@ -149,7 +149,7 @@ fn every_form_of_items_gives_the_same_rows() {
             format!("{}{}", json!({"Items": [a], "LastEvaluatedKey": {"id": a["id"]}}), json!({"Items": [b]})),
             json!({"Responses": {"Items": items()}, "UnprocessedKeys": {}}).to_string(),
             json!({"RequestItems": requests}).to_string(),
-            // Here the table's name is that of a scan's list.
+            // Here the table's name, `Items`, is also the name of the list in a scan's output.
             requests.to_string(),
             json!({"DataModel": [{"TableName": "Items", "KeyAttributes": keys, "TableData": [a], "TableFacets": [{"TableData": [b]}]}]}).to_string(),
             pipeline,
@@ -182,7 +182,7 @@ fn files_never_sweep_and_lose_to_timed_changes_unless_they_are_later() {
         .exits(0)
         .prints(&["changed 1, stale 2", "no sweep"])
         .logs(&["--as-of"]);
-    // The records are of this very second, and may be later within it.
+    // The stream's records have this same second, and may be later within it, so they still win.
     load(&sandbox, &file, &["--as-of", "2023-11-14T22:13:20.9Z"]).exits(0);
     assert_eq!(sandbox.column("Items", "note"), json!(["streamed", "file", null]));
     load(&sandbox, &file, &["--as-of", "2023-11-14T23:13:21+01:00"]).exits(0);
@@ -286,7 +286,7 @@ fn a_value_that_cannot_be_told_from_an_unused_tag_is_refused() {
 }
 
 #[test]
-fn wrappers_have_a_limit_and_a_wrapped_stranger_fails_alone() {
+fn wrappers_have_a_limit_and_a_wrapped_non_record_fails_alone() {
     let sandbox = Sandbox::new();
     let wrapped =
         |depth| (0..depth).fold(Record::put("a", 1).0, |inner, _| eventbridge(inner)).to_string();

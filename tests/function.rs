@@ -19,7 +19,7 @@ fn a_clean_batch_is_committed_before_it_is_acknowledged() {
     let upgrade = Record::put("a", 3).text("plan", "pro").set("/eventName", "MODIFY");
     assert_eq!(function.invoke(event(&[upgrade, Record::remove("b", 4)])), Answer::committed());
     assert_eq!(function.invoke(event(&first)), Answer::committed());
-    // Killed, with no chance to tidy up, as Lambda does it.
+    // This kills the function with no chance to clean up, as Lambda does.
     drop(function);
     assert_eq!(sandbox.column("Items", "plan"), json!(["pro"]));
 }
@@ -34,7 +34,7 @@ fn the_first_bad_record_is_named_exactly_and_its_neighbours_are_applied() {
         Record::bad("d", 4),
         Record::put("e", 5),
     ];
-    // EventBridge Pipes sends a bare array, and knows its records by eventID.
+    // EventBridge Pipes sends a bare array, and identifies its records by `eventID`.
     for (payload, name) in [(event(&records), sequence), (json!(records), "event-2")] {
         let sandbox = Sandbox::new();
         assert_eq!(sandbox.function().invoke(payload), Answer::failed_at(name));
@@ -200,7 +200,7 @@ fn an_idle_function_lets_go_of_the_file_and_takes_it_again() {
     let mut function = sandbox.function();
     assert_eq!(function.invoke(event(&[Record::put("a", 1)])), Answer::committed());
     sandbox.apply(&[Record::put("b", 2).text("added", "elsewhere")]).exits(0);
-    // The warm function has not heard of the new column, and must still clear it.
+    // The warm function's cached layout lacks the new column, and the function must still set it to NULL.
     assert_eq!(function.invoke(event(&[Record::put("b", 3)])), Answer::committed());
     assert_eq!(sandbox.column("Items", "added"), json!([null, null]));
 }
@@ -237,7 +237,7 @@ fn outside_lambda_the_function_says_what_to_use() {
     Run::from(output).exits(2).logs(&["AWS_LAMBDA_RUNTIME_API", "dynamerge apply"]);
 }
 
-/// Another reader of the format guards against samples that only dynamerge would accept.
+/// An independent parser guards against samples that only dynamerge would accept.
 #[test]
 fn the_samples_are_events_that_aws_lambda_events_reads_and_the_function_takes() {
     let sandbox = Sandbox::new();

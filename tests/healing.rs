@@ -1,4 +1,4 @@
-//! The function's `{"redrive":true}`.
+//! The function's redrive of the failure bucket, which the event `{"redrive":true}` starts.
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ fn with_bucket() -> (Sandbox, Bucket) {
     (Sandbox::new().with_aws().with("DYNAMERGE_FAILURE_BUCKET", &bucket.name), bucket)
 }
 
-/// Returns the line of metrics.
+/// Invokes a redrive, asserts its counts, and returns its line of metrics.
 #[track_caller]
 fn redrive(function: &mut Function, redriven: u64, waiting: u64) -> Value {
     let answer = json!({"batchItemFailures": [], "redriven": redriven, "waiting": waiting});
@@ -118,7 +118,7 @@ fn a_gap_makes_a_backfill_due_and_waits_for_it() {
     sandbox.run(&["backfill", &table.name]).exits(0);
     assert_eq!(redrive(&mut function, 1, 0)["BackfillDue"], 0);
     assert_eq!(note(), Value::Null);
-    // A snapshot from before the loss makes up for nothing.
+    // A snapshot from before the lost records does not cover them.
     bucket.put("new", gap(0));
     assert_eq!(redrive(&mut function, 0, 1)["BackfillDue"], 1);
     assert_eq!(note(), "backfill due");

@@ -21,7 +21,7 @@ fn a_backfill_adds_no_version_that_the_stream_brings() {
 }
 
 #[test]
-fn verify_finds_and_mends_an_open_version_that_is_not_the_row() {
+fn verify_repairs_an_open_version_that_differs_from_the_row() {
     let table = Table::create(LOCAL);
     let (sandbox, name) = (table.sandbox().configured(HISTORY), &table.name);
     ["sound", "lost", "edited"].into_iter().for_each(|id| table.put(item(id, "x")));

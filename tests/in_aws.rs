@@ -15,7 +15,7 @@ use crate::support::{Record, Run, Sandbox, lines, service, wait_for};
 
 const ZIP: &str = "dynamerge-lambda-remote-x86_64.zip";
 
-/// What holds this text waits on its way to the warehouse, for as long as it is set.
+/// Blocks any traffic with the warehouse that contains `text`, for as long as `text` is set.
 #[derive(Default)]
 struct Gate {
     text: Option<&'static str>,
@@ -31,7 +31,7 @@ struct Stack {
 }
 
 impl Stack {
-    /// The table's items are in no stream, and the target has a row `stray` that the table lacks.
+    /// Deploys a stack. The table's items are in no stream, and the target has a row `stray` that the table lacks.
     fn deploy(items: Vec<Value>, parameters: &[&str]) -> Self {
         let (name, table, gate) =
             (unique_name(), Table::create(MINISTACK), Arc::<Mutex<Gate>>::default());
@@ -39,7 +39,7 @@ impl Stack {
         table.put_all(items);
         table.set_stream(Some("NEW_AND_OLD_IMAGES"));
         let seen = gate.clone();
-        let judge = move |bytes: &[u8]| {
+        let decide = move |bytes: &[u8]| {
             let is_held = || {
                 seen.lock()
                     .unwrap()
@@ -55,7 +55,7 @@ impl Stack {
         let url = proxied(
             &format!("{}?schema={name}&sslmode=disable", service(SERVER)),
             |port| port,
-            judge,
+            decide,
         );
         let secret =
             json!({"Name": name, "SecretString": service("DYNAMERGE_TEST_POSTGRES_SECRET")});
@@ -142,7 +142,7 @@ impl Stack {
             .len()
     }
 
-    /// Puts the export in a bucket as one of this table, and returns where.
+    /// Uploads the export to a bucket, as an export of this table, and returns its URL.
     fn upload(&self, export: Export) -> String {
         let arn = self.table.call("DescribeTable", json!({}))["Table"]["TableArn"].clone();
         request("PUT", &self.name, "");
@@ -196,11 +196,11 @@ fn a_run_outlasts_its_command_a_killed_worker_and_writes_beside_it() {
         stack.open_gate();
         wait_for("the machine", || (stack.succeeded() > before).then_some(()));
     };
-    // Coming back after the end costs no second export.
+    // Running the command again after the execution has ended starts no second export.
     leave();
     assert_eq!(stack.run(&["--json"]).exits(0).logs(&["still has it"]).json()[1]["read"], 301);
     assert_eq!(stack.exports(), 2);
-    // Unless the target is gone by then.
+    // If the target was dropped meanwhile, a new export is needed.
     leave();
     stack.project.sandbox.run(&["drop", &stack.table.name, "--yes"]).exits(0);
     stack.run(&[]).exits(0);
@@ -215,7 +215,7 @@ fn a_worker_that_nears_its_deadline_is_called_again_from_its_line() {
     stack.hold("latecomer");
     let running = stack.start(&["--from-export", &location, "--allow-deletes"]);
     stack.wait_at_gate();
-    // Three quarters of the 37 seconds that it allows itself.
+    // The worker allows itself 37 seconds, and stops loading after three quarters of them.
     std::thread::sleep(Duration::from_secs(28));
     stack.open_gate();
     running.finish().exits(0).prints(&["read 12000 from 1 file, swept 1"]);
@@ -233,7 +233,7 @@ fn a_damaged_file_stops_the_sweep_and_the_next_run_loads_only_that() {
     stack.project.sandbox.run(&other).exits(2).logs(&["does not load table"]);
     let mut damaged = export();
     damaged.data.values_mut().last().unwrap()[20] ^= 1;
-    // DynamoDB does not know this export.
+    // DynamoDB cannot describe this export, so its sweep needs `--allow-deletes`.
     let flags = ["--from-export", &stack.upload(damaged), "--allow-deletes"];
     stack.run(&flags).exits(1).logs(&["2.json.gz", "MD5", "FAILED"]);
     assert_eq!(
@@ -241,7 +241,7 @@ fn a_damaged_file_stops_the_sweep_and_the_next_run_loads_only_that() {
         ("1".into(), "20".into())
     );
 
-    // Were the Map to pass over a file, the last step would still refuse.
+    // Even if the Map state skipped a failed file, the last step would refuse to sweep.
     let strict = stack.states("DescribeStateMachine", json!({}))["definition"].take();
     let mut lax: Value = serde_json::from_str(strict.as_str().unwrap()).unwrap();
     lax["States"]["Files"]["ToleratedFailureCount"] = 1.into();

@@ -36,7 +36,7 @@ fn shop() -> Table {
     table
 }
 
-/// The proposal, which is the same each time, and loads the table with nothing rescued and nothing to say.
+/// Returns what `init` proposes. Asserts that it is repeatable, and loads the table with no rescued value or warning.
 fn proposed(table: &Table) -> (String, Sandbox) {
     let (sandbox, name) = (table.sandbox(), &table.name);
     let Run { stdout: text, stderr, .. } = sandbox.run(&["init", name]);
@@ -53,12 +53,12 @@ fn proposed(table: &Table) -> (String, Sandbox) {
     sandbox.assert_verified(name);
 
     let is_setting = |line: &&str| line.contains(" = ") && !line.contains("Amplify");
-    let bolder: Vec<_> = text
+    let uncommented: Vec<_> = text
         .lines()
         .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
         .collect();
     let other = table.sandbox().with("DYNAMERGE_HASH_KEY", "another key that only tests use");
-    other.run(&["backfill", name, "--config", &bolder.join("\n")]).exits(0);
+    other.run(&["backfill", name, "--config", &uncommented.join("\n")]).exits(0);
     (text.replace(name, "TABLE"), sandbox)
 }
 
@@ -154,7 +154,7 @@ fn words_in_keys_that_are_data_are_not_printed() {
 #[test]
 fn several_tables_make_one_file_whatever_becomes_of_the_others() {
     let (full, empty) = (shop(), Table::create(LOCAL));
-    // As a shell leaves it for `> dynamerge.toml`.
+    // The file exists and is empty, as a shell leaves it for `> dynamerge.toml`.
     let sandbox = full.sandbox().with("DYNAMERGE_CONFIG", "dynamerge.toml");
     sandbox.write("dynamerge.toml", "");
     let run =

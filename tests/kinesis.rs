@@ -8,7 +8,7 @@ use crate::support::project::{MINISTACK, Project, function_zip};
 use crate::support::values::b;
 use crate::support::{Answer, Bucket, Sandbox, TIME, service, wait_for};
 
-/// What DynamoDB sends, at this many microseconds after `TIME`.
+/// Returns a change as DynamoDB sends it to Kinesis, `micros` microseconds after `TIME`.
 fn change(table: &str, name: &str, micros: u64, image: Value) -> Value {
     let change = json!({
         "ApproximateCreationDateTime": TIME * 1_000_000 + micros, "ApproximateCreationDateTimePrecision": "MICROSECOND",
@@ -33,7 +33,7 @@ fn event(changes: &[Value]) -> Value {
     json!({"Records": changes.iter().enumerate().map(record).collect::<Value>()})
 }
 
-/// Out of order, repeated, and of two tables.
+/// Returns changes of two tables, out of order and with one repeated.
 fn changes() -> [Value; 6] {
     let sealed =
         json!({"id": {"S": "a"}, "seal": {"B": "QVA4PQ=="}, "all": {"L": [{"BS": ["QVA4PQ=="]}]}});
@@ -57,7 +57,7 @@ fn assert_applied(sandbox: &Sandbox) {
 }
 
 #[test]
-fn the_function_takes_them_in_any_order_and_names_a_failure_by_kinesiss_number() {
+fn the_function_takes_any_order_and_names_a_failure_by_its_kinesis_sequence_number() {
     let sandbox = Sandbox::new();
     let mut function = sandbox.function();
     for change in changes() {
@@ -178,7 +178,7 @@ fn a_stack_reads_its_own_tables_from_a_stream_and_doctor_knows_it() {
         .deploy_written(&["--parameter-overrides", "AlarmEmail=none", "BatchWindowSeconds=0"])
         .exits(0);
 
-    // MiniStack's own records are not those of DynamoDB.
+    // The test puts the records itself, since those that MiniStack sends differ from DynamoDB's.
     for table in ["Stranger", &users.name, &carts.name] {
         let record = json!({"StreamARN": arn, "PartitionKey": "p", "Data": data(&change(table, "INSERT", 1, item("k", "sent")))});
         call(&service(MINISTACK), "kinesis", "Kinesis_20131202.PutRecord", &record);

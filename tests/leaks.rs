@@ -66,7 +66,7 @@ fn bad_records() -> Vec<Record> {
 fn the_command_line_never_quotes_a_bad_record() {
     let sandbox = Sandbox::new();
     sandbox.apply(&[private(1)]).exits(0);
-    // Few enough at a time for each failure to be listed.
+    // The batches are small enough for every failure to be listed.
     for records in bad_records().chunks(10) {
         let run = sandbox.run_with_input(&["apply", "-", "--json"], event(records).to_string());
         run.exits(1).counts(0, 0, records.len() as u64);

@@ -6,7 +6,7 @@ use crate::support::dynamodb::{LOCAL, Table, item};
 use crate::support::running::Running;
 use crate::support::{Record, Run, Sandbox, wait_for};
 
-/// Targets are named `shop_NAME`.
+/// Returns a sandbox whose configuration names the targets `shop_NAME`.
 fn configured(table: &Table, pattern: &str, settings: &str) -> Sandbox {
     table.sandbox().with(
         "DYNAMERGE_CONFIG",
@@ -14,7 +14,7 @@ fn configured(table: &Table, pattern: &str, settings: &str) -> Sandbox {
     )
 }
 
-/// One field of the JSON lines that have it, by their tables' names.
+/// Returns `field` of each JSON line that has it, keyed by the last part of the table's name.
 fn by_table(run: &Run, field: &str) -> Value {
     let named = |line: &Value| {
         (

@@ -1,10 +1,10 @@
-//! Wide tables and swelling records, in a function of the template's default size.
+//! Wide tables, and records that expand when parsed, in a function with the template's default memory.
 
 use serde_json::json;
 
 use crate::support::{Answer, Record, Sandbox, event};
 
-/// Items of a single-table design, each with five of the table's attributes.
+/// Returns items of a single-table design, each with five of the table's `attributes` attributes.
 fn sparse(numbers: std::ops::Range<u64>, attributes: u64) -> Vec<Record> {
     let item = |number: u64| {
         (0..5).fold(Record::put(&number.to_string(), number + 1), |record, step| {

@@ -1,4 +1,4 @@
-//! `dynamerge migrate`, as its user meets it.
+//! `dynamerge migrate`, from the command line.
 
 use serde_json::json;
 

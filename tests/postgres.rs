@@ -14,7 +14,7 @@ fn status(url: &str) -> Run {
 #[test]
 fn sslmode_means_what_it_does_in_libpq() {
     let (ca, empty) = (service("DYNAMERGE_TEST_POSTGRES_CA"), unique_name());
-    // The certificate is for localhost and 127.0.0.1. This reaches the same server, and is not loopback by name.
+    // The certificate is for localhost and 127.0.0.1. This address is the same server, but does not count as loopback.
     let renamed = url_of("needs_tls").replace("127.0.0.1", "0.0.0.0");
     let (with, without) = (url_of("needs_tls"), url_of("refuses_tls"));
     let not_admitted = Some("does not admit");
@@ -121,8 +121,8 @@ fn values_have_native_types_and_every_digit() {
     let select = "SELECT fine, huge = 9E+125, doc ->> 'n', pg_typeof(doc), pg_typeof(_skippr_loaded_at), _skippr_rescued FROM items";
     assert_eq!(session.sql(select), [digits, "t", digits, "jsonb", "timestamp with time zone"]);
     assert!(sandbox.rows("Items")[0].to_string().contains("not the system's"));
-    let twin = session.try_sql("INSERT INTO items SELECT * FROM items").unwrap_err();
-    assert_eq!(twin.code().unwrap().code(), "23505");
+    let duplicate = session.try_sql("INSERT INTO items SELECT * FROM items").unwrap_err();
+    assert_eq!(duplicate.code().unwrap().code(), "23505");
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn nul_is_rescued_in_a_form_that_reads_back() {
 }
 
 #[test]
-fn long_names_do_not_meet() {
+fn long_names_do_not_collide() {
     let (sandbox, _) = Sandbox::new().in_new_schema();
     let names = ["a", "b"].map(|last| format!("{}{last}", "n".repeat(70)));
     let record = |table: &String| {

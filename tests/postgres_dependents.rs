@@ -39,7 +39,7 @@ fn assert_still_attached(session: &Session) {
 }
 
 #[test]
-fn all_of_it_survives_new_columns() {
+fn dependents_survive_new_columns() {
     let (sandbox, session) = attached();
     session.sql("CREATE VIEW mine AS SELECT c.* FROM items_current AS c JOIN items USING (id)");
     sandbox.apply(&[Record::put("b", 2).text("added", "new")]).counts(1, 0, 0);

@@ -1,4 +1,4 @@
-//! What goes wrong on a real PostgreSQL server, and passes.
+//! Transient faults on a real PostgreSQL server.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -68,7 +68,7 @@ fn the_loser_of_a_deadlock_tries_again() {
     session.sql("SELECT FROM _skippr_state_items FOR UPDATE; COMMIT");
     writer.finish().exits(0);
     assert!(sandbox.rows("Items").is_empty());
-    // The server looks for a deadlock once, after a second. If that was too early, the lock timeout ends it.
+    // The server checks for a deadlock once, after a second. If that was too early, the lock timeout ends the wait.
     let errors = std::fs::read_to_string(sandbox.path("errors")).unwrap();
     assert!(errors.contains("40P01") || errors.contains("55P03"), "{errors}");
 }
@@ -87,19 +87,19 @@ fn a_new_column_that_waits_for_one_reader_lets_the_others_by() {
 
 #[test]
 fn a_writer_that_is_frozen_while_it_sends_holds_no_lock() {
-    for last_words in ["its rows", "MERGE INTO"] {
+    for freeze_at in ["its rows", "MERGE INTO"] {
         let (sandbox, session, schema) = loaded();
         let has_frozen = Arc::new(AtomicBool::new(false));
         let frozen = has_frozen.clone();
-        let judge = move |bytes: &[u8]| {
-            let freezes = String::from_utf8_lossy(bytes).contains(last_words);
+        let decide = move |bytes: &[u8]| {
+            let freezes = String::from_utf8_lossy(bytes).contains(freeze_at);
             frozen.fetch_or(freezes, Ordering::Relaxed);
             if freezes { Passage::Frozen } else { Passage::Whole }
         };
         let url = proxied(
             &format!("{}?schema={schema}&sslmode=disable", service(SERVER)),
             |port| port,
-            judge,
+            decide,
         );
         let _writer = start_applying(&sandbox, Record::put("its rows", 2), &["--to", &url]);
         wait_for("the writer to freeze", || has_frozen.load(Ordering::Relaxed).then_some(()));

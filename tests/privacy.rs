@@ -1,4 +1,4 @@
-//! What is said when a private path matches nothing, or not all that it was meant to.
+//! The warnings and errors for a private path that matches nothing, or less than it was meant to.
 
 use serde_json::json;
 

@@ -31,8 +31,8 @@ pub fn failure(payload: Value) -> String {
     object.to_string()
 }
 
-/// A history in which each batch rewrites `last`, adds an item and removes the one added before.
-/// The names have no suffix, as Lambda's have none, and do not follow the history's order.
+/// Returns failure objects in which each batch rewrites `last`, adds an item and removes the one added before.
+/// Like Lambda's, their names have no suffix. The names do not sort in the order of the batches.
 pub fn history() -> Vec<(String, String)> {
     let object = |n: u64| {
         let event = event(&[
@@ -125,7 +125,7 @@ fn a_refusal_by_s3_names_the_action() {
     Sandbox::new().run(&["apply", "s3://private/"]).exits(1).logs(&["s3:ListBucket"]);
 }
 
-/// Plays S3 with one object, and hangs up on every reply after 1,000 bytes of it.
+/// Starts a fake S3 with one object, and returns its URL. It closes the connection after 1,000 bytes of each body.
 fn breaking_bucket(object: String) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());

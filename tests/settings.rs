@@ -1,4 +1,4 @@
-//! Which configuration is read, and one that is too large or without effect.
+//! Which configuration is read, and the messages for one that is too large or has no effect.
 
 use serde_json::json;
 

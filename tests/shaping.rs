@@ -28,7 +28,7 @@ fn data_is_destroyed_only_with_consent() {
 #[test]
 fn the_hash_is_hmac_sha_256_and_needs_its_own_key() {
     let sandbox = with_one_item("a key of sixteen letters", "tables.Items.hash = ['email']");
-    // As Python's `hmac` gives it.
+    // The expected value comes from Python's `hmac`.
     let hash = "90fa05d15fb722d8d234749466375a2282684c27b736ea51b40edb7669f85264";
     assert_eq!(sandbox.column("Items", "email"), json!([hash]));
 

@@ -1,5 +1,5 @@
-//! Snowflake's awkward replies, played to both executables. What a test does not script is passed
-//! on to the stand-in.
+//! Snowflake's errors and unusual replies, sent to both executables by a mock server. Requests that a test does not
+//! script are forwarded to the stand-in.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
@@ -36,14 +36,14 @@ impl Snowflake {
     fn start() -> Self {
         let runtime = Runtime::new().unwrap();
         let server = runtime.block_on(MockServer::builder().start());
-        // Fails here, and not on the server's thread, if the stand-in is missing.
+        // If the stand-in is missing, this fails here and not on the server's thread.
         stand_in();
         let snowflake = Self { server, runtime, table: format!("t{:016x}", fastrand::u64(..)) };
         snowflake.play(Mock::given(any()).respond_with(forward).with_priority(u8::MAX));
         snowflake
     }
 
-    /// Of the mocks that match a request, the first that is not used up answers it.
+    /// Registers a mock. Of the mocks that match a request, the first that is not used up answers it.
     fn play(&self, mock: Mock) {
         self.runtime.block_on(self.server.register(mock));
     }
@@ -81,7 +81,7 @@ impl Snowflake {
         self.requests().iter().filter(|request| request.url.path() == path).count()
     }
 
-    /// The query string of each request that held a MERGE.
+    /// Returns the query string of each request that contained a MERGE.
     fn writes(&self) -> Vec<String> {
         let is_write =
             |request: &Request| String::from_utf8_lossy(&request.body).contains("MERGE INTO");
@@ -374,7 +374,7 @@ fn a_wrong_account_is_named() {
     snowflake.sandbox().run(&["status"]).exits(1).logs(&["check the account"]);
 }
 
-/// A new key, with its plain and its encrypted PEM.
+/// Returns a new key pair, with its plain and its encrypted PEM.
 fn key(passphrase: &str) -> (KeyPair, String, String) {
     let pair = KeyPair::generate(KeySize::Rsa2048).unwrap();
     let der = pair.as_der().unwrap();

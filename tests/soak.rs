@@ -1,4 +1,4 @@
-//! `make soak`: many writers, killed at random and cut off, still end at the model's table.
+//! `make soak`: many writers, killed and disconnected at random, still produce the model's table.
 
 use std::collections::BTreeMap;
 use std::process::{Command, Stdio};
@@ -39,7 +39,7 @@ fn postgres_survives_kills_dropped_connections_and_crashes() {
     static CUTS: AtomicU32 = AtomicU32::new(0);
     let url = unreliable(&service("DYNAMERGE_TEST_POSTGRES_SPARE"), 100, &CUTS);
     let pid = || std::fs::read_to_string(service("DYNAMERGE_TEST_POSTGRES_SPARE_PID")).unwrap();
-    // It stops at once, with no checkpoint, and the test bed starts it again.
+    // On SIGQUIT the server stops at once, without a WAL checkpoint, and the test bed restarts it.
     let crash = || {
         let before = pid();
         assert!(
@@ -55,7 +55,7 @@ fn postgres_survives_kills_dropped_connections_and_crashes() {
     assert!(CUTS.load(Ordering::Relaxed) > 0);
 }
 
-/// `halfway` runs while the other writers are at work.
+/// Applies random batches with many writers, and checks the table. `halfway` runs once, while the others are writing.
 fn soak(sandbox: &Sandbox, destination: &[&str], halfway: impl Fn() + Sync) {
     let seed = std::env::var("SEED").map_or(fastrand::u64(..), |seed| seed.parse().unwrap());
     println!("SEED={seed}");
@@ -97,7 +97,7 @@ fn soak(sandbox: &Sandbox, destination: &[&str], halfway: impl Fn() + Sync) {
     assert!(kills.into_inner() > 0);
 }
 
-/// Shuffled records with repeats, and the rows that they must give. Columns keep appearing.
+/// Returns shuffled records with repeats, and the rows that they must give. New columns keep appearing.
 fn history(random: &mut Rng, table: &str) -> (Vec<Record>, Vec<Value>) {
     let (mut records, mut rows) = (Vec::new(), BTreeMap::new());
     for sequence in 1..=CHANGES {
@@ -117,7 +117,7 @@ fn history(random: &mut Rng, table: &str) -> (Vec<Record>, Vec<Value>) {
     (records, rows.into_values().collect())
 }
 
-/// Whether the batch was acknowledged.
+/// Applies a file, kills the process half of the time, and returns whether the batch was acknowledged.
 fn apply_or_kill(
     sandbox: &Sandbox,
     file: &str,
@@ -143,7 +143,7 @@ fn apply_or_kill(
     status.success()
 }
 
-/// The same URL, through a proxy that now and then cuts a request or a reply in half.
+/// Returns `url` routed through a proxy that sometimes cuts a request or a reply in half.
 fn unreliable(url: &str, odds: u8, cuts: &'static AtomicU32) -> String {
     proxied(
         url,

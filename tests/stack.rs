@@ -36,7 +36,7 @@ const TERRAFORM_KINDS: [(&str, &str); 12] = [
     ("SNS::Topic", "sns_topic"),
 ];
 
-/// Nothing here calls its warehouse.
+/// Returns a sandbox for `stack`. Its destination is a dummy, since `stack` never connects to the warehouse.
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new().with("AWS_ENDPOINT_URL", &service(MINISTACK));
     sandbox.write(ZIP, function_zip());
@@ -66,7 +66,7 @@ fn packaged(sandbox: &Sandbox, name: &str) -> Option<String> {
     Some(text)
 }
 
-/// What the schedule does, without its five minutes.
+/// Invokes the redrive as its schedule would, without waiting five minutes, and returns the answer.
 fn redrive(table: &Table) -> Value {
     let stream = &table.call("DescribeTable", json!({}))["Table"]["LatestStreamArn"];
     let mappings: Value =
@@ -91,12 +91,12 @@ fn redrive(table: &Table) -> Value {
 fn three_tables_gain_a_fourth_and_outlast_an_outage() {
     let is_down = Arc::new(AtomicBool::new(false));
     let seen = is_down.clone();
-    let judge =
+    let decide =
         move |_: &[u8]| if seen.load(Ordering::SeqCst) { Passage::Cut } else { Passage::Whole };
     let url = proxied(
         &format!("{}?schema={}&sslmode=disable", service(SERVER), unique_name()),
         |port| port,
-        judge,
+        decide,
     );
     let secret =
         json!({"Name": unique_name(), "SecretString": service("DYNAMERGE_TEST_POSTGRES_SECRET")});
@@ -143,7 +143,7 @@ fn three_tables_gain_a_fourth_and_outlast_an_outage() {
     let verified = sandbox.verify(&pattern, &["--json"]);
     assert_eq!(verified.exits(0).json().iter().filter(|line| line["in_flight"] == 0).count(), 4);
     sandbox.run(&["doctor", &pattern]).exits(0);
-    // The redrive's schedule merges nothing.
+    // `doctor` must not take the redrive's schedule for one that merges the inbox.
     let with_inbox =
         ["doctor", &users.name, "--config", "[tables.'*']\nexclude = ['ssn']\ninbox = true"];
     sandbox.run(&with_inbox).exits(1).prints(&["no schedule invokes the function"]);
@@ -157,7 +157,7 @@ fn the_template_passes_the_linter_and_has_the_terraform_modules_resources() {
     stack(&sandbox, &[&pattern, "--source", "both"]).exits(0);
     lint(&sandbox);
 
-    // The module's settings are written from the description, but its resources are not.
+    // The Terraform module's settings are generated, but its resources are not, so they could drift from the template.
     let module = std::fs::read_dir(format!("{ROOT}/deploy/terraform")).unwrap();
     let module: String =
         module.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();

@@ -1,4 +1,4 @@
-//! What an earlier release stored still opens, whole.
+//! Targets that earlier releases stored still open, and lose nothing.
 
 use serde_json::json;
 
@@ -17,7 +17,7 @@ fn format_1_is_read_merged_and_written() {
     assert_eq!(sandbox.column("Accounts", "plan"), json!(["pro", "waiting"]));
     assert_eq!(sandbox.column("Accounts", "seats"), json!([5, 2]));
     sandbox.run(&["schema", "Accounts"]).prints(&[r#"exclude = ["ssn"]"#, r#"deletes = "soft""#]);
-    // Earlier releases refuse any number above their own, and name it.
+    // The write raised the format, so an earlier release will refuse the target and name this number.
     assert_eq!(sandbox.query("SELECT concat(storage_format) FROM _skippr_state_accounts"), ["3"]);
 }
 
@@ -66,8 +66,8 @@ fn a_later_format_is_refused() {
     sandbox.run(&["show", "Accounts"]).exits(1).logs(&["storage format 4", "upgrade"]);
 }
 
-/// Reads a full fixture of format 2, upgrades it with a write, and finds all of it again. `sql` gives
-/// a column of text.
+/// Reads a full fixture of format 2, upgrades it with a write, and asserts that nothing is lost. `sql` runs a query
+/// and returns one column of text.
 fn check_format_2(sandbox: Sandbox, sql: impl Fn(&Sandbox, &str) -> Vec<String>) {
     let sandbox = sandbox.with("DYNAMERGE_HASH_KEY", "pepper").with("DYNAMERGE_CONFIG", "");
     let sql = |query: &str| sql(&sandbox, query);
@@ -106,7 +106,7 @@ fn check_format_2(sandbox: Sandbox, sql: impl Fn(&Sandbox, &str) -> Vec<String>)
     );
     assert_eq!(sql("SELECT DISTINCT concat(price, '') FROM format2_lines"), ["17.99"]);
 
-    // Its sequence number outranks the stored row's, though its time does not.
+    // This record's sequence number outranks the stored row's, though its time does not.
     sandbox.apply(&[record("live", 10, "team").at(1_797_000_000)]).exits(0);
     assert_eq!(sandbox.column("Format2", "plan"), json!(["team", "waiting"]));
     assert!(!json!(sandbox.rows("Format2")).to_string().contains("SECRET"));
@@ -146,7 +146,7 @@ fn all_of_format_2_is_upgraded_on_clickhouse() {
             .unwrap();
         text.lines().map(String::from).collect::<Vec<_>>()
     };
-    // An earlier run may have failed.
+    // An earlier run may have failed and left its tables.
     for table in sql("SHOW TABLES LIKE '%format2%'") {
         sql(&format!("DROP TABLE {table}"));
     }

@@ -28,7 +28,7 @@ impl Pool {
         fs::write(self.file("login.json"), login.to_string()).unwrap();
     }
 
-    /// Also forgets the events so far.
+    /// Sets the faults to inject, and clears the recorded events.
     fn script(&self, faults: &[Value]) {
         let lines: String = faults.iter().map(|fault| format!("{fault}\n")).collect();
         fs::write(self.file("faults.jsonl"), lines).unwrap();
@@ -132,7 +132,7 @@ fn as_application(pool: &Pool, entra: &MockServer) -> Sandbox {
 #[tokio::test]
 async fn an_entra_application_logs_in_and_replaces_an_expired_token() {
     let (pool, entra) = (Pool::new(), MockServer::start().await);
-    // As long as a real one, which does not fit in one packet.
+    // The token is as long as a real one, which does not fit in one packet.
     let token = "t".repeat(3000);
     pool.accept(json!({"token": token}));
     let grant = |token: &str| {
@@ -228,7 +228,7 @@ fn a_connection_that_died_between_invocations_is_replaced() {
 
 #[test]
 fn a_batch_whose_reply_is_lost_is_applied_once() {
-    // After the commit the retry finds its own change there. Before it, all was rolled back.
+    // If the reply is lost after the commit, the retry's changes are stale. A cut before it rolls everything back.
     for (action, changed, stale) in [("drop_reply", 0, 2), ("cut", 2, 0)] {
         let pool = Pool::new();
         let sandbox = pool.sandbox();
@@ -270,7 +270,7 @@ fn status_doctor_and_a_dry_run_change_nothing() {
         .run_with_input(&["apply", "-", "--dry-run"], later)
         .exits(0)
         .prints(&["MERGE INTO [dbo].[items]"]);
-    // Its one problem is that AWS refuses to describe the table.
+    // `doctor` exits with 1 only because AWS refuses to describe the table.
     sandbox.run(&["doctor", "Items"]).exits(1).prints(&["a scratch target was created"]);
     let statuses = sandbox.run(&["status", "--json"]).exits(0).json();
     let totals = |status: &Value| json!([status["target"], status["rows"], status["tombstones"]]);
@@ -310,7 +310,7 @@ fn a_view_is_altered_so_that_it_keeps_its_grants() {
     let config = "[tables.Items.views.users]\nprefix = { id = \"USER_\" }";
     let sandbox = pool.sandbox().with("DYNAMERGE_CONFIG", config);
     sandbox.apply(&[Record::put("USER_1", 1)]).exits(0);
-    // A new column replaces the view.
+    // Adding a column redefines the view.
     sandbox.apply(&[Record::put("user_2", 2).text("plan", "pro")]).exits(0);
     let batches = json!(pool.events("batch")).to_string();
     assert_mentions(&batches, &["ALTER VIEW", "COLLATE Latin1_General_100_BIN2 LIKE N'USER[_]%'"]);

@@ -1,4 +1,4 @@
-//! What is said about encodings, nested columns, `include` and views that cannot work as they are written.
+//! The errors and warnings for encodings, nested columns, `include` and views that cannot work as they are written.
 
 use serde_json::json;
 

@@ -111,7 +111,7 @@ fn a_write_in_flight_can_reach_a_duckdb_file_while_verify_waits() {
 }
 
 #[test]
-fn a_repair_marks_a_kept_row_and_leaves_its_hash_alone() {
+fn a_repair_flags_a_kept_row_and_leaves_its_hash_alone() {
     let dynamodb = Scripted::start();
     let sandbox = dynamodb.sandbox().configured("hash = ['note']\ndeletes = 'soft'");
     let sandbox = sandbox.with("DYNAMERGE_HASH_KEY", "a key that is long enough for hashing");

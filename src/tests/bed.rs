@@ -1,4 +1,4 @@
-//! One throw-away table on one warehouse, and writers for it.
+//! The test bed: one temporary target on one warehouse, and writers for it.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -33,19 +33,19 @@ pub struct Bed {
     pub aws: Aws,
     pub table: String,
     pub name: &'static str,
-    /// Quick and free to run, so tests may try many more cases.
+    /// Whether the warehouse is a local DuckDB file, which is fast and free, so that tests may try many more cases.
     pub is_in_process: bool,
     folder: Arc<TempDir>,
 }
 
-/// A process that writes to the bed's table, with its own memory of the layout.
+/// Stands for one process that writes to the bed's table. Each has its own cached layout.
 pub struct Writer {
     pub pipeline: Pipeline,
     pub table: String,
 }
 
 impl Bed {
-    /// `duckdb` and `motherduck` use a file. The others are named by `DYNAMERGE_TEST_<WAREHOUSE>`.
+    /// Connects to the URL in `DYNAMERGE_TEST_<WAREHOUSE>`. If that is unset, `duckdb` and `motherduck` use a file.
     pub fn new(name: &'static str) -> Self {
         let folder = Arc::new(tempfile::tempdir().unwrap());
         let variable = format!("DYNAMERGE_TEST_{}", name.to_uppercase());
@@ -74,7 +74,7 @@ impl Bed {
         }
     }
 
-    /// The same table, on connections that another runtime can use.
+    /// Returns a bed for the same table, with connections that another runtime can use.
     pub fn reconnected(&self) -> Self {
         if self.is_in_process {
             self.clone()
@@ -83,7 +83,7 @@ impl Bed {
         }
     }
 
-    /// The same warehouse, for another source table.
+    /// Returns a bed on the same warehouse, for another source table.
     pub fn for_table(&self, table: &str) -> Self {
         Self { table: table.to_owned(), ..self.clone() }
     }
@@ -96,7 +96,7 @@ impl Bed {
         self.writer_on(self.warehouse.clone(), None)
     }
 
-    /// `section` is the body of the table's section.
+    /// Returns a writer whose configuration has `section` as the body of the table's section.
     pub fn configured(&self, section: &str) -> Writer {
         self.writer_on(self.warehouse.clone(), Some(section))
     }
@@ -105,7 +105,7 @@ impl Bed {
         self.caller_on(warehouse, section, Caller::Command)
     }
 
-    /// Only for tables with one key or with `keys`, since otherwise the function would ask AWS.
+    /// Returns a writer that acts as the Lambda function. A composite key needs `keys`, or the writer would call AWS.
     pub fn function_on(&self, warehouse: Warehouse, section: Option<&str>) -> Writer {
         self.caller_on(warehouse, section, Caller::Function)
     }
@@ -146,8 +146,8 @@ impl Bed {
             .unwrap()
     }
 
-    /// Every row, kept ones too, as its user columns that are not NULL, with `_skippr_rescued` and
-    /// the flags that are set.
+    /// Returns every row, including those kept for deleted items. Each has its user columns that are not NULL,
+    /// `_skippr_rescued`, and the flags that are set.
     pub async fn rows(&self) -> Vec<Value> {
         let target = self.target().await;
         let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
@@ -165,7 +165,7 @@ impl Bed {
         sorted(rows.iter().map(describe).collect())
     }
 
-    /// One text column of one of the target's views, sorted.
+    /// Returns one text column of one of the target's views, sorted.
     pub async fn select(&self, view: &str, column: &str) -> Vec<String> {
         let view = format!("{}_{view}", self.table);
         let mut texts = self
@@ -176,7 +176,7 @@ impl Bed {
         texts
     }
 
-    /// The rows of one of the target's views, sorted, as these columns. Each is text or null.
+    /// Returns these columns (name and type) of one of the target's views, sorted. Each cell is text or null.
     pub async fn view(&self, view: &str, columns: &[(&str, &str)]) -> Value {
         let kinds: Vec<ColumnType> =
             columns.iter().map(|(_, kind)| kind.parse().unwrap()).collect();
@@ -206,7 +206,7 @@ impl Bed {
         .into()
     }
 
-    /// The history's view as `KEY VALUE FROM..TO`, in order, with times as seconds after `START`.
+    /// Returns the history's versions as `KEY VALUE FROM..TO`, sorted, with times in seconds after `START`.
     pub async fn versions(&self, key: &str, value: &str) -> Vec<String> {
         let times = ["_skippr_valid_from", "_skippr_valid_to"].map(|name| (name, "timestamp"));
         let rows = self.view("history", &[[(key, "text"), (value, "text")], times].concat()).await;
@@ -222,7 +222,7 @@ impl Bed {
         versions
     }
 
-    /// Every cell that could hold a value, in every table, old versions and the inbox included.
+    /// Returns the text of every cell that could hold an item's value, in the table, the history and the inbox.
     pub async fn all_text(&self) -> String {
         let target = self.target().await;
         let (catalogue, mut text) =
@@ -251,7 +251,7 @@ impl Bed {
         text
     }
 
-    /// What `verify` asks: each row is the one that its record's item would give now.
+    /// Asserts, as `verify` does, that each row equals the one that its record's item would be encoded as.
     pub async fn assert_rows_are_of(&self, records: &[Record]) {
         let target = self.target().await;
         let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
@@ -284,7 +284,7 @@ impl Bed {
         assert_eq!(self.rows().await, sorted(expected.as_array().unwrap().clone()));
     }
 
-    /// Applies each batch in turn, and compares the table.
+    /// Applies each batch in turn, and asserts that the table ends as `expected`.
     pub async fn check(&self, batches: &[&[Record]], expected: Value) {
         let writer = self.writer();
         for batch in batches {
@@ -324,7 +324,7 @@ impl Writer {
         self.apply(records).await.into_result().unwrap()
     }
 
-    /// Writes an item as a snapshot does that is stamped, and has read it by, these steps.
+    /// Writes an item as a snapshot does. `stamp` and `read_by` are in seconds after `START`.
     pub async fn snapshot(&self, record: Record, stamp: i64, read_by: i64) {
         let mut change = RecordReader::new(None).read(&record.to_json(&self.table)).unwrap();
         change.origin =
@@ -378,7 +378,7 @@ pub fn batch_of(target: &Target, changes: &[&Change]) -> Batch {
     )
 }
 
-/// Does real work while the caller, and any virtual clock, stands still.
+/// Runs `work` on a runtime with a real clock. The caller blocks, so any virtual clock stands still.
 pub fn on_engine<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
     std::thread::scope(|scope| scope.spawn(|| RUNTIME.block_on(work())).join().unwrap())

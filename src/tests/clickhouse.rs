@@ -1,4 +1,4 @@
-//! What only ClickHouse's way of writing has to show.
+//! Tests of the write protocol that only ClickHouse uses.
 
 use futures_util::future::join_all;
 use serde_json::json;
@@ -12,7 +12,7 @@ use crate::destination::sql::client::Warehouse;
 use crate::destination::{Access, Address, RowSet};
 use crate::pipeline::sync_schema;
 
-/// The user of the tests has only what the product needs.
+/// Connects as the database's owner, since the usual test user has only the grants that the product needs.
 fn owner() -> Warehouse {
     let variable = |name| std::env::var(name).unwrap();
     let secret =
@@ -66,7 +66,7 @@ async fn a_failure_between_tombstone_and_marker_heals() {
     let bed = Bed::new("clickhouse");
     bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
     let delete = [remove(2, id("k"))];
-    // The state, the catalogue, the stored tokens and the tombstone get through.
+    // Four scripts succeed: the reads of the state, the catalogue and the stored tokens, and the tombstone's insert.
     assert_eq!(
         bed.function_on(dying_after(&bed.warehouse, 4), None).apply(&delete).await.failures.len(),
         1
@@ -93,7 +93,7 @@ async fn a_value_that_the_server_quotes_stays_out_of_the_error() {
     bed.clean_up().await;
 }
 
-/// The stand-in has no Keeper, so its own engine plays the part.
+/// The stand-in has no Keeper, so the query is rewritten to take its `Atomic` database for a `Replicated` one.
 #[tokio::test]
 async fn a_database_that_replicates_no_rows_gets_no_target() {
     let bed = Bed::new("clickhouse");

@@ -1,4 +1,4 @@
-//! Times the way from an event to encoded rows, which cannot be seen through a binary.
+//! Times the conversion of an event to encoded rows, which cannot be measured from outside an executable.
 
 use std::hint::black_box;
 use std::time::Instant;
@@ -42,7 +42,7 @@ fn changes_of(json: &str) -> Vec<Change> {
     records.into_iter().map(Result::unwrap).collect()
 }
 
-/// The target as a warm function knows it, with a column for every attribute.
+/// Returns the target as a warm function has it cached, with a column for every attribute.
 fn target_for(changes: &[Change]) -> Target {
     let (wanted, policy, rules) = (SourceTable::of(&changes[0]), Policy::default(), Rules::PLAIN);
     let layout = Layout::new(&wanted.keys, &policy, &rules).unwrap();

@@ -1,4 +1,4 @@
-//! A transport that misbehaves on purpose, around a real one.
+//! Transports that wrap a real one, to inject faults or to record scripts.
 
 use std::sync::{Arc, Mutex};
 
@@ -11,13 +11,13 @@ use crate::destination::sql::{Pages, Payload, Script, Transport};
 
 pub enum Fault {
     None,
-    /// The script is not run.
+    /// The script is not run, and the caller gets this error.
     Refuse(Error),
-    /// The script commits, and this comes back.
+    /// The script commits, but the caller gets this error.
     LoseReply(Error),
 }
 
-/// `decide` sees, and may change, every script on its way to the warehouse.
+/// Returns a warehouse that passes every script to `decide`, which may change it and chooses its fault.
 pub fn inject(
     warehouse: &Warehouse,
     decide: impl FnMut(&mut Script) -> Fault + Send + 'static,
@@ -25,7 +25,7 @@ pub fn inject(
     warehouse.through(|inner| Arc::new(Faulty { inner, decide: Mutex::new(decide) }))
 }
 
-/// Fails one script in `odds` before its commit, and as many after.
+/// Returns a warehouse that fails one script in `odds` before its commit, and as many after.
 pub fn unreliable(warehouse: &Warehouse, seed: u64, odds: u32) -> Warehouse {
     let mut random = fastrand::Rng::with_seed(seed);
     inject(warehouse, move |_| match random.u32(..odds) {
@@ -35,7 +35,7 @@ pub fn unreliable(warehouse: &Warehouse, seed: u64, odds: u32) -> Warehouse {
     })
 }
 
-/// Lets `scripts` scripts through, then nothing, as if the process had been killed.
+/// Returns a warehouse that runs `scripts` scripts and fails all later ones, as if the process had been killed.
 pub fn dying_after(warehouse: &Warehouse, mut scripts: usize) -> Warehouse {
     inject(warehouse, move |_| match scripts.checked_sub(1) {
         Some(left) => {
@@ -46,7 +46,7 @@ pub fn dying_after(warehouse: &Warehouse, mut scripts: usize) -> Warehouse {
     })
 }
 
-/// Keeps a copy of every script.
+/// Returns a warehouse that records every script, and the list that it records them in.
 pub fn recorded(warehouse: &Warehouse) -> (Warehouse, Arc<Mutex<Vec<Script>>>) {
     let scripts = Arc::new(Mutex::new(Vec::new()));
     let log = scripts.clone();
@@ -57,8 +57,8 @@ pub fn recorded(warehouse: &Warehouse) -> (Warehouse, Arc<Mutex<Vec<Script>>>) {
     (inject(warehouse, record), scripts)
 }
 
-/// Tests share a schema, and one's private target would keep another from making its own. This hides
-/// the neighbours whose names lack `part`.
+/// Returns a warehouse that hides the targets whose names lack `part`. Tests share a schema, and one test's target
+/// with private paths would stop another test from creating a target without a configuration.
 pub fn alone(warehouse: &Warehouse, part: &str) -> Warehouse {
     warehouse.through(|inner| Arc::new(Alone { inner, part: part.to_owned() }))
 }
@@ -105,7 +105,7 @@ impl<F: FnMut(&mut Script) -> Fault + Send> Transport for Faulty<F> {
 }
 
 impl Script {
-    /// Whether `text` would reach the warehouse with this script.
+    /// Returns whether `text` is in this script's statements or payloads.
     pub fn carries(&self, text: &str) -> bool {
         let holds = |payload: &Payload| match payload {
             Payload::Table { rows, .. } => {

@@ -1,4 +1,4 @@
-//! Work on one target, overlapped on purpose. Token checks alone would fail each of these.
+//! Transactions on one target that overlap on purpose. Order tokens alone would fail each of these tests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,7 +60,7 @@ async fn a_claim_during_a_write_leaves_no_stale_column() {
     overlap(newer, older, json!([{"id": "k", "v": "new"}])).await;
 }
 
-/// It stood still, just before its first rename, until a writer had undone it.
+/// The migration stalls just before its first rename, until a writer has undone it.
 #[tokio::test]
 async fn a_migration_that_wakes_too_late_takes_no_table_away() {
     let bed = Bed::new("duckdb");

@@ -7,7 +7,7 @@ use super::bed::Bed;
 use super::conformance::migrate;
 use super::records::{b, gzipped, id, n, put, remove, s};
 
-/// Each is a setting, and one of its paths.
+/// The pairs of a setting and a path from which random policies are drawn.
 const RULES: [(&str, &str); 12] = [
     ("include", "address.city"),
     ("include", "lines.sku"),
@@ -23,7 +23,7 @@ const RULES: [(&str, &str); 12] = [
     ("exclude", "lines.note"),
 ];
 
-/// Each forces a copy, and names only the column `other`.
+/// Settings that each make `migrate` copy the table, and that affect only the column `other`.
 const CHANGES: [&str; 3] = [
     "columns.other = { type = 'text', name = 'another' }",
     "columns.other = 'json'",
@@ -58,7 +58,7 @@ fn value(random: &mut Rng, depth: u8) -> Value {
     }
 }
 
-/// The rows and the versions, without what `CHANGES` name.
+/// Returns the rows and the history's versions, without the column that `CHANGES` affect.
 async fn cells(bed: &Bed) -> (Vec<Value>, Value) {
     let mut rows = bed.rows().await;
     for row in rows.iter_mut().filter_map(Value::as_object_mut) {

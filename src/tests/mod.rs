@@ -1,4 +1,4 @@
-//! Tests that need the crate's insides: faults, properties, snapshots and the conformance suite.
+//! Tests that need the crate's internals: faults, properties, SQL snapshots and the conformance suite.
 
 mod bed;
 mod clickhouse;
@@ -16,7 +16,7 @@ mod statements;
 mod structure;
 mod values;
 
-/// `DYNAMERGE_TEST_SEEDS=100..5000` tries more, or repeats one that failed. `5000` is `0..5000`.
+/// Returns the seeds in `DYNAMERGE_TEST_SEEDS`, such as `100..5000`, if it is set. `5000` means `0..5000`.
 fn seeds() -> Option<std::ops::Range<u64>> {
     let range = std::env::var("DYNAMERGE_TEST_SEEDS").ok().filter(|range| !range.is_empty())?;
     let (start, end) = range.split_once("..").unwrap_or(("0", &range));

@@ -1,4 +1,4 @@
-//! Random histories, and the table that each must end as. The model shares no code with the product.
+//! Random sequences of changes, and the table that each must produce. The model shares no code with the product.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub struct History {
     pub table: Vec<Value>,
 }
 
-/// `hidden` is an attribute that the configuration excludes, if there is one.
+/// Returns `length` random records and their table. `hidden` is an attribute that the configuration excludes.
 pub fn history(random: &mut Rng, length: u32, kept: Kept, hidden: Option<&str>) -> History {
     let (mut records, mut time) = (Vec::new(), START);
     let (mut items, mut rows) = (BTreeMap::new(), BTreeMap::new());
@@ -65,7 +65,7 @@ pub fn history(random: &mut Rng, length: u32, kept: Kept, hidden: Option<&str>) 
     History { records, table: sorted(rows.into_values().collect()) }
 }
 
-/// The records with repeats, shuffled and cut into batches.
+/// Returns the records with some repeated, shuffled and cut into batches.
 pub fn deliveries(random: &mut Rng, records: &[Record]) -> Vec<Vec<Record>> {
     let mut pending = records.to_vec();
     pending.extend(records.iter().filter(|_| random.u8(..3) == 0).cloned());

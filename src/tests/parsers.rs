@@ -1,4 +1,4 @@
-//! Fuzzes the parsers with mutations of valid input. `PROPTEST_CASES=1000000` looks further.
+//! Fuzzes the parsers with mutations of valid input. Set `PROPTEST_CASES=1000000` to try more cases.
 
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ const URLS: [&str; 7] = [
     "postgres://u@[::1]:5432/db?schema=s&sslmode=require",
 ];
 
-/// A few spans replaced by characters that mean something to a parser, or by any at all.
+/// Generates `valid` with a few spans replaced by syntax characters, arbitrary characters or long numbers.
 fn mutations_of(valid: &'static str) -> impl Strategy<Value = String> {
     let replacement =
         prop_oneof![r#"[\[\]{}"\\:,=?&%@/#.eE+\-0-9 \n]{0,4}"#, "(?s).{0,3}", "[0-9]{10,45}"];
@@ -70,7 +70,7 @@ const FORMS: [&str; 6] = [
     r#"{"DataModel":[{"TableName":"T","KeyAttributes":{"PartitionKey":{"AttributeName":"id"}},"TableData":[{"id":{"S":"a"}}]}]}"#,
 ];
 
-/// Every run tries the same cases, unless `PROPTEST_RNG_SEED` names others.
+/// Returns a configuration with a fixed seed, so that every run tries the same cases unless `PROPTEST_RNG_SEED` is set.
 pub fn seeded() -> ProptestConfig {
     let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
     match config.rng_seed {
@@ -94,7 +94,7 @@ proptest! {
             true
         });
         errors.extend(outcome.err().map(|error| error.to_string()));
-        // Names are told, and a mutation can make a name of a value.
+        // Errors do quote attribute names, and a mutation can turn a value into a name.
         prop_assert!(errors.iter().all(|error| !error.replace("attribute \"hunter2", "").contains("hunter2")), "{errors:?}");
     }
 
@@ -130,9 +130,9 @@ proptest! {
         prop_assert!(number.rounded(38, 9).is_none_or(|near| near.fraction_digits() <= 9 && near.integer_digits() <= 29));
     }
 
-    /// An exponent keeps a number off the short way through the parser.
+    /// A number with an exponent skips the parser's fast path, so this compares the two paths.
     #[test]
-    fn a_needless_exponent_changes_nothing(text in "[-+]{0,2}[0-2]{0,40}[.]{0,2}[0-2]{0,3}") {
+    fn a_zero_exponent_changes_nothing(text in "[-+]{0,2}[0-2]{0,40}[.]{0,2}[0-2]{0,3}") {
         prop_assert_eq!(Number::parse(&text), Number::parse(&format!("{text}E0")));
     }
 

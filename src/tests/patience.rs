@@ -1,4 +1,4 @@
-//! How long work is retried, and what many targets cost.
+//! How long work is retried, and how many requests a schema with many targets takes.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ async fn progress_renews_patience_a_limited_number_of_times() {
     }
 }
 
-/// Each reading of the catalogue costs as much as there are tables.
+/// The cost of reading the catalogue grows with the number of tables.
 #[tokio::test]
 async fn many_sources_share_one_reading_of_the_schema() {
     let bed = Bed::new("duckdb");

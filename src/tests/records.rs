@@ -16,7 +16,7 @@ pub fn id(text: &str) -> Value {
     json!({"id": s(text)})
 }
 
-/// The record at `step`, which is both its sequence number and its seconds after `START`.
+/// Returns a MODIFY record. `step` is both its sequence number and its time in seconds after `START`.
 pub fn put(step: u32, keys: Value, attributes: Value) -> Record {
     record("MODIFY", step, keys).with_image("NewImage", attributes)
 }
@@ -61,7 +61,7 @@ impl Record {
         self
     }
 
-    /// As DynamoDB sends the same change to Kinesis, at this time in epoch milliseconds or microseconds.
+    /// Returns the change as DynamoDB sends it to Kinesis. `time` is in epoch milliseconds or microseconds.
     pub fn through_kinesis(self, time: i64) -> Self {
         let mut record = self.at(time);
         record.json["dynamodb"].as_object_mut().unwrap().remove("SequenceNumber");

@@ -1,4 +1,4 @@
-//! Every kind of statement, per dialect, for review. The conformance suite shows that they work.
+//! Snapshots of every kind of statement in each dialect, for review. The conformance suite shows that they work.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,7 @@ use crate::source::RecordReader;
 use crate::target::tables::Log;
 use crate::target::{ColumnType, Deletes, Erasure, Layout, Policy, State, Target, View};
 
-/// Notes each script, and answers with no rows.
+/// A transport that records each script, and returns no rows.
 #[derive(Default)]
 struct Recorder(Mutex<Vec<Script>>);
 
@@ -54,7 +54,7 @@ fn target(warehouse: &Warehouse) -> Target {
     Target::new("orders", state, &rules)
 }
 
-/// Calls that find no rows fail, after their statement has been noted.
+/// Makes every kind of call. Those that need a row fail, but only after their statement has been recorded.
 async fn run_everything(warehouse: &Warehouse) {
     let bare = target(warehouse);
     let mut state = bare.state.clone();
@@ -161,7 +161,7 @@ async fn statements_are_as_reviewed() {
     }
 }
 
-/// An append has a random id of 32 hex digits.
+/// Replaces an append's random id of 32 hex digits, so that the snapshot is stable.
 fn without_random_id(sql: String) -> String {
     let is_id = |word: &&str| word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     sql.split('\'').find(is_id).map_or(sql.clone(), |id| sql.replace(id, "id"))

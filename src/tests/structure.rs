@@ -1,9 +1,9 @@
-//! Imports point one way, and only the warehouses know SQL.
+//! Checks that each layer imports only from earlier ones, and that only the warehouses' code uses the SQL module.
 
 use std::fs;
 use std::path::Path;
 
-/// Each may import only from those before it.
+/// The layers. Each may import only from those before it.
 const LAYERS: [&str; 13] = [
     "base",
     "item",
@@ -20,7 +20,7 @@ const LAYERS: [&str; 13] = [
     "lambda",
 ];
 
-/// Each file's path below `folder`, and its text.
+/// Returns each file's path relative to `folder`, and its text.
 fn sources(folder: &str) -> Vec<(String, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder);
     let files = walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap);
@@ -30,12 +30,12 @@ fn sources(folder: &str) -> Vec<(String, String)> {
     files.filter(|file| file.file_type().is_file()).map(|file| read(file.path())).collect()
 }
 
-/// The imports of the layers that do not point back to an earlier one.
+/// Returns the imports that refer to neither the same layer nor an earlier one.
 fn wrong_imports(layers: &[&str]) -> Vec<String> {
     let mut wrong = Vec::new();
     for (rank, layer) in layers.iter().enumerate() {
         for (file, text) in sources(layer) {
-            // These would leave the layer without naming where to.
+            // A relative import like this could leave the layer without naming the layer that it enters.
             let escapes = if file == "mod.rs" { "\nuse super::" } else { "super::super::" };
             let first_names = text
                 .split("crate::")

@@ -20,7 +20,7 @@ pub fn gzipped(text: &str) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// DynamoDB's JSON for plain JSON's attributes.
+/// Converts the attributes of a plain JSON object to DynamoDB's JSON.
 pub fn typed(plain: Value) -> Value {
     fn value(plain: Value) -> Value {
         match plain {

@@ -20,12 +20,12 @@ Columns = dict[str, types.Type]
 STRING = types.Type(type_kind=types.TypeKind.TYPE_STRING)
 TABLE = re.compile(r"`([^`]+)`\.`([^`]+)`\.`([^`]+)`")
 RANDOM_ID = re.compile(r"[0-9a-f]{12,}")
-# Beyond its released features, BigQuery has these.
+# BigQuery has these features in addition to ZetaSQL's released ones.
 FEATURES = ["FEATURE_ANNOTATION_FRAMEWORK", "FEATURE_COLLATION_SUPPORT"]
 
 
 def compile_once() -> None:
-    """Compiling its WebAssembly takes half a minute, so the result is kept in the environment."""
+    """Caches ZetaSQL's compiled WebAssembly in the venv, since compiling takes half a minute."""
     compile_file, kept = wasmtime.Module.from_file, Path(sys.prefix, "zetasql.cwasm")
 
     def from_file(engine: wasmtime.Engine, source: str) -> wasmtime.Module:
@@ -52,7 +52,7 @@ class Judge:
         self.passed: set[int] = set()
 
     def check(self, sql: str, parameters: list[str], variables: Columns) -> Callable[[], None]:
-        """Raises what BigQuery would. Returns what to call once the statement has run."""
+        """Raises the error that BigQuery would. Returns a callback for once the statement ran."""
         # The analyzer takes no script statements, so they are put to it as queries.
         if declared := re.fullmatch(r"DECLARE (\w+) (\w+)", sql):
             query = self.resolve(f"SELECT CAST(NULL AS {declared[2]})", [], {})
@@ -128,7 +128,7 @@ class Judge:
                 self.tables[action.new_path[-1]] = self.tables.pop(name)
 
     def reworded(self, error: ServerError) -> BigQueryError:
-        """ZetaSQL's words are BigQuery's own, but for a missing table."""
+        """Returns BigQuery's error. Its wording is ZetaSQL's, except for a missing table."""
         text = str(error).removeprefix("[INVALID_ARGUMENT] ")
         if missing := re.match(r"Table not found: \S+\.`?([^`\s;]+)", text):
             place = f"{self.project}:{self.dataset}.{missing[1]}"

@@ -32,7 +32,7 @@ class Engine:
         self.database.execute(f"ATTACH ':memory:' AS \"{project}\"")
         self.database.execute(f'CREATE SCHEMA "{project}"."{dataset}"')
         self.database.execute(MACROS)
-        # As a project's default_time_zone may be, so that SQL which relies on UTC fails here.
+        # A project's default_time_zone need not be UTC, so SQL that relies on UTC must fail here.
         self.database.execute("SET GLOBAL TimeZone = 'America/Los_Angeles'")
 
     def run(self, script: str, parameters: dict[str, str]) -> Result:
@@ -40,7 +40,7 @@ class Engine:
         result = Result()
         with self.lock, self.database.cursor() as connection:
             session = Session(connection, self.judge, f"{self.project}:{self.dataset}", parameters)
-            # The product escapes line breaks in text. A wrong cut would be a syntax error.
+            # Splitting is safe: the product escapes line breaks, and a bad cut is a syntax error.
             statements = script.split(";\n")
             for line, statement in enumerate(statements, 1):
                 try:

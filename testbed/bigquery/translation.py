@@ -53,7 +53,7 @@ def adapt(node: exp.Expr, variables: set[str]) -> exp.Expr | None:
 
 
 def read_json(node: exp.Expr) -> exp.Expr | None:
-    """sqlglot's own would take names for paths, count from 1, and fail on an object."""
+    """Translates JSON reads. sqlglot would take names for paths, count from 1, fail on objects."""
     match node:
         case exp.Bracket(expressions=[exp.Literal(is_string=True) as name]):
             return exp.Anonymous(this="json_field", expressions=[node.this, name])

@@ -10,7 +10,7 @@ from testbed.workspace import ROOT
 
 MANUAL = ROOT / "docs/warehouses/clickhouse.md"
 
-# Each is also a user with the manual's grants. A setting has a value, and may have a constraint.
+# Each profile also gets a user with the manual's grants. A setting is (value, constraint or None).
 PROFILES: dict[str, dict[str, tuple[str, str | None]]] = {
     "breaking": {"max_result_rows": ("100", None), "result_overflow_mode": ("break", None)},
     "limited": {"limit": ("1", None)},

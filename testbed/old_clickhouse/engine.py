@@ -7,7 +7,7 @@ from tempfile import NamedTemporaryFile
 
 from chdb.state.sqlitelike import Connection
 
-# The product's inserts end so, and their rows follow.
+# The product's INSERT statements end with this text, and their rows follow it.
 FORMAT = b" FORMAT RowBinaryWithNamesAndTypes\n"
 # chdb's build of 24.8 leaves this function out.
 BASE64 = re.compile(rb"base64Decode\('([^']*)'\)")

@@ -26,7 +26,7 @@ UNUSUAL_DEFAULTS = {
 
 
 def verifier(password: str) -> str:
-    """SCRAM's, with one round. The usual 4,096 take a debug build a tenth of a second."""
+    """Returns a SCRAM verifier of one round. The usual 4,096 take a debug build 0.1 seconds."""
     salt = b"dynamerge"
     salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
     stored = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()

@@ -83,7 +83,7 @@ class Cluster:
 
 @contextmanager
 def running_pooler(folder: Path, port: int, cluster: Cluster) -> Iterator[None]:
-    """In transaction mode, with so few connections that clients keep meeting each other's."""
+    """Runs pgbouncer in transaction mode, with so few connections that clients must share them."""
     users, settings = folder / "users.txt", folder / "pgbouncer.ini"
     users.write_text(f'"tester" "{verifier(cluster.password)}"\n')
     settings.write_text(

@@ -24,7 +24,7 @@ class Engine:
         self.database.execute("SET enable_external_access = false")
 
     def run(self, sql: str, count: int, binds: list[str]) -> list[Rows]:
-        """The rows of each statement. Ending the session rolls back what it left open."""
+        """Returns each statement's rows. Ending the session rolls back what it left open."""
         with self.lock, self.database.cursor() as session:
             statements = parse(sql, count)
             if binds and len(statements) > 1:

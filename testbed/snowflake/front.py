@@ -14,7 +14,7 @@ from testbed.snowflake.errors import SqlError
 STATEMENTS = "/api/v2/statements"
 PARTITION_ROWS = 500
 RESULTS_KEPT = 2000
-# The only ones that a request may set.
+# The only parameters that a request may set.
 PARAMETERS = {"multi_statement_count", "query_tag", "rows_per_resultset", "timezone"}
 
 Json = dict[str, Any]

@@ -18,7 +18,7 @@ TYPEOF = (
 
 
 def to_duckdb(statement: exp.Expr) -> list[str]:
-    """Takes the tree apart. What cannot be translated raises an error, and is never dropped."""
+    """Translates a statement, mutating its tree. Raises on anything that it cannot translate."""
     if isinstance(statement, exp.Alter) and statement.kind == "SESSION":
         return []
     if isinstance(statement, exp.Command):
@@ -72,7 +72,7 @@ def rewrite(node: exp.Expr) -> None:
 
 
 def is_member(node: exp.Expr) -> bool:
-    """The VALUE of a FLATTEN, or a field of it."""
+    """Returns whether the node is the VALUE of a FLATTEN, or a field of that value."""
     return node.name.lower() in ("value", "json_field")
 
 

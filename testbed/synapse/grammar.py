@@ -19,7 +19,7 @@ UNSUPPORTED = re.compile(
 
 
 def masked(sql: str) -> str:
-    """The same length of text, in which no literal or quoted name looks like syntax."""
+    """Returns `sql` with the insides of literals and quoted names replaced by as many x's."""
     return QUOTED.sub(lambda text: text[0][0] + "x" * (len(text[0]) - 2) + text[0][-1], sql)
 
 

@@ -39,7 +39,7 @@ class Pool:
             raise SqlError(18456, f"Login failed for user '{user}'.")
 
     def record(self, kind: str, port: int, sql: str = "") -> dict[str, Any]:
-        """Notes an event, and returns the fault that is due on it, if any."""
+        """Records an event, and returns the fault that is due on it, if any."""
         script = self.folder / "faults.jsonl"
         if not script.exists():
             return {}

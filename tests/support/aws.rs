@@ -16,7 +16,7 @@ pub fn emulator() -> String {
     super::service("DYNAMERGE_TEST_AWS")
 }
 
-/// Keeps a call that no test expected from leaving the machine.
+/// Returns the URL of a server that refuses everything, so that no unexpected AWS call leaves the machine.
 pub fn refusing_endpoint() -> &'static str {
     static SERVER: LazyLock<(MockServer, String)> = LazyLock::new(|| {
         let start = async {
@@ -25,7 +25,7 @@ pub fn refusing_endpoint() -> &'static str {
             let address = server.uri();
             (server, address)
         };
-        // On a thread of its own, since the caller may be an async test.
+        // This blocks on another thread, since the caller may be an async test.
         std::thread::spawn(|| RUNTIME.block_on(start)).join().unwrap()
     });
     &SERVER.1

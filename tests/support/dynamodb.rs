@@ -32,12 +32,12 @@ pub fn call(url: &str, service: &str, target: &str, body: &Value) -> Value {
     serde_json::from_str(&text).unwrap()
 }
 
-/// A name that no other test has.
+/// Returns a name that no other test has.
 pub fn unique_name() -> String {
     format!("t{:016x}", fastrand::u64(..))
 }
 
-/// An item with the key `id`, and a `note`.
+/// Returns an item with the key `id` and the attribute `note`.
 pub fn item(id: &str, note: &str) -> Value {
     json!({"id": {"S": id}, "note": {"S": note}})
 }
@@ -48,7 +48,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// A table whose key is the string `id`, with a stream of both images.
+    /// Creates a table whose key is the string `id`, with a stream of both images.
     pub fn create(emulator: &str) -> Self {
         Self::with_keys(emulator, &[("id", "S")])
     }
@@ -72,7 +72,7 @@ impl Table {
         table
     }
 
-    /// Tables named `PREFIX-NAME`, each with an item whose note is its name, and their pattern.
+    /// Creates tables named `PREFIX-NAME`, each with one item whose `note` is NAME. Also returns their pattern.
     pub fn family<const N: usize>(emulator: &str, names: [&str; N]) -> (String, [Self; N]) {
         let prefix = unique_name();
         let pattern = format!("{prefix}-*");
@@ -86,7 +86,7 @@ impl Table {
         table
     }
 
-    /// `None` turns the stream off.
+    /// Turns the stream on with this view type, or off for `None`.
     pub fn set_stream(&self, view_type: Option<&str>) {
         let stream = match view_type {
             Some(view_type) => json!({"StreamEnabled": true, "StreamViewType": view_type}),
@@ -95,7 +95,7 @@ impl Table {
         self.call("UpdateTable", json!({"StreamSpecification": stream}));
     }
 
-    /// Makes the Kinesis stream if need be, and returns its ARN.
+    /// Sends the table's changes to a Kinesis stream, which is created if it is missing. Returns the stream's ARN.
     pub fn send_to_kinesis(&self, stream: &str, precision: &str) -> String {
         let kinesis = |operation, body| {
             call(&self.endpoint, "kinesis", &format!("Kinesis_20131202.{operation}"), &body)

@@ -48,7 +48,7 @@ impl Export {
         Self::new("dump/AWSDynamoDB/data", summary, &[line("a", "OldImage"), line("b", "NewImage")])
     }
 
-    /// Each line has a data file of its own.
+    /// Builds an export with one data file for each line.
     pub fn new(folder: &str, summary: Value, lines: &[impl Display]) -> Self {
         Self::in_files_of(1, folder, summary, lines)
     }
@@ -84,7 +84,7 @@ impl Export {
         self.files_in(FOLDER)
     }
 
-    /// With its manifests in this folder.
+    /// Returns the export's files by path, with the manifests in `folder`.
     pub fn files_in(self, folder: &str) -> BTreeMap<String, Vec<u8>> {
         let listed = self.listed.iter().map(|file| format!("{file}\n")).collect();
         let mut files = self.data;

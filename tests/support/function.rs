@@ -1,4 +1,4 @@
-//! Plays Lambda's Runtime API, on loopback, to the real function.
+//! A fake of Lambda's Runtime API, on loopback, which drives the real function.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -50,7 +50,7 @@ impl Function {
     pub const PROGRAM: &str = env!("CARGO_BIN_EXE_dynamerge-lambda");
     pub const NAME: &str = "function-under-test";
 
-    /// `command` runs `PROGRAM`. `Sandbox::function` makes the usual one.
+    /// Starts the function with `command`, which must run `PROGRAM`. Most tests use `Sandbox::function` instead.
     pub fn start(mut command: Command) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -76,7 +76,7 @@ impl Function {
         self.invoke_until(|| deadline().as_millis(), event)
     }
 
-    /// `deadline_ms` gives the deadline header, once the function is ready for the event.
+    /// Sends one event. `deadline_ms` is called for the deadline header once the function is ready for the event.
     /// Request ids count up from `request-1`.
     pub fn invoke_until(&mut self, deadline_ms: impl Fn() -> u128, event: impl Display) -> Answer {
         self.invocations += 1;
@@ -99,22 +99,22 @@ impl Function {
         }
     }
 
-    /// Every line of stderr so far.
+    /// Returns every line of stderr so far.
     pub fn logs(&self) -> Vec<Value> {
         json_lines(&self.read("stderr"))
     }
 
-    /// Where stderr goes, to watch it during an invocation.
+    /// Returns the file that stderr goes to, so that a test can watch it during an invocation.
     pub fn log_file(&self) -> PathBuf {
         self.output.path().join("stderr")
     }
 
-    /// Every line of stdout so far.
+    /// Returns every line of stdout so far.
     pub fn metrics(&self) -> Vec<Value> {
         json_lines(&self.read("stdout"))
     }
 
-    /// All that CloudWatch would have got so far.
+    /// Returns stderr and stdout so far, which is all that CloudWatch would have received.
     pub fn output(&self) -> String {
         self.read("stderr") + &self.read("stdout")
     }

@@ -25,14 +25,14 @@ use std::time::{Duration, Instant};
 /// The project's sample events.
 pub const EVENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/events");
 
-/// The address that `make services` exported in `variable`.
+/// Returns the value that `make services` exported in `variable`.
 pub fn service(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| {
         panic!("{variable} is not set; run `make services` and load .tools/services.env")
     })
 }
 
-/// Asks until there is an answer. The limit only keeps a broken build from hanging the tests.
+/// Calls `ask` until it returns a value. The time limit only keeps a broken build from hanging the tests.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();

@@ -1,4 +1,4 @@
-//! The test bed's PostgreSQL, asked directly.
+//! Direct SQL access to the test bed's PostgreSQL.
 
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
@@ -7,7 +7,7 @@ use super::{Sandbox, service};
 
 pub const SERVER: &str = "DYNAMERGE_TEST_POSTGRES";
 
-/// The server's URL, for another of the users in `testbed/postgres/accounts.py`.
+/// Returns the server's URL for one of the users in `testbed/postgres/accounts.py`.
 pub fn url_of(user: &str) -> String {
     service(SERVER).replace("tester@", &format!("{user}@"))
 }
@@ -23,7 +23,7 @@ impl Session {
         Self(client)
     }
 
-    /// Every cell of the result that is not NULL.
+    /// Runs `sql`, and returns every cell of the result that is not NULL.
     pub fn try_sql(&self, sql: &str) -> Result<Vec<String>, tokio_postgres::Error> {
         let cells = |message: &SimpleQueryMessage| match message {
             SimpleQueryMessage::Row(row) => {
@@ -48,7 +48,7 @@ impl Sandbox {
             .with("DYNAMERGE_SECRET", &service("DYNAMERGE_TEST_POSTGRES_SECRET"))
     }
 
-    /// Writes to a schema of its own. The session is a superuser's, and looks there.
+    /// Points the sandbox at a new schema. Also returns a superuser's session whose search path is that schema.
     pub fn in_new_schema(self) -> (Self, Session) {
         let (schema, session) = (unique_name(), Session::open(&url_of("admin")));
         session.sql(&format!("SET search_path = {schema}"));

@@ -14,8 +14,8 @@ use super::{Function, Run, Sandbox, service};
 
 pub const MINISTACK: &str = "DYNAMERGE_TEST_MINISTACK";
 
-/// In the place of a release build for Lambda, which takes a quarter of an hour: a `bootstrap` that
-/// starts the function under test. Its comment passes the package's check of glibc.
+/// A fake `cargo-lambda`, since a release build for Lambda takes a quarter of an hour. It writes a `bootstrap` that
+/// starts the function under test. The comment in that script satisfies the glibc check of `scripts/package`.
 const CARGO_LAMBDA: &str = r#"#!/bin/sh
 for folder; do :; done
 mkdir -p "$folder/dynamerge-lambda"
@@ -41,7 +41,7 @@ impl Project {
                 .unwrap()
                 .success()
         );
-        // A developer's own may lie there.
+        // The developer's own configuration may have been copied along.
         let _ = fs::remove_file(sandbox.path("deploy/dynamerge.toml"));
         let pinned = fs::read(root.join("scripts/requirements/lambda.txt")).unwrap();
         sandbox.write(".tools/lambda/installed.txt", pinned);
@@ -52,7 +52,7 @@ impl Project {
         Self::in_folder(sandbox)
     }
 
-    /// With nothing of the project's.
+    /// Returns a project in the sandbox's folder, without copying any of the repository's files.
     pub fn in_folder(sandbox: Sandbox) -> Self {
         // Unless this time is recent, and a float, SAM looks for a newer version of itself.
         let checked = jiff::Timestamp::now().as_second() as f64 + 0.5;
@@ -82,14 +82,14 @@ impl Project {
         self.run(&service("DYNAMERGE_TEST_SAM"), arguments)
     }
 
-    /// Deploys what `dynamerge stack` wrote. SAM makes its own bucket then, which two at once cannot.
+    /// Deploys what `dynamerge stack` wrote. SAM then creates its own bucket, so deployments must take turns.
     pub fn deploy_written(&self, flags: &[&str]) -> Run {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock();
         self.sam(&[&["deploy", "-t", "dynamerge-stack/template.json"], flags].concat())
     }
 
-    /// `parameters` are words as a shell would pass them.
+    /// Runs `sam deploy`. `parameters` are the words after `--parameter-overrides`, as a shell would pass them.
     pub fn deploy(&self, stack: &str, flags: &[&str], parameters: &[&str]) -> Run {
         let common = [
             "deploy",
@@ -118,12 +118,12 @@ pub fn request(method: &str, path: &str, body: impl AsRef<[u8]>) -> String {
     text
 }
 
-/// A function's zip whose `bootstrap` starts the function under test.
+/// Returns a function's zip whose `bootstrap` starts the function under test.
 pub fn function_zip() -> Vec<u8> {
     function_zip_after("")
 }
 
-/// The same, after a line of shell.
+/// Returns a zip like `function_zip`'s, whose `bootstrap` first runs `line` in the shell.
 pub fn function_zip_after(line: &str) -> Vec<u8> {
     let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     let options = zip::write::SimpleFileOptions::default().unix_permissions(0o755);

@@ -19,7 +19,7 @@ impl Record {
         Self::new("REMOVE", "OldImage", id, sequence)
     }
 
-    /// A record that can be named but not applied: its `price` is not a number.
+    /// Returns a record that can be identified but not applied: its `price` is not a number.
     pub fn bad(id: &str, sequence: u64) -> Self {
         Self::put(id, sequence).with("price", json!({"N": "five"}))
     }
@@ -80,12 +80,12 @@ impl Record {
     }
 }
 
-/// `{"Records":[…]}`
+/// Returns the records as a Lambda event, `{"Records":[…]}`.
 pub fn event(records: &[Record]) -> Value {
     json!({"Records": records})
 }
 
-/// One record on each line.
+/// Returns the records as JSON lines.
 pub fn lines(records: &[Record]) -> String {
     records.iter().map(|record| format!("{}\n", record.0)).collect()
 }

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::{Run, Sandbox, wait_for};
 
-/// It is killed when this is dropped.
+/// A running `dynamerge` process, which is killed when this is dropped.
 pub struct Running {
     process: Child,
     output: TempDir,
@@ -31,7 +31,7 @@ impl Running {
         });
     }
 
-    /// Ctrl-C
+    /// Sends SIGINT, as Ctrl-C does, and waits for the process to end.
     pub fn interrupt(self) -> Run {
         let kill = format!("kill -INT {}", self.process.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());

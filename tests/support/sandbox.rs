@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::{Function, Record, assert_mentions, aws, json_lines, lines};
 
-/// Both executables write to `Sandbox::DATABASE` in it, unless they are told otherwise.
+/// A temporary folder and an environment. By default, both executables write to `Sandbox::DATABASE` in the folder.
 pub struct Sandbox {
     folder: TempDir,
     variables: BTreeMap<String, String>,
@@ -31,13 +31,13 @@ impl Sandbox {
             .with("AWS_SECRET_ACCESS_KEY", aws::CREDENTIAL)
     }
 
-    /// Sets a variable for all that runs here. To dynamerge, an empty one is unset.
+    /// Sets an environment variable for every program run here. dynamerge treats an empty one as unset.
     pub fn with(mut self, name: &str, value: &str) -> Self {
         self.variables.insert(name.to_owned(), value.to_owned());
         self
     }
 
-    /// For a schema that tests share. Beside another's private target, a new one needs a configuration.
+    /// Sets a default configuration. In a shared schema, a new target needs one if another test's has private paths.
     pub fn among_others(mut self) -> Self {
         self.variables
             .entry("DYNAMERGE_CONFIG".to_owned())
@@ -60,7 +60,7 @@ impl Sandbox {
         fs::write(path, content).unwrap();
     }
 
-    /// Any program, with this folder and these variables.
+    /// Returns a command for any program, with the sandbox's folder and variables.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path());
@@ -78,7 +78,7 @@ impl Sandbox {
         command.args(arguments).write_stdin(input).output().unwrap().into()
     }
 
-    /// `dynamerge apply - --json`
+    /// Pipes the records to `dynamerge apply - --json`.
     pub fn apply(&self, records: &[Record]) -> Run {
         self.run_with_input(&["apply", "-", "--json"], lines(records))
     }
@@ -88,13 +88,13 @@ impl Sandbox {
         Function::start(self.command(Function::PROGRAM))
     }
 
-    /// `dynamerge show TABLE --json`
+    /// Returns the rows that `dynamerge show TABLE --json` prints.
     #[track_caller]
     pub fn rows(&self, table: &str) -> Vec<Value> {
         self.run(&["show", table, "--json"]).exits(0).json()
     }
 
-    /// One column of a table's current rows, as an array in the order of their keys.
+    /// Returns one column of a table's current rows, as an array in the order of their keys.
     #[track_caller]
     pub fn column(&self, table: &str, name: &str) -> Value {
         self.rows(table).iter().map(|row| row[name].clone()).collect()
@@ -105,7 +105,7 @@ impl Sandbox {
         duckdb::Connection::open(self.path(Self::DATABASE)).unwrap()
     }
 
-    /// Asks DuckDB itself, for one column of text.
+    /// Runs `sql` directly on the DuckDB file, and returns its first column as text.
     pub fn query(&self, sql: &str) -> Vec<String> {
         let database = self.database();
         let mut statement = database.prepare(sql).unwrap();
@@ -116,7 +116,7 @@ impl Sandbox {
 /// A finished process. Its checks can be chained.
 #[derive(Debug)]
 pub struct Run {
-    /// `None` if a signal ended it.
+    /// The exit status, or `None` if a signal ended the process.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,

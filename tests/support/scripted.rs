@@ -26,7 +26,7 @@ pub struct World {
     /// Seconds that pass with each DescribeTable.
     pub tick: i64,
     pub items: BTreeMap<String, Value>,
-    /// The label and the view type.
+    /// The stream's label and view type, if there is a stream.
     pub stream: Option<(String, &'static str)>,
     pub shards: Vec<Shard>,
     pub read_capacity: u64,
@@ -40,7 +40,7 @@ pub struct World {
     pub stall_after: Option<String>,
     /// Lambda's event source mappings.
     pub mappings: Vec<Value>,
-    /// Of the function `dynamerge`.
+    /// The `DYNAMERGE_CONFIG` of the Lambda function named `dynamerge`.
     pub function_config: String,
     pub has_schedule: bool,
     pub requests: Vec<(String, Value)>,
@@ -93,7 +93,7 @@ impl World {
         Timestamp::from_second(Timestamp::now().as_second() + self.clock).unwrap()
     }
 
-    /// A new stream, with one shard.
+    /// Starts a new stream, with one shard.
     pub fn enable_stream(&mut self) {
         let label = self.now().strftime("%Y-%m-%dT%H:%M:%S.000").to_string();
         self.stream = Some((label, "NEW_AND_OLD_IMAGES"));
@@ -111,11 +111,11 @@ impl World {
                 ..Shard::default()
             }));
         }
-        // Listed first, so that the list's order does not put parents first by luck.
+        // The children are listed first, so that a reader which follows the list's order cannot pass by luck.
         self.shards.splice(0..0, children);
     }
 
-    /// Every record so far expires.
+    /// Expires every record so far.
     pub fn trim(&mut self) {
         self.shards.iter_mut().for_each(|shard| shard.trimmed = shard.records.len());
     }
@@ -130,7 +130,7 @@ impl World {
         self.record("REMOVE", id, "OldImage", old);
     }
 
-    /// The bodies of the calls of one operation.
+    /// Returns the request bodies of the calls of one operation.
     pub fn calls(&self, operation: &str) -> Vec<Value> {
         let calls = self.requests.iter().filter(|(name, _)| name == operation);
         calls.map(|(_, body)| body.clone()).collect()
@@ -215,7 +215,7 @@ impl World {
         json!({"Table": table})
     }
 
-    /// Every item lies in the first segment, and costs one unit.
+    /// Answers a Scan. Every item is in the first segment, and costs one read unit.
     fn scan(&self, body: &Value) -> Value {
         let after = body["ExclusiveStartKey"]["id"]["S"].as_str().unwrap_or("");
         let limit = body["Limit"].as_u64().unwrap_or(10_000) as usize;
@@ -228,7 +228,7 @@ impl World {
     fn get_items(&self, body: &Value) -> Value {
         let keys = body["RequestItems"]["Items"]["Keys"].as_array().unwrap();
         let find = |key: &Value| self.items.get(key["id"]["S"].as_str()?);
-        // DynamoDB may leave any keys for later.
+        // DynamoDB may return any keys as unprocessed, so this returns half of them.
         let (now, later) = keys.split_at(keys.len().div_ceil(2));
         json!({
             "Responses": {"Items": now.iter().filter_map(find).collect::<Vec<_>>()},
@@ -236,7 +236,7 @@ impl World {
         })
     }
 
-    /// Two shards to a page.
+    /// Answers DescribeStream, with two shards to a page.
     fn describe_stream(&self, body: &Value) -> Value {
         let after = self.shards.iter().position(|shard| body["ExclusiveStartShardId"] == shard.id);
         let page: Vec<_> =
@@ -264,7 +264,7 @@ impl World {
         Ok(json!({"ShardIterator": json!([shard.id, next, shard.empty_pages]).to_string()}))
     }
 
-    /// Two records to a page.
+    /// Answers GetRecords, with two records to a page.
     fn records(&self, body: &Value) -> Result<Value, &'static str> {
         let (id, next, empty): (String, usize, usize) =
             serde_json::from_str(body["ShardIterator"].as_str().unwrap()).unwrap();

@@ -25,7 +25,7 @@ pub async fn a_bulk_load_keeps_every_guard(bed: &Bed) {
     stream.commit(&[remove(21, id("deleted"))]).await;
     bulk.merge().await.unwrap();
     assert_eq!((bulk.counts.read, bulk.counts.changed, bulk.counts.stale), (3, 1, 2));
-    // A key in two parts, and then a column between two.
+    // The first two parts share a key, and the last part adds a column that the one before it lacks.
     load(bed, &mut bulk, &[set(12, "twice", "second")]).await;
     load(bed, &mut bulk, &[set(11, "twice", "first")]).await;
     load(bed, &mut bulk, &[set(13, "narrow", "bulk")]).await;

@@ -23,7 +23,7 @@ wrapped = { type = 'json', encoding = ['base64', 'gzip'] }
 raw = { type = 'binary', encoding = 'base64' }
 at = { type = 'timestamp', encoding = ['text', 'milliseconds'] }";
 
-/// An attribute, its value, its cell, and whether it is rescued.
+/// Returns the cases: an attribute, its value, the expected cell, and whether the value is rescued.
 fn cases() -> Vec<(&'static str, Value, Option<&'static str>, bool)> {
     let (document, mut zlib) = (r#"{"a":[1,2.5]}"#, Vec::new());
     flate2::read::ZlibEncoder::new("größe".as_bytes(), flate2::Compression::best())
@@ -84,7 +84,7 @@ pub async fn each_encoding_decodes_or_rescues(bed: &Bed) {
     bed.configured(ENCODED).commit(&records).await;
     bed.assert_rows(rows.into()).await;
 
-    // Whatever it rounds is rescued.
+    // If the warehouse would round a number in a document, the value is rescued.
     let fine = "[0.12345678901234567890123456789012345678]";
     records.push(put(1, id("fine"), json!({"doc": s(fine)})));
     bed.with_config(&describe(&bed.target().await, false)).commit(&records).await;
@@ -139,7 +139,7 @@ pub async fn a_migration_fills_and_keeps_decoded_columns(bed: &Bed) {
     assert_eq!(json!([row["city"], row["sku"], row["count"]]), json!(["Delft", "X1", "3"]));
     bed.assert_rows_are_of(&records).await;
 
-    // Plain JSON does not say that this was a binary.
+    // The stored JSON does not show that `mail.text` was a binary, so only a backfill can fill this column.
     let binary =
         format!("{declared}\nletter = {{ from = 'mail.text', type = 'text', encoding = 'gzip' }}");
     assert!(migrate(&bed.configured(&binary)).await.unwrap().needs_backfill());

@@ -1,4 +1,4 @@
-//! A `migrate` that is killed, fails or is lied to leaves the table right and the writers running.
+//! A `migrate` that is killed, fails or gets wrong results leaves the table correct and the writers running.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ async fn load(bed: &Bed) {
     bed.writer().commit(&[put(1, id("k"), item), remove(3, id("gone"))]).await;
 }
 
-/// Says whether the table is migrated, having checked that it is that or as it was.
+/// Asserts that a write succeeds and that the table is either fully migrated or unchanged. Returns true if migrated.
 async fn writers_go_on(bed: &Bed) -> bool {
     bed.writer().commit(&[put(2, id("gone"), json!({}))]).await;
     let state = bed.target().await.state;
@@ -40,7 +40,7 @@ async fn refusal(bed: &Bed, warehouse: Warehouse) -> String {
     migrate(&bed.writer_on(warehouse, Some(NEW))).await.err().unwrap().to_string()
 }
 
-/// Kills a migration at point after point, and lets `recover` follow each.
+/// Kills a migration after more and more scripts, until one completes. Calls `recover` after each.
 async fn kill_everywhere(bed: &Bed, recover: impl AsyncFn()) {
     for scripts in (1..).step_by(if bed.is_in_process { 3 } else { 29 }) {
         load(bed).await;
@@ -98,7 +98,7 @@ pub async fn a_killed_migration_lets_writers_go_on(bed: &Bed) {
     };
     kill_everywhere(bed, recover).await;
 
-    // While the lease lasts, they wait.
+    // Writers wait for as long as the lease lasts.
     bed.clean_up().await;
     load(bed).await;
     kill_at_first_rename(bed).await;
@@ -140,7 +140,7 @@ pub async fn a_missing_staging_is_not_taken_for_swapped(bed: &Bed) {
     assert!(refusal(bed, bed.warehouse.clone()).await.contains("run this again"));
     assert!(!writers_go_on(bed).await);
 
-    // As an earlier release would have left it: with no lease, and no way back.
+    // An earlier release left a killed migration with no lease, and no backup state to return to.
     let staging = kill_at_first_rename(bed).await;
     set_lease(bed, None).await;
     for name in [names::backup(&staging), staging] {
@@ -150,7 +150,7 @@ pub async fn a_missing_staging_is_not_taken_for_swapped(bed: &Bed) {
     assert!(bed.target().await.state.status.is_backfill_due());
 }
 
-pub async fn a_cut_result_is_not_taken_for_whole(bed: &Bed) {
+pub async fn a_truncated_result_fails_the_read(bed: &Bed) {
     load(bed).await;
     let cutting = inject(&bed.warehouse, |script| {
         let sql = &mut script.statements[0];
@@ -193,7 +193,7 @@ pub async fn a_copy_that_lacks_rows_is_not_swapped_in(bed: &Bed) {
 pub async fn an_illegible_rescued_value_stops_the_copy(bed: &Bed) {
     load(bed).await;
     let target = bed.target().await;
-    let spoil = |syntax: &dyn Syntax| {
+    let corrupt = |syntax: &dyn Syntax| {
         let (table, column) = (syntax.table(&bed.table), syntax.column("", target.rescued()));
         let value = syntax.literal(r#"{"v":"bare"}"#);
         match bed.name {
@@ -209,7 +209,7 @@ pub async fn an_illegible_rescued_value_stops_the_copy(bed: &Bed) {
             ),
         }
     };
-    bed.warehouse.sql(spoil).await;
+    bed.warehouse.sql(corrupt).await;
     assert!(refusal(bed, bed.warehouse.clone()).await.contains("a copy would lose it"));
     assert_eq!(bed.rows().await[0]["_skippr_rescued"], r#"{"v":"bare"}"#);
 }
@@ -232,7 +232,7 @@ pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
     other.clean_up().await;
 }
 
-/// It stands still before one rename while a writer undoes it, and is killed just after that rename.
+/// The migration stalls before one rename while a writer undoes it, and is killed just after that rename.
 pub async fn a_migration_that_lost_its_lease_changes_no_table(bed: &Bed) {
     for stalled in 1..=if ["snowflake", "bigquery", "synapse"].contains(&bed.name) { 2 } else { 4 }
     {
@@ -279,7 +279,7 @@ pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
     bed.writer_on(shaky, None).commit(&[put(2, id("gone"), json!({}))]).await;
     assert_eq!(own_stagings(bed).await, 0);
 
-    // One that no state names, as a stalled process can leave it.
+    // A stalled process can leave a staging target that no state names.
     let target = bed.target().await;
     let orphan = Target::new(&names::new_staging(&bed.table), target.state.clone(), &target.rules);
     bed.warehouse.writes().create(&orphan).await.unwrap();

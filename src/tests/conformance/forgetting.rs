@@ -48,7 +48,7 @@ pub async fn no_replay_brings_back_what_is_erased(bed: &Bed) {
         assert!(!bed.all_text().await.contains("SECRET"));
     }
 
-    // A later item of that key loads, and when it is deleted too, the first stays erased.
+    // A later item with the same key is loaded. When that item is deleted too, the first one stays erased.
     warm.commit(&[set(5, "k", "new")]).await;
     assert_eq!(erase(bed, id("k")).await.live.len(), 1);
     warm.commit(&[&stream[..], &[remove(6, id("k")).old(v("new"))]].concat()).await;
@@ -132,7 +132,7 @@ pub async fn below_the_horizon_no_row_is_made(bed: &Bed) {
     )
     .await;
 
-    // A copy takes the old rows along, and the horizon.
+    // A migration's copy keeps both the rows from before the horizon and the horizon itself.
     migrate(&bed.configured("columns.v = { type = 'text', name = 'w' }")).await.unwrap();
     assert_eq!(bed.totals().await.rows, 3);
     assert!(warm.refusal(&records[..1]).await.contains("horizon"));

@@ -75,7 +75,7 @@ pub async fn a_snapshot_adds_only_what_is_new(bed: &Bed) {
     for (key, value) in [("same", "x"), ("missed", "y"), ("held", "3"), ("back", "x")] {
         writer.snapshot(set(0, key, value), 100, 900).await;
     }
-    // The first two were made before the snapshot's read, and the others after.
+    // The first two changes happened before the snapshot's read, and the others after it.
     let later = [
         set(200, "held", "2"),
         set(800, "held", "3"),
@@ -103,7 +103,7 @@ pub async fn a_sweep_ends_a_version(bed: &Bed) {
     writer.commit(&["gone", "back", "slow", "stays"].map(|key| set(1, key, "x"))).await;
     writer.snapshot(set(0, "stays", "x"), 100, 400).await;
     assert_eq!(sweep(bed, &writer, 100).await, Some(3));
-    // Below the floor, a put makes no row, but it was a version all the same.
+    // A put below the floor creates no row, but still adds a version to the history.
     writer.commit(&[set(2, "late", "x"), remove(300, id("slow")), set(500, "back", "y")]).await;
     let expected = [
         "back x 1..100",
@@ -157,7 +157,7 @@ async fn has_history(bed: &Bed) -> bool {
 }
 
 pub async fn a_killed_migration_gains_or_keeps_a_whole_history(bed: &Bed) {
-    // Gaining or losing a history takes five renames. It is killed after each, or after the last.
+    // Adding or removing a history takes five renames. The run is killed after each on PostgreSQL, else after the last.
     let kills = if bed.name == "postgres" { 1..=5 } else { 5..=5 };
     for ((before, after), most) in [("", HISTORY), (HISTORY, "")]
         .into_iter()

@@ -1,4 +1,4 @@
-//! Appending now and merging later. ClickHouse has no inbox, and must give the same tables.
+//! Appends to the inbox, and their merges. ClickHouse has no inbox, and must end with the same tables.
 
 use serde_json::json;
 
@@ -18,7 +18,7 @@ pub async fn appends_wait_for_a_merge(bed: &Bed) {
     newer.commit(&[put(4, id("new"), json!({"w": s("4")})), remove(3, id("gone"))]).await;
     older.commit(&[put(3, id("new"), json!({"v": s("stale")}))]).await;
     if bed.warehouse.capabilities().inbox.is_some() {
-        // The last change's first append found that the layout had changed, and was taken back.
+        // The last change is counted once: its first append was built for an old layout, and was deleted again.
         assert_eq!((bed.rows().await.len(), bed.waiting().await), (0, 5));
         let merged = bed.merge().await;
         assert_eq!((merged.merged, merged.changed), (5, 3));

@@ -1,4 +1,4 @@
-//! What every warehouse must do, written once. `make certify` runs it against a real account.
+//! The conformance suite, which every warehouse must pass. `make certify` runs it against a real account.
 
 mod bulk;
 mod encodings;
@@ -23,7 +23,7 @@ mod writers;
 
 pub use migrating::migrate;
 
-/// Tests run in the order of their names, so with the case first no one service holds up the rest.
+/// Defines each test as `CASE::on_WAREHOUSE`. Tests run in name order, so this spreads the load over the services.
 macro_rules! suite {
     ($warehouses:tt [$($file:ident::{$($case:ident),* $(,)?}),* $(,)?]) => {
         $($(suite!(@case $file $case $warehouses);)*)*
@@ -55,7 +55,7 @@ suite!([
     paths::{
         wildcards_reach_every_depth,
         only_what_is_included_is_stored,
-        no_road_leads_round_a_private_path,
+        no_declared_column_exposes_a_private_path,
         a_migration_narrows_and_widens,
     },
     views::{
@@ -109,7 +109,7 @@ suite!([
         a_killed_migration_lets_writers_go_on,
         a_failed_migration_lets_writers_go_on,
         a_missing_staging_is_not_taken_for_swapped,
-        a_cut_result_is_not_taken_for_whole,
+        a_truncated_result_fails_the_read,
         a_copy_that_lacks_rows_is_not_swapped_in,
         an_illegible_rescued_value_stops_the_copy,
         a_migration_delays_no_other_merge,
@@ -128,7 +128,7 @@ suite!([
     },
     sweeping::{
         below_the_floor_only_deletes_apply,
-        a_soft_sweep_marks,
+        a_soft_sweep_flags_rows_as_deleted,
         the_floor_outlasts_a_dropped_column,
         rows_read_back_as_they_were_encoded,
     },
@@ -179,6 +179,6 @@ suite!([
         an_old_layout_leaves_no_stale_column,
         racing_writers_agree,
         racing_claims_agree,
-        a_table_that_a_rival_made_narrower_is_not_damaged,
+        a_narrower_table_from_another_writer_is_not_taken_for_damage,
     },
 ]);

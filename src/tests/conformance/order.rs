@@ -1,4 +1,4 @@
-//! Which change wins.
+//! Which of a key's changes wins.
 
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub async fn a_deleted_item_stays_deleted(bed: &Bed) {
 }
 
 pub async fn changes_within_one_second(bed: &Bed) {
-    // The sequence number gains a digit, too.
+    // The last sequence number has one more digit, so a comparison as text would get the order wrong.
     let story = |key| {
         [
             (version(0, key, "first"), "999999999999999999998"),
@@ -69,7 +69,7 @@ pub async fn missing_and_millisecond_times(bed: &Bed) {
         version(3, "alone", "untimed").at(Value::Null),
         version(4, "millis", "old").at((START + 4) * 1000),
     ];
-    // Had the time been lifted across keys, or milliseconds read as seconds, these would lose.
+    // These would lose if an untimed record took its time from another key, or milliseconds were read as seconds.
     let second =
         [version(1, "lifted", "timed"), version(0, "alone", "timed"), version(5, "millis", "new")];
     let expected = json!([{"id": "lifted", "v": "untimed"}, {"id": "alone", "v": "timed"}, {"id": "millis", "v": "new"}]);
@@ -104,7 +104,7 @@ pub async fn kinesis_and_a_stream_agree(bed: &Bed) {
     let versions = ["k first 1..1", "k last 1..", "k second 1..1"];
     bed.assert_rows(json!([{"id": "k", "v": "last"}])).await;
     assert_eq!(bed.versions("id", "v").await, versions);
-    // The stream's records of the same changes take their place, and add no version.
+    // The stream's records of the same changes replace those from Kinesis, and add no version.
     for (change, number) in changes.iter().zip(1..) {
         writer.commit(&[change.clone().sequence(&format!("{number}{:020}", 0))]).await;
     }

@@ -45,7 +45,7 @@ pub async fn only_what_is_included_is_stored(bed: &Bed) {
     bed.assert_rows(json!([{"id": "k", "data": r#"{"id":"k"}"#}])).await;
 }
 
-pub async fn no_road_leads_round_a_private_path(bed: &Bed) {
+pub async fn no_declared_column_exposes_a_private_path(bed: &Bed) {
     let columns = "[tables.'*'.columns]
         doc = { type = 'json', encoding = 'text' }
         body = { type = 'json', encoding = ['base64', 'gzip'] }

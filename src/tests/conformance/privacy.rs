@@ -1,4 +1,4 @@
-//! What only comes near a private path, or hides one, never reaches the warehouse.
+//! Values whose path nearly matches a private path, or that hide one in encoded text, never reach the warehouse.
 
 use std::io::Write;
 
@@ -67,7 +67,7 @@ pub async fn base64_is_decoded_and_not_guessed(bed: &Bed) {
         s(&text(&gzipped(document))),
         s(&format!("data:application/json;base64,{}", text(document.as_bytes()))),
         s(&format!("e30.{}.c2lnbg", text(document.as_bytes()))),
-        // PynamoDB's binaries hold the bytes of their base64.
+        // PynamoDB stores a binary as the bytes of its base64 text.
         b(text(document.as_bytes()).as_bytes()),
         b(text(&gzipped(document)).as_bytes()),
     ];

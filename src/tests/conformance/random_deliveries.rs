@@ -1,4 +1,4 @@
-//! The property: whatever the order, repetition, batching and faults, the table ends as the model.
+//! Whatever the order, repetition, batching and faults, the table ends up equal to the model.
 
 use fastrand::Rng;
 use futures_util::future::join_all;

@@ -1,4 +1,4 @@
-//! `migrate --rename` and `drop`, which walk all of a target's tables.
+//! `migrate --rename` and `drop`, which must both reach all of a target's tables.
 
 use serde_json::json;
 
@@ -23,7 +23,7 @@ async fn rename(writer: &Writer) -> Result<()> {
     Box::pin(migrator.run(&plan, std::future::pending())).await
 }
 
-/// With a change left in the inbox.
+/// Creates the target, and leaves one change in its inbox.
 async fn load(bed: &Bed) -> Writer {
     let writer = bed.configured(&section(&bed.table));
     writer.commit(&[set(1, "k", "x"), remove(3, id("gone"))]).await;
@@ -32,7 +32,7 @@ async fn load(bed: &Bed) -> Writer {
     writer
 }
 
-/// Checks that the one target of the bed's table is whole, drops it, and returns its name.
+/// Asserts that the source's only target is intact, drops that target, and returns its name.
 async fn assert_whole(bed: &Bed) -> String {
     let writer = bed.writer();
     writer.commit(&[set(2, "gone", "x")]).await;
@@ -65,11 +65,11 @@ pub async fn a_rename_moves_everything(bed: &Bed) {
 
 pub async fn a_killed_rename_ends_under_one_name(bed: &Bed) {
     let new = format!("{}_new", bed.table);
-    // Elsewhere it is killed once, among the renames.
+    // On PostgreSQL the run is killed after every script. Elsewhere it is killed once, between the table renames.
     let kills = if bed.name == "postgres" { 0..40 } else { 13..14 };
     for scripts in kills {
         let warm = load(bed).await;
-        let dying = bed.writer_on(dying_from_mark(bed, scripts), Some(&section(&new)));
+        let dying = bed.writer_on(dying_after_lock(bed, scripts), Some(&section(&new)));
         if rename(&dying).await.is_ok() {
             assert_eq!(assert_whole(bed).await, new);
             return;
@@ -87,8 +87,8 @@ pub async fn a_killed_rename_ends_under_one_name(bed: &Bed) {
     }
 }
 
-/// Lets the rename's mark through, and so many scripts after it.
-fn dying_from_mark(bed: &Bed, scripts: usize) -> Warehouse {
+/// Returns a warehouse that runs the write of the rename's lock and `scripts` more scripts, and then fails all.
+fn dying_after_lock(bed: &Bed, scripts: usize) -> Warehouse {
     let mut left = None;
     inject(&bed.warehouse, move |script| {
         let is_write = !script.statements[0].starts_with("SELECT") || script.statements.len() > 1;

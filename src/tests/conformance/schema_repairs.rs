@@ -1,4 +1,4 @@
-//! Targets that are damaged, half made or someone else's, and what a batch costs.
+//! Targets that are damaged, half created or someone else's, and the number of requests that a batch takes.
 
 use serde_json::json;
 
@@ -50,7 +50,7 @@ pub async fn a_lagging_catalogue_is_not_taken_for_damage(bed: &Bed) {
     assert!(counts.retries > 0 && !bed.target().await.state.status.is_backfill_due());
 }
 
-/// The new target gives the same column to another attribute.
+/// The recreated target uses the same column name for another attribute.
 pub async fn a_recreated_target_is_noticed(bed: &Bed) {
     let warm = bed.writer();
     warm.commit(&[put(1, id("a"), json!({"a!b": s("bang")}))]).await;

@@ -49,7 +49,7 @@ pub async fn declared_types_hold_or_rescue(bed: &Bed) {
     let key = |at| json!({"id": s("k"), "at": s(at)});
     let exact = json!({"count": n(i64::MIN), "price": n("-19.99"), "ratio": n("0.30000000000000004"), "day": s("1969-12-31"), "createdAt": n(1_700_000_000_123_i64)});
     let near = json!({"count": n("1.5"), "createdAt": s("soon"), "day": s("2024-02-29T10:00:00Z"), "price": n("12345.6")});
-    // Two keys that name one instant.
+    // The two keys are different spellings of the same instant.
     writer
         .commit(&[
             put(1, key("2024-01-01T01:00:00.000001+01:00"), exact),

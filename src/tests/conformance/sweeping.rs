@@ -1,4 +1,4 @@
-//! The floor, the sweep, and the reads that backfills and `verify` rest on.
+//! The floor, the sweep, and the reads that backfills and `verify` depend on.
 
 use serde_json::json;
 
@@ -52,7 +52,7 @@ pub async fn below_the_floor_only_deletes_apply(bed: &Bed) {
         .await;
 }
 
-pub async fn a_soft_sweep_marks(bed: &Bed) {
+pub async fn a_soft_sweep_flags_rows_as_deleted(bed: &Bed) {
     let writer = bed.configured("deletes = 'soft'");
     let item = || json!({"v": s("x")});
     let records = [

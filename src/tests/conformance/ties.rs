@@ -1,4 +1,4 @@
-//! Which change wins where the times do not say.
+//! Which change wins when the times do not decide.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::base::time::SECOND;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::records::{Record, START, id, remove};
 
-/// Gives each story a key for each way to deliver it: in one batch or one by one, forwards or backwards.
+/// Delivers `story` under four keys, which it returns: in one batch or one by one, and forwards or backwards.
 async fn deliver(writer: &Writer, story: impl Fn(&str) -> Vec<Record>, name: &str) -> Vec<String> {
     let keys = ["together", "together, backwards", "apart", "apart, backwards"]
         .map(|way| format!("{name} {way}"));
@@ -26,7 +26,7 @@ fn rows(keys: &[String], value: &str) -> Vec<Value> {
     keys.iter().map(|key| json!({"id": key, "v": value})).collect()
 }
 
-/// The values of each key's versions, in the order of `_skippr_version`, with a dot after the open one.
+/// Returns the values of each key's versions, in the order of `_skippr_version`, with a dot after the open one.
 async fn versions_of(bed: &Bed, keys: &[String]) -> Vec<String> {
     let columns = [
         ("id", "text"),
@@ -105,7 +105,7 @@ pub async fn kinesis_goes_on_from_a_stream_within_a_second(bed: &Bed) {
         let streamed = set(0, key, "B").old(v("A")).sequence(&format!("1{:020}", 0));
         vec![streamed, set(0, key, "C").old(v("B")).through_kinesis(START * SECOND + 500_001)]
     };
-    // The stream alone has fed the target so far.
+    // The first key covers a target that has had no record from Kinesis yet.
     writer.commit(&story("first")[..1]).await;
     writer.commit(&story("first")[1..]).await;
     let keys = [deliver(&writer, story, "later").await, vec!["first".to_owned()]].concat();
@@ -142,7 +142,7 @@ pub async fn an_item_that_came_and_went_stays_gone_when_kinesis_follows_the_stre
     }
     bed.assert_rows(json!([])).await;
     assert!(!versions_of(bed, &["k".to_owned()]).await[0].contains('.'));
-    // Its sequence number is the very next.
+    // This record's sequence number directly follows the REMOVE's.
     writer.commit(&[set(1, "k", "B").inserting().sequence(&format!("1{:020}", 2))]).await;
     bed.assert_rows(json!([{"id": "k", "v": "B"}])).await;
 }

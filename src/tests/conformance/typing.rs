@@ -1,4 +1,4 @@
-//! The law of declared types: the cell holds what the item did, or `_skippr_rescued` does.
+//! Declared types lose nothing: either the cell holds the item's value, or `_skippr_rescued` does.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::tests::bed::Bed;
 use crate::tests::records::{id, n, put, s};
 
-/// Its name, and its length in nanoseconds.
+/// A unit of time: its name, and its length in nanoseconds.
 type Unit = (&'static str, i128);
 
 const UNITS: [Unit; 5] = [
@@ -54,10 +54,10 @@ pub async fn times_are_read_or_rescued(bed: &Bed) {
     bed.assert_rows(rows.into()).await;
 }
 
-/// A value, with what it means. Nothing here uses the product's own readers.
+/// A random value and its meaning. The expectations use none of the product's parsers.
 struct Sample {
     value: Value,
-    /// For text that names an instant: nanoseconds since 1970.
+    /// The nanoseconds since 1970, if the value is text that names an instant.
     instant: Option<i128>,
 }
 
@@ -115,7 +115,7 @@ fn holds(cell: &str, kind: &str, unit: Option<i128>, Sample { value, instant }: 
         "json" => value["L"][0]["N"].as_str().is_some_and(|number| cell == format!("[{number}]")),
         "timestamp" | "date" => {
             let stored = nanoseconds(cell.parse().unwrap());
-            // A guess counts only from September 2001 to 2286, where one unit at most can fit.
+            // A guessed unit is accepted only from September 2001 to 2286, where at most one unit can fit.
             let is_sure = (10_i128.pow(18)..10_i128.pow(19)).contains(&stored);
             let guesses = UNITS[1..].iter().map(|unit| unit.1).filter(|_| is_sure);
             let mut units = unit.map_or(guesses.collect(), |unit| vec![unit]).into_iter();
@@ -150,7 +150,7 @@ fn sample(random: &mut Rng) -> Sample {
     Sample { value, instant: None }
 }
 
-/// Canonical text, of any size, and often round.
+/// Returns a random number as canonical text. Its magnitude varies widely, and it often ends in zeros.
 fn number(random: &mut Rng) -> String {
     let mut digits = |most: usize| -> String {
         (0..random.usize(..=most)).map(|_| random.char('1'..='9')).collect()

@@ -17,7 +17,7 @@ fn rescued(attributes: Value) -> String {
     attributes.to_string()
 }
 
-/// The row, as a warehouse that cannot hold NUL has it if `originals` hold one.
+/// Returns `row` as it is stored. If `originals` contain a NUL that the warehouse cannot hold, they are rescued.
 fn stored(bed: &Bed, mut row: Value, originals: Value) -> Value {
     if bed.warehouse.capabilities().rules.holds_nul || !originals.to_string().contains("\\u0000") {
         return row;
@@ -74,10 +74,10 @@ pub async fn number_keys_are_exact(bed: &Bed) {
     bed.check(&[&inserts, &changes, &inserts], expected).await;
 }
 
-/// The table has keys only, too.
+/// Also covers a table whose items have no attribute but their keys.
 pub async fn text_keys_are_exact(bed: &Bed) {
     let (longest, other) = ("é".repeat(1024), format!("{}e", "é".repeat(1023)));
-    // As long as DynamoDB allows, and too random to be compressed into an index's entry.
+    // These keys are as long as DynamoDB allows, and too random to be compressed to fit an index entry.
     let noise =
         |bytes| std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect::<String>();
     let (widest, widest_sort) = (noise(2048), noise(1024));
@@ -126,7 +126,7 @@ pub async fn numbers_keep_their_digits(bed: &Bed) {
     };
     bed.check(&[&[put(1, id("k"), item)]], json!([row])).await;
 
-    // Either side of the widths at which a warehouse may take a quicker way.
+    // These numbers lie on either side of the widths at which a warehouse may use a faster conversion.
     for text in [
         "999999999.999999999",
         "1000000000.000000001",
@@ -218,7 +218,7 @@ pub async fn awkward_names_get_their_own_columns(bed: &Bed) {
     ];
     let item: Map<_, _> =
         (0..).zip(names).map(|(position, name)| (name.to_owned(), n(position))).collect();
-    // The second batch goes through ALTER TABLE, and the second writer reads the claims back.
+    // The second batch adds its columns with ALTER TABLE, and the third writer reads the claims back from the state.
     bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
     bed.writer().commit(&[put(2, id("k"), item.clone().into())]).await;
     bed.writer().commit(&[put(3, id("k"), item.into())]).await;
@@ -246,7 +246,7 @@ pub async fn awkward_names_get_their_own_columns(bed: &Bed) {
     );
 }
 
-/// It is also a keyword, so only a warehouse of the test's own gets the name as it is.
+/// `order` is an SQL keyword. On a shared warehouse the name gets a suffix, so only a local one tests it bare.
 pub async fn a_table_named_order(bed: &Bed) {
     let suffix = if bed.is_in_process { "" } else { &bed.table };
     for name in [format!("order{suffix}"), format!("x\"'`];--{suffix}")] {
@@ -277,7 +277,7 @@ pub async fn documents_and_sets(bed: &Bed) {
     bed.check(&[&records], json!([row("a"), row("b")])).await;
 }
 
-/// Control characters and rescued binaries are the items that grow most on their way.
+/// Control characters and rescued binaries are the values that grow most when they are encoded.
 pub async fn a_largest_item_lands(bed: &Bed) {
     let (text, bytes) = ("\u{1}".repeat(400_000), vec![0xab_u8; 400_000]);
     let blob = json!({"B": BASE64_STANDARD.encode(&bytes)});

@@ -158,7 +158,7 @@ pub async fn each_member_is_a_row(bed: &Bed) {
     ]);
     assert_eq!(values, expected);
 
-    // The other stand-ins read JSON with DuckDB's functions, which round.
+    // These three stand-ins read JSON with DuckDB's functions, which round long numbers.
     if !["snowflake", "bigquery", "synapse"].contains(&bed.name) {
         let wide = "12345678901234567890123456789.123456789";
         let writer = bed.configured("columns.lines = 'json'\nviews.wide = { each = 'lines', fields = { v = 'decimal(38,9)' } }");

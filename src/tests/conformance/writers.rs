@@ -16,7 +16,7 @@ pub async fn an_old_layout_leaves_no_stale_column(bed: &Bed) {
     bed.assert_rows(json!([{"id": "k", "v": "3"}])).await;
 }
 
-/// They race to create the target, too.
+/// The writers also race to create the target.
 pub async fn racing_writers_agree(bed: &Bed) {
     let writers = (1..=6).map(async |step| {
         let version = |key| put(step, id(key), json!({"v": n(step)}));
@@ -52,8 +52,8 @@ pub async fn racing_claims_agree(bed: &Bed) {
     .await;
 }
 
-/// The rival made the table just after this writer had found it missing.
-pub async fn a_table_that_a_rival_made_narrower_is_not_damaged(bed: &Bed) {
+/// Another writer creates the table, with fewer columns, just after this writer has found it missing.
+pub async fn a_narrower_table_from_another_writer_is_not_taken_for_damage(bed: &Bed) {
     bed.writer().commit(&[put(1, id("a"), json!({}))]).await;
     let target = bed.target().await;
     let unbuilt = target.state.revised(|state| state.status.built_columns = None);

@@ -1,4 +1,4 @@
-//! The application, Lambda's functions, and the people who run commands beside them.
+//! The simulated actors: the application, the Lambda functions, and the operators who run commands meanwhile.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use crate::source::table::TableReader;
 use crate::target::{Target, names};
 use crate::tests::bed::{Writer, on_engine};
 
-/// `migrate` goes from either to the other. One way removes a value, and the other needs a backfill.
+/// `migrate` switches between these two policies. To `STRICT` it removes a value, and to `LAX` it needs a backfill.
 const LAX: &str = "exclude = ['ssn']";
 const STRICT: &str = "exclude = ['ssn', 'pay.card']";
 const RENAME: &str = "columns.v = { type = 'text', name = 'w' }";
@@ -36,7 +36,7 @@ const JOBS: [&str; 11] = [
 impl Simulation {
     pub(super) async fn application(&self) {
         for _ in 0..10 {
-            // Mostly bursts, within one second or a few; sometimes long enough for a floor to matter.
+            // Most pauses are short, to make bursts. Some are long enough for a floor to matter.
             let pause = [1, 1, 3, 20, 60, 400][self.world().random.usize(..6)];
             sleep(self.up_to(pause)).await;
             if self.one_in(6) {
@@ -47,7 +47,7 @@ impl Simulation {
                 self.world().source.stop_stream();
                 self.change_an_item();
                 sleep(Duration::from_secs(2) + self.up_to(60)).await;
-                self.note("table", "that change was in no stream, and a new one begins");
+                self.trace("table", "that change was in no stream, and a new one begins");
                 let mut world = self.world();
                 world.source.start_new_stream();
                 (world.owes_backfill, world.keeps_exactly, world.has_whole_past) =
@@ -63,7 +63,7 @@ impl Simulation {
                 let world = &mut *self.world();
                 world.source.change(&mut world.random, is_second)
             };
-            self.note("table", event);
+            self.trace("table", event);
         }
     }
 
@@ -89,11 +89,11 @@ impl Simulation {
             let failure = outcome.as_ref().map(|outcome| outcome.failures.first());
             let committed =
                 failure.map_or(0, |failure| failure.map_or(batch.len(), |(position, _)| *position));
-            self.note(
+            self.trace(
                 name,
                 format!("{committed} of {} records of shard {shard} are acknowledged", batch.len()),
             );
-            // One whose configuration is refused is deployed anew.
+            // A function whose configuration is refused is replaced, as if it had been redeployed.
             let survives =
                 failure.is_some_and(|failure| !failure.is_some_and(|(_, error)| error.is_usage()));
             warm = survives.then_some(process);
@@ -104,7 +104,7 @@ impl Simulation {
         }
     }
 
-    /// Each job may fail or be killed. What it leaves must do no harm.
+    /// Runs a random choice of jobs at random times. Each may fail or be killed, and must leave nothing harmful.
     pub(super) async fn operators(&self) {
         let jobs = JOBS
             .into_iter()
@@ -113,8 +113,8 @@ impl Simulation {
             sleep(self.up_to(700)).await;
             let process =
                 self.start(job, &self.section(self.is_strict() != (job == "migrate")), false);
-            self.note(job, "starts");
-            // A job that meets no writer shows little.
+            self.trace(job, "starts");
+            // The source keeps changing during the job, since a job with no concurrent writer tests little.
             let traffic = async {
                 for _ in 0..4 {
                     sleep(self.up_to(25)).await;
@@ -122,7 +122,7 @@ impl Simulation {
                 }
             };
             let (outcome, ()) = tokio::join!(process.run(self.job(job, &process)), traffic);
-            self.note(
+            self.trace(
                 job,
                 format!("ends: {:?}", outcome.map(|outcome| outcome.map_err(|error| error.kind()))),
             );
@@ -143,7 +143,7 @@ impl Simulation {
                 Ok(())
             }
             "verify" => {
-                // A repair outranks the real REMOVE.
+                // A repair's delete outranks the real REMOVE, so the kept rows may differ from the model's.
                 self.world().keeps_exactly = false;
                 self.repair(pipeline).await
             }
@@ -158,7 +158,7 @@ impl Simulation {
             "redrive" => {
                 let mut batches = self.world().source.sent.clone();
                 self.world().random.shuffle(&mut batches);
-                // Lambda may store a batch of which some was committed.
+                // Lambda may store a batch in the failure bucket even though part of it was committed.
                 batches.iter().take(4).for_each(|batch| self.store(batch));
                 self.redrive(pipeline).await.map(drop)
             }
@@ -177,7 +177,7 @@ impl Simulation {
     async fn backfill(&self, pipeline: &Pipeline) -> Result<()> {
         let table = Table::describe(&self.bed.aws, &self.bed.table).await?;
         {
-            // A snapshot cannot correct the five minutes before it.
+            // A snapshot is stamped five minutes early, so it cannot repair damage that is more recent.
             let mut world = self.world();
             world.owes_backfill |=
                 world.damaged_at.is_some_and(|at| time::now() < at + SNAPSHOT_MARGIN);
@@ -205,10 +205,10 @@ impl Simulation {
         self.execute("drop", Script::command(sql)).map(drop)
     }
 
-    /// What the manual tells an operator to do once the trouble is over. All of it must succeed.
+    /// Does what the manual tells an operator to do once the faults have stopped. Every step must succeed.
     pub(super) async fn recover(&self) {
         sleep(Duration::from_secs(400)).await;
-        // The first writer ends a migration that was left, which decides the configuration.
+        // This merge finishes or undoes any abandoned migration, which decides the configuration to use below.
         self.start("operator", "", false)
             .writer
             .pipeline
@@ -230,7 +230,7 @@ impl Simulation {
             }
             writer.pipeline.merger.merge(&self.bed.table).await.unwrap();
             if std::mem::take(&mut self.world().owes_backfill) || is_due() {
-                self.note("operator", "backfills");
+                self.trace("operator", "backfills");
                 let options = Options { allow_deletes: true, restart: true, ..Options::default() };
                 let table = Table::describe(&self.bed.aws, &self.bed.table).await.unwrap();
                 Box::pin(backfill::from_scan(&writer.pipeline, &table, options)).await.unwrap();
@@ -239,7 +239,7 @@ impl Simulation {
         assert!(!is_due(), "a backfill is still due");
         if self.world().forgotten.horizon.is_some() {
             self.check_no_ghosts();
-            self.note("operator", "repairs");
+            self.trace("operator", "repairs");
             sleep(Duration::from_secs(2)).await;
             self.repair(&writer.pipeline).await.unwrap();
         }

@@ -1,4 +1,4 @@
-//! The failure bucket, for the real redrive to read.
+//! A simulated failure bucket, which the real redrive reads.
 
 use bytes::Bytes;
 
@@ -19,7 +19,7 @@ impl Simulation {
         world.objects.insert(key, format!(r#"{{"Records":[{}]}}"#, records.join(",")));
     }
 
-    /// Returns how many objects still wait.
+    /// Redrives the bucket, and returns how many objects are left in it.
     pub(super) async fn redrive(&self, pipeline: &Pipeline) -> Result<u64> {
         let given_up = std::mem::take(&mut self.world().source.bucket);
         given_up.iter().for_each(|batch| self.store(batch));
@@ -36,7 +36,7 @@ impl Store for Simulation {
             written_at: time::now(),
         };
         let objects = self.world().objects.iter().map(object).collect();
-        // The redrive shuffles them next.
+        // The redrive shuffles the objects next, and the simulation's seed must decide their order.
         fastrand::seed(self.world().random.u64(..));
         Ok(objects)
     }

@@ -27,7 +27,7 @@ pub fn account(simulation: Simulation) -> Aws {
         .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
             "a", "b", None, None, "test",
         )))
-        // This measures by the real clock, which no seed repeats.
+        // Stalled stream protection uses the real clock, which would make a seed unrepeatable.
         .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
         .http_client(http_client_fn(move |_, _| connector.clone()));
     Aws { sdk: Arc::new(config.build().into()), ..Aws::default() }
@@ -48,7 +48,7 @@ impl HttpConnector for DynamoDb {
             tokio::time::sleep(simulation.up_to(2)).await;
             let operation =
                 request.headers().get("x-amz-target").unwrap().rsplit('.').next().unwrap();
-            simulation.note("dynamodb", operation);
+            simulation.trace("dynamodb", operation);
             let answer = simulation.answer(
                 operation,
                 &serde_json::from_slice(request.body().bytes().unwrap()).unwrap(),
@@ -59,7 +59,7 @@ impl HttpConnector for DynamoDb {
             response
                 .headers_mut()
                 .insert("date", DateTimePrinter::new().timestamp_to_rfc9110_string(&now).unwrap());
-            // A slow scan is written in several parts.
+            // Scans are slower, so that a backfill writes its items in several parts.
             let usual = if operation == "Scan" { 12 } else { 2 };
             tokio::time::sleep(simulation.up_to(if simulation.one_in(10) { 90 } else { usual }))
                 .await;

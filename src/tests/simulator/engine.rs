@@ -1,4 +1,4 @@
-//! Runs the simulator's scripts on the real engine, at once, while virtual time stands still.
+//! Runs the simulator's scripts on the real engine, synchronously, while virtual time stands still.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
@@ -12,13 +12,13 @@ use crate::destination::vendors::duckdb;
 use crate::target::{Row, names};
 use crate::tests::bed::{Bed, on_engine};
 
-/// With a few rows, other threads and these optimizers cost more than they save.
+/// DuckDB settings for tiny tables, where more threads and these optimizers cost more than they save.
 const FOR_FEW_ROWS: &str = "SET threads = 1; SET disabled_optimizers = 'expression_rewriter,statistics_propagation,\
     join_order,compressed_materialization,column_lifetime,common_subplan,common_subexpressions'";
 
 type Run = Box<dyn Fn(Script) -> Result<Vec<Row>> + Send + Sync>;
 
-/// Most scripts read what has not changed, so a query's result is kept until one of its tables is written.
+/// A transport that caches a query's result until one of its tables is written, since most reads find nothing new.
 pub struct Engine {
     run: Run,
     table: String,
@@ -49,7 +49,7 @@ impl Engine {
             results.insert(sql.clone(), (tables, rows.clone()));
             return Ok(rows);
         }
-        // No query reads the counter.
+        // Incrementing the counter invalidates no result, since no query reads it.
         let is_write =
             |sql: &&String| !sql.starts_with("SELECT") && !sql.contains("\"counter\" + 1 WHERE");
         for sql in script.statements.iter().filter(is_write) {
@@ -59,7 +59,7 @@ impl Engine {
         (self.run)(script)
     }
 
-    /// A view changes with tables that a query of it does not name.
+    /// Returns whether the result of `sql` may be cached. A view's may not, since it depends on unnamed tables.
     fn is_repeatable(&self, sql: &str) -> bool {
         let reads_view = sql.contains(&format!("{}_", self.table)) && !is_of_catalogue(sql);
         sql.starts_with("SELECT") && !reads_view

@@ -1,4 +1,4 @@
-//! The people who run `erase` and `prune`, and what the model makes of that.
+//! The simulated `erase` and `prune` jobs, and their effect on the model.
 
 use std::collections::BTreeSet;
 
@@ -13,16 +13,16 @@ use crate::tests::records::id;
 
 #[derive(Default)]
 pub struct Forgotten {
-    /// Versions that an erasure has said are gone.
+    /// The numbers of the versions that an erasure has reported as removed.
     pub erased: BTreeSet<u32>,
-    /// Keys whose erasure may or may not have been done, since it did not end well.
+    /// Keys whose erasure failed or was killed, and so may or may not have taken effect.
     pub doubtful: Vec<&'static str>,
-    /// The latest that any `prune` has tried to store, in seconds.
+    /// The latest horizon that any `prune` has tried to store, in seconds.
     pub horizon: Option<i64>,
 }
 
 impl Simulation {
-    /// Of a key that was deleted, though the target may not know yet, or may know of a new item.
+    /// Erases a key that is deleted in the source. The target may not have the delete yet, or may get a new item.
     pub(super) async fn erase(&self, pipeline: &Pipeline) -> Result<()> {
         let key = {
             let world = &mut *self.world();
@@ -37,7 +37,7 @@ impl Simulation {
         let found = Eraser { pipeline, table: &self.bed.table, requests }
             .run(std::future::pending())
             .await?;
-        self.note(
+        self.trace(
             "erase",
             format!("{key:?}: {} items, {} live", found.items.len(), found.live.len()),
         );
@@ -50,14 +50,14 @@ impl Simulation {
                 .history
                 .iter()
                 .filter(|version| version.key == key && *version.token <= *token.to_text());
-            // After a drop by hand, a live item has no row to say so, and a backfill brings it back.
+            // After a manual drop, a live item may have no row to stop its erasure, and a backfill brings it back.
             let erased = erased.filter(|version| version.to.is_some() || world.has_whole_past);
             world.forgotten.erased.extend(erased.map(|version| version.number));
         }
         Ok(())
     }
 
-    /// Far closer to now than the command allows, so that changes do fall below the horizon.
+    /// Prunes with a horizon far more recent than the command allows, so that some changes fall below it.
     pub(super) async fn prune(&self, pipeline: &Pipeline) -> Result<()> {
         let before = (time::now() - self.up_to(500).as_micros() as Micros) / SECOND;
         let with_history = self.history == super::History::Always && self.one_in(2);
@@ -66,7 +66,7 @@ impl Simulation {
             (world.keeps_exactly, world.forgotten.horizon) =
                 (false, world.forgotten.horizon.max(Some(before)));
         }
-        self.note(
+        self.trace(
             "prune",
             format!("before {}, history: {with_history}", before - crate::tests::records::START),
         );

@@ -1,4 +1,4 @@
-//! What must hold after every step, and at the end.
+//! The invariants that the simulator checks after every write, and at the end.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -14,7 +14,7 @@ use crate::tests::bed::on_engine;
 use crate::tests::records::START;
 
 impl Simulation {
-    /// No key has two rows, and once a path is excluded, no row has its value.
+    /// Asserts that no key has two rows, and that no row holds the value of an excluded path.
     pub(super) fn check_step(&self) {
         let (warehouse, table) = (&self.bed.warehouse, &self.bed.table);
         let has_migrated = self.world().has_migrated;
@@ -24,7 +24,7 @@ impl Simulation {
         }
         let select =
             warehouse.text(|syntax| format!("SELECT id, pay FROM {}", syntax.table(table)));
-        // The table or its column may be missing just now.
+        // The table or its column may be missing at this moment.
         let Ok(rows) = self.engine.execute(Script::query(select)) else {
             return;
         };
@@ -80,7 +80,7 @@ impl Simulation {
         );
     }
 
-    /// Below the horizon a change may be refused, but it brings no deleted item back.
+    /// Asserts that no deleted item has a live row, which must hold even where the horizon has refused changes.
     pub(super) fn check_no_ghosts(&self) {
         let bed = &self.bed;
         let rows = on_engine(async || bed.rows().await);
@@ -136,7 +136,7 @@ impl Simulation {
             .filter(|version| !forgotten.erased.contains(&version.number));
         let expected: BTreeSet<_> = expected.map(describe).collect();
         let judged = stored.iter().filter(|text| is_judged(&version_of(text)));
-        // On ClickHouse, so does the repair of a write that was cut short.
+        // A backfill after a migration can split a version in two. On ClickHouse, so can repairing a partial write.
         let may_split = world.has_migrated || bed.name == "clickhouse";
         let judged = if may_split { joined(judged) } else { judged.cloned().collect() };
         assert_eq!(judged, Vec::from_iter(expected), "the history is not the model");
@@ -156,16 +156,16 @@ impl Simulation {
 }
 
 impl super::World {
-    /// Whether the manual promises only the key's live row and open version. A `migrate`, an `erase` or
-    /// a `prune` between two changes that tie makes the writers forget the first.
+    /// Returns whether only the key's live row and open version are guaranteed. That is so if its tie is ambiguous,
+    /// or if a `migrate`, `erase` or `prune` between two tied changes may have made the writers forget the first.
     fn is_in_doubt(&self, key: &str) -> bool {
         self.source.ambiguous.contains(&key)
             || (self.has_forgotten_ties && self.source.tied.contains(&key))
     }
 }
 
-/// Where a path is no longer excluded, a backfill adds a version with the same `v`. This joins it
-/// to the one that it follows.
+/// Joins adjacent versions that have the same key and `v`. A backfill adds such a version after a migration has
+/// stopped excluding a path.
 fn joined<'a>(versions: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut spans = BTreeMap::<_, Vec<_>>::new();
     for text in versions {

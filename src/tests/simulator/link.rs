@@ -1,4 +1,4 @@
-//! One process's way to the warehouse. It decides when each script runs, and what goes wrong.
+//! A simulated process's connection to the warehouse. It decides when each script runs, and which fault it meets.
 
 use std::sync::Arc;
 
@@ -17,9 +17,9 @@ use crate::tests::bed::Writer;
 enum Fault {
     Refused,
     ReplyLost,
-    /// The caller hears of a failure, and the script runs later all the same.
+    /// The caller gets a timeout, but the script still runs later.
     Late,
-    /// The process stands still, perhaps for longer than its lease.
+    /// The process pauses, perhaps for longer than its lease.
     Stalled,
     Killed,
 }
@@ -40,7 +40,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// `None` if the process was killed first.
+    /// Runs `work`, and returns `None` if the process is killed first.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -50,7 +50,7 @@ impl Process {
     }
 }
 
-struct Link {
+struct Connection {
     simulation: Simulation,
     actor: &'static str,
     killed: Arc<Notify>,
@@ -59,8 +59,8 @@ struct Link {
 impl Simulation {
     pub(super) fn start(&self, actor: &'static str, section: &str, is_function: bool) -> Process {
         let killed = Arc::new(Notify::new());
-        let link = Link { simulation: self.clone(), actor, killed: killed.clone() };
-        let warehouse = self.bed.warehouse.through(|_| Arc::new(link));
+        let connection = Connection { simulation: self.clone(), actor, killed: killed.clone() };
+        let warehouse = self.bed.warehouse.through(|_| Arc::new(connection));
         let writer = match is_function {
             true => self.bed.function_on(warehouse, Some(section)),
             false => self.bed.writer_on(warehouse, Some(section)),
@@ -76,7 +76,7 @@ impl Simulation {
         );
         let is_read = script.statements.iter().all(|sql| sql.starts_with("SELECT"));
         let mut outcome = self.engine.execute(script);
-        self.note(
+        self.trace(
             actor,
             format!(
                 "{label}{}",
@@ -98,7 +98,7 @@ impl Simulation {
         outcome
     }
 
-    /// What a script does, without the names that are random.
+    /// Returns a summary of the script for the trace, with its random names replaced.
     fn label(&self, script: &Script) -> String {
         let is_telling = |sql: &&String| !sql.starts_with("COMMIT") && !sql.contains("error(");
         let sql = script.statements.iter().rfind(is_telling).map_or("", String::as_str);
@@ -111,7 +111,7 @@ impl Simulation {
             None => table.replace(&self.bed.table, "T"),
         });
         let table: Vec<_> = table.take(if sql.contains("RENAME") { 2 } else { 1 }).collect();
-        let marks = [
+        let keywords = [
             "RENAME",
             "copying",
             "swapping",
@@ -121,25 +121,25 @@ impl Simulation {
             "_skippr_guard",
             "newness",
         ];
-        let marks: Vec<_> = marks
+        let keywords: Vec<_> = keywords
             .into_iter()
-            .filter(|mark| script.statements.iter().any(|sql| sql.contains(mark)))
+            .filter(|keyword| script.statements.iter().any(|sql| sql.contains(keyword)))
             .collect();
-        format!("{} {} {}", words[0], table.join(" "), marks.join(" "))
+        format!("{} {} {}", words[0], table.join(" "), keywords.join(" "))
     }
 }
 
 #[async_trait]
-impl Transport for Link {
+impl Transport for Connection {
     async fn run(&self, script: Script, _: Deadline, pages: Pages) -> Result<()> {
         let outcome = self.carry(script, pages).await;
-        // A retry's pause is drawn next, from a generator that the AWS SDK draws from as it likes.
+        // A retry draws its pause from this generator next. It is reseeded, since the AWS SDK also draws from it.
         fastrand::seed(self.simulation.world().random.u64(..));
         outcome
     }
 }
 
-impl Link {
+impl Connection {
     async fn carry(&self, script: Script, pages: Pages) -> Result<()> {
         let (simulation, actor) = (&self.simulation, self.actor);
         let odds = simulation.world().fault_odds;
@@ -148,7 +148,7 @@ impl Link {
             .and_then(|_| simulation.world().random.choice(FAULTS));
         sleep(simulation.up_to(1)).await;
         fault.iter().for_each(|fault| {
-            simulation.note(actor, format!("{fault:?}: {}", simulation.label(&script)))
+            simulation.trace(actor, format!("{fault:?}: {}", simulation.label(&script)))
         });
         match fault {
             Some(Fault::Refused) => return Err(Error::transient("simulated: refused")),

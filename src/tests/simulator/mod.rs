@@ -28,7 +28,7 @@ use super::bed::{Bed, on_engine};
 use super::records::START;
 use crate::base::time::{self, Micros, SECOND};
 
-/// Once the faults stop, this must be enough for a lease to run out and the stream to be read.
+/// The time, after the faults stop, within which every lease must expire and the stream must be read to its end.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(900);
 const TRACE_LINES: usize = 60;
 
@@ -38,7 +38,7 @@ struct Simulation {
     engine: Arc<Engine>,
     /// The `deletes` or `keep_expired` line of every configuration.
     keeping: &'static str,
-    /// A migration renames a column too, which would stop a stale writer without any guard.
+    /// Whether the migration also renames a column, which would stop a stale writer even without a guard.
     renames: bool,
     history: History,
     world: Arc<Mutex<World>>,
@@ -48,7 +48,7 @@ struct Simulation {
 enum History {
     Never,
     Always,
-    /// One way of the migration turns it on, and the other off.
+    /// A migration to the strict policy turns the history on, and one to the lax policy turns it off.
     WhenStrict,
 }
 
@@ -57,18 +57,18 @@ struct World {
     source: Source,
     /// One script in this many meets a fault. `None` once the faults have stopped.
     fault_odds: Option<u32>,
-    /// When a table or column was last dropped by hand.
+    /// When a table or column was last dropped manually.
     damaged_at: Option<Micros>,
-    /// The manual asks for a backfill, whatever `status` says.
+    /// Whether the manual calls for a backfill, even if `status` shows none as due.
     owes_backfill: bool,
-    /// Nothing has happened that may cost a deleted item its kept row.
+    /// Whether the rows kept for deleted items must match the model. Some events may legitimately lose one.
     keeps_exactly: bool,
     has_migrated: bool,
     has_forgotten_ties: bool,
-    /// Every change is in some stream, and no table that holds it was dropped.
+    /// Whether every change was in some stream, and nothing was dropped manually.
     has_whole_past: bool,
     forgotten: Forgotten,
-    /// The failure bucket, by key.
+    /// The objects in the failure bucket, by key.
     objects: std::collections::BTreeMap<String, String>,
     trace: Vec<String>,
 }
@@ -122,21 +122,21 @@ impl Simulation {
         self.world().random.u32(..odds) == 0
     }
 
-    /// Any time below `seconds`.
+    /// Returns a random duration of less than `seconds`.
     fn up_to(&self, seconds: u64) -> Duration {
         Duration::from_millis(self.world().random.u64(..seconds * 1000))
     }
 
-    fn note(&self, actor: &str, event: impl AsRef<str>) {
+    fn trace(&self, actor: &str, event: impl AsRef<str>) {
         let seconds = (time::now() - START * SECOND) as f64 / SECOND as f64;
         self.world().trace.push(format!("{seconds:9.3} {actor}: {}", event.as_ref()));
     }
 
     async fn run(&self) {
         let functions = join_all(["f1", "f2", "f3"].map(|name| self.function(name)));
-        let storm = async {
+        let faulty_phase = async {
             tokio::join!(self.application(), self.operators());
-            self.note("world", "the faults stop");
+            self.trace("world", "the faults stop");
             self.world().source.release();
             self.world().fault_odds = None;
             sleep(TIME_TO_DRAIN).await;
@@ -145,7 +145,7 @@ impl Simulation {
             tokio::select! {
                 biased;
                 _ = Box::pin(functions) => {}
-                () = Box::pin(storm) => panic!("the stream is not read, though the faults have stopped"),
+                () = Box::pin(faulty_phase) => panic!("the stream is not read, though the faults have stopped"),
             }
         };
         timeout(Duration::from_secs(86_400), stream).await.expect("a job never ends");
@@ -201,7 +201,7 @@ fn simulate_all(warehouse: &'static str, usual: Range<u64>) {
             if seed % 100 == 99 {
                 println!("{warehouse}: seed {seed}");
             }
-            // Each seed gets a new database where it can, since what others left would slow the catalogue.
+            // On DuckDB each seed gets a new database, since the tables of earlier seeds would slow the catalogue.
             if let Err(report) = simulate(&Bed::new(warehouse), seed) {
                 println!("{report}");
                 failed.lock().unwrap().push(seed);

@@ -1,4 +1,4 @@
-//! The source table, which is the truth, and its stream. It shares no code with the product.
+//! The model of the source table and its stream. It shares no code with the product.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,17 +9,17 @@ use crate::base::time::{self, SECOND};
 use crate::tests::records::{Record, id, put, remove, s};
 
 const KEYS: [&str; 8] = ["a", "A", "a ", "b", "c", "d", "e", "f"];
-/// Lambda's retries of one batch, before it goes to the bucket.
+/// How many times Lambda tries a batch before it sends it to the failure bucket.
 const ATTEMPTS: u32 = 2;
 
-/// An item as it was for a while. Times are in seconds.
+/// One version of an item. Times are in seconds.
 pub struct Version {
     pub key: &'static str,
     /// The value of `v`, which no other version has.
     pub number: u32,
     pub from: i64,
     pub to: Option<i64>,
-    /// Its record's order token, as the manual describes it.
+    /// The order token of the version's record, as the manual describes it.
     pub token: String,
 }
 
@@ -27,26 +27,26 @@ pub struct Version {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Carrier {
     Streams,
-    /// Out of order, and some twice.
+    /// Delivers records out of order, and some of them twice.
     Kinesis,
     Both,
 }
 
 pub struct Source {
     pub carrier: Carrier,
-    /// A stream's clock steps back, and Kinesis has only milliseconds.
+    /// Whether a stream's clock sometimes steps back, and Kinesis gives times only in milliseconds.
     has_poor_clock: bool,
     /// The greatest time that a change of each key has had, in seconds.
     clocks: BTreeMap<&'static str, i64>,
     began_at: i64,
-    /// The last change made its item.
+    /// Whether the last change created its item.
     was_insert: bool,
-    /// Keys whose item came and went in one millisecond. Their records read as well backwards.
+    /// Keys whose item was created and deleted in one millisecond. Their two records chain in either order.
     pub ambiguous: Vec<&'static str>,
     /// Keys that had any two changes in one millisecond.
     pub tied: Vec<&'static str>,
     pub history: Vec<Version>,
-    /// Attributes, by key.
+    /// The attributes of the live items, by key.
     pub items: BTreeMap<&'static str, Value>,
     /// Whether TTL removed each item that is gone.
     pub deleted: BTreeMap<&'static str, bool>,
@@ -58,9 +58,9 @@ pub struct Source {
     pub sent: Vec<Vec<Record>>,
     shards: Vec<Shard>,
     held_back: Vec<Record>,
-    /// It often changes again, and always while the stream is off.
+    /// The key that changed last. It often changes again, and always does while the stream is off.
     busy_key: &'static str,
-    /// Its last change was in no stream, and no later one may mend that by luck.
+    /// A key whose last change was in no stream. It is not changed again, since that would hide the gap.
     quiet_key: Option<&'static str>,
     sequence: u32,
     versions: u32,
@@ -68,7 +68,7 @@ pub struct Source {
 
 #[derive(Default)]
 struct Shard {
-    /// Those whose next change goes here. None, once it is closed.
+    /// The keys whose next change goes to this shard. Empty once the shard is closed.
     keys: Vec<&'static str>,
     parent: Option<usize>,
     unread: VecDeque<Record>,
@@ -94,7 +94,7 @@ impl Source {
             bucket: Vec::new(),
             sent: Vec::new(),
             held_back: Vec::new(),
-            // The first is Kinesis's.
+            // The first shard belongs to Kinesis.
             shards: vec![Shard::default(), Shard { keys: KEYS.into(), ..Shard::default() }],
             // Sequence numbers gain a digit along the way.
             sequence: 995,
@@ -108,7 +108,7 @@ impl Source {
         self.has_poor_clock && self.carrier != Carrier::Streams
     }
 
-    /// Puts or deletes an item, and says which. With `is_tied` it is the one that has just changed.
+    /// Puts or deletes an item, and returns a line for the trace. With `is_tied`, the last key changes again.
     pub fn change(&mut self, random: &mut Rng, is_tied: bool) -> String {
         if !is_tied
             && self.is_stream_on
@@ -121,13 +121,13 @@ impl Source {
         let key = self.busy_key;
         (self.sequence, self.versions) = (self.sequence + 1, self.versions + 1);
 
-        // The virtual clock has milliseconds, and no two changes may share a microsecond.
+        // The virtual clock has only milliseconds. Unless ties are wanted, each change gets its own microsecond.
         let micros = time::now() + if self.can_tie() { 0 } else { i64::from(self.versions) };
         let steps_back = self.has_poor_clock && self.carrier == Carrier::Streams && random.bool();
-        let told =
+        let shown =
             (micros / SECOND - if steps_back { random.i64(1..5) } else { 0 }).max(self.began_at);
         let now =
-            *self.clocks.entry(key).and_modify(|clock| *clock = told.max(*clock)).or_insert(told);
+            *self.clocks.entry(key).and_modify(|clock| *clock = shown.max(*clock)).or_insert(shown);
         let before = self.items.get(key).cloned();
         let is_new = before.is_none();
         self.tied.extend(is_tied.then_some(key));
@@ -181,12 +181,12 @@ impl Source {
         let shard = self.shards.iter_mut().find(|shard| shard.keys.contains(&key));
         if let Some(shard) = shard.filter(|_| self.is_stream_on && self.carrier != Carrier::Kinesis)
         {
-            shard.unread.push_back(record.at(told).sequence(&sequence).on_stream(self.label));
+            shard.unread.push_back(record.at(shown).sequence(&sequence).on_stream(self.label));
         }
         event
     }
 
-    /// A record may be held back until the next ones have passed it, and may come again then.
+    /// Sends a record to Kinesis. It may be delayed until later records have overtaken it, and may be repeated.
     fn send_to_kinesis(&mut self, record: Record, random: &mut Rng) {
         let (is_late, is_repeated) = (random.u8(..3) == 0, random.u8(..3) == 0);
         if is_late || is_repeated {
@@ -216,7 +216,7 @@ impl Source {
         }
     }
 
-    /// What has not been read goes to the bucket, as after a long outage.
+    /// Turns the stream off. Unread records go to the failure bucket, as after a long outage.
     pub fn stop_stream(&mut self) {
         let idle =
             self.shards.iter_mut().filter(|shard| !shard.is_being_read && !shard.unread.is_empty());
@@ -224,7 +224,7 @@ impl Source {
         (self.is_stream_on, self.quiet_key) = (false, Some(self.busy_key));
     }
 
-    /// The old stream's shards are still read, beside the new one's.
+    /// Starts a new stream. The old stream's shards are still read, alongside the new one's.
     pub fn start_new_stream(&mut self) {
         self.shards.iter_mut().for_each(|shard| shard.keys.clear());
         self.shards.push(Shard { keys: KEYS.into(), ..Shard::default() });
@@ -236,7 +236,7 @@ impl Source {
         self.shards.iter().all(|shard| shard.unread.is_empty())
     }
 
-    /// A shard, and its next batch. A shard is read by one function at a time, after its parent.
+    /// Returns a shard and its next batch. A shard is read by one function at a time, and only after its parent.
     pub fn poll(&mut self, random: &mut Rng) -> Option<(usize, Vec<Record>)> {
         let ancestors = |shard: &Shard| {
             std::iter::successors(shard.parent, |parent| self.shards[*parent].parent)
@@ -256,7 +256,7 @@ impl Source {
         Some((position, batch))
     }
 
-    /// The first `committed` records of a batch of `length` are never sent again.
+    /// Acknowledges the first `committed` records of a batch of `length`. The rest are retried, or go to the bucket.
     pub fn checkpoint(&mut self, shard: usize, committed: usize, length: usize, may_give_up: bool) {
         let shard = &mut self.shards[shard];
         shard.unread.drain(..committed);
