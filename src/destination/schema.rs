@@ -53,6 +53,9 @@ pub trait Schema {
     /// Returns the database, where there is one above the schema, and the schema.
     fn namespace(&self) -> (Option<&str>, &str);
 
+    /// Fails if a view cannot be made as it is configured. The tables may still have another layout.
+    fn check_views(&self, target: &Target, catalogue: &Catalogue) -> Result<()>;
+
     /// Returns the name as the warehouse stores it, which is how other tools must spell it between quotes.
     fn stored_name(&self, name: &str) -> String;
 
@@ -111,7 +114,7 @@ pub trait Schema {
             |view: &String| catalogue.has(view) && !target.state.status.views.owned.contains(view);
         match self.view_names(target).into_iter().find(is_taken) {
             Some(view) => Err(self.taken(&view, target).await?),
-            None => self.repairs(target, &catalogue).map(drop),
+            None => self.check_views(target, &catalogue),
         }
     }
 

@@ -67,7 +67,7 @@ async fn run_everything(warehouse: &Warehouse) {
     state.version = "v2".into();
     let (wide, built) = (bare.with_state(state), Catalogue::default().completed(&bare));
     let key = |number| json!({"pk": s("a"), "sk": n(number)});
-    let records = [put(1, key(1), json!({"text": s("x")})), remove(2, key(2))];
+    let records = [put(1, key(1), json!({"text": s("x")})), remove(2, key(2)).old(json!({}))];
     let changes =
         records.map(|record| RecordReader::new(None).read(&record.to_json("Orders")).unwrap());
     let batch = |target| batch_of(target, &[&changes[0], &changes[1]]);

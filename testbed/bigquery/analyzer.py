@@ -16,6 +16,7 @@ from zetasql.core.exceptions import ServerError
 from testbed.bigquery.errors import BigQueryError
 
 Columns = dict[str, types.Type]
+Rename = Callable[[str], str]
 
 STRING = types.Type(type_kind=types.TypeKind.TYPE_STRING)
 TABLE = re.compile(r"`([^`]+)`\.`([^`]+)`\.`([^`]+)`")
@@ -48,27 +49,49 @@ class Judge:
             types.LanguageFeature[name] for name in FEATURES
         ]
         self.tables: dict[str, Columns] = {}
+        self.declared: Columns = {}
         # An analysis takes 20 ms, and most statements differ from an earlier one only in ids.
-        self.passed: set[int] = set()
+        self.analyses: dict[int, tuple[list[str], types.ResolvedStatement | str | None]] = {}
 
     def check(self, sql: str, parameters: list[str], variables: Columns) -> Callable[[], None]:
         """Raises the error that BigQuery would. Returns a callback for once the statement ran."""
         # The analyzer takes no script statements, so they are put to it as queries.
         if declared := re.fullmatch(r"DECLARE (\w+) (\w+)", sql):
-            query = self.resolve(f"SELECT CAST(NULL AS {declared[2]})", [], {})
-            variables[declared[1]] = query.output_column_list[0].column.type
+            if declared[2] not in self.declared:
+                self.check(cast := f"SELECT CAST(NULL AS {declared[2]})", [], {})
+                outputs = self.resolve(cast, [], {}).output_column_list
+                self.declared[declared[2]] = outputs[0].column.type
+            variables[declared[1]] = self.declared[declared[2]]
             return lambda: None
         if assigned := re.fullmatch(r"SET (\w+) = (.+)", sql, re.DOTALL):
             sql = f"SELECT [{assigned[1]}, {assigned[2]}]"
-        if re.match(r"CREATE|ALTER|DROP", sql):
-            resolved = self.resolve(sql, parameters, variables)
-            return lambda: self.follow(resolved)
-        known = [(name, list(columns.items())) for name, columns in self.named_in(sql).items()]
-        key = hash(RANDOM_ID.sub("0", repr([sql, known, parameters, list(variables)])))
-        if key not in self.passed:
-            self.resolve(sql, parameters, variables)
-            self.passed.add(key)
-        return lambda: None
+        resolved, rename = self.analyze(sql, parameters, variables)
+        if isinstance(resolved, str):
+            raise self.reworded(rename(resolved))
+        return lambda: self.follow(resolved, rename) if resolved else None
+
+    def analyze(
+        self, sql: str, parameters: list[str], variables: Columns
+    ) -> tuple[types.ResolvedStatement | str | None, Rename]:
+        """Returns resolved DDL, an error's text or None, and what gives it this statement's ids."""
+        known = [
+            (name, [(column, kind.type_kind) for column, kind in columns.items()])
+            for name, columns in self.named_in(sql).items()
+        ]
+        text = repr([sql, known, parameters, list(variables)])
+        ids = RANDOM_ID.findall(text)
+        places = {each: place for place, each in enumerate(ids) if not each.isdigit()}
+        pattern = [places.get(each) for each in ids]
+        key = hash((RANDOM_ID.sub("0", text), *pattern))
+        if key not in self.analyses:
+            try:
+                resolved = self.resolve(sql, parameters, variables)
+                self.analyses[key] = ids, resolved if re.match(r"CREATE|ALTER|DROP", sql) else None
+            except ServerError as error:
+                self.analyses[key] = ids, str(error)
+        earlier, outcome = self.analyses[key]
+        current = dict(zip(earlier, ids, strict=True))
+        return outcome, lambda name: RANDOM_ID.sub(lambda old: current.get(old[0], old[0]), name)
 
     def named_in(self, sql: str) -> dict[str, Columns]:
         names = (name for _, _, name in TABLE.findall(sql))
@@ -98,38 +121,35 @@ class Judge:
             types.AnalyzerOptions.QueryParameter(name=name, type=STRING) for name in parameters
         ]
         options = types.AnalyzerOptions(language_options=self.language, query_parameters=declared)
-        try:
-            return Analyzer(options, catalog).analyze_statement(sql)
-        except ServerError as error:
-            raise self.reworded(error) from error
+        return Analyzer(options, catalog).analyze_statement(sql)
 
-    def follow(self, statement: types.ResolvedStatement) -> None:
-        name = statement.name_path[-1]
+    def follow(self, statement: types.ResolvedStatement, rename: Rename) -> None:
+        name = rename(statement.name_path[-1])
         match statement:
             case types.ResolvedCreateViewStmt():
                 outputs = statement.output_column_list
-                self.tables[name] = {output.name: output.column.type for output in outputs}
+                self.tables[name] = {rename(output.name): output.column.type for output in outputs}
             case types.ResolvedCreateTableStmt() | types.ResolvedCreateTableAsSelectStmt():
-                definitions = statement.column_definition_list
-                self.tables.setdefault(name, {column.name: column.type for column in definitions})
+                columns = statement.column_definition_list
+                self.tables.setdefault(name, {rename(each.name): each.type for each in columns})
             case types.ResolvedDropStmt():
                 self.tables.pop(name, None)
             case types.ResolvedAlterTableStmt():
                 for action in statement.alter_action_list:
-                    self.alter(name, action)
+                    self.alter(name, action, rename)
 
-    def alter(self, name: str, action: types.ResolvedAlterAction) -> None:
+    def alter(self, name: str, action: types.ResolvedAlterAction, rename: Rename) -> None:
         match action:
             case types.ResolvedAddColumnAction(column_definition=column):
-                self.tables[name].setdefault(column.name, column.type)
+                self.tables[name].setdefault(rename(column.name), column.type)
             case types.ResolvedDropColumnAction():
-                del self.tables[name][action.name]
+                del self.tables[name][rename(action.name)]
             case types.ResolvedRenameToAction():
-                self.tables[action.new_path[-1]] = self.tables.pop(name)
+                self.tables[rename(action.new_path[-1])] = self.tables.pop(name)
 
-    def reworded(self, error: ServerError) -> BigQueryError:
+    def reworded(self, error: str) -> BigQueryError:
         """Returns BigQuery's error. Its wording is ZetaSQL's, except for a missing table."""
-        text = str(error).removeprefix("[INVALID_ARGUMENT] ")
+        text = error.removeprefix("[INVALID_ARGUMENT] ")
         if missing := re.match(r"Table not found: \S+\.`?([^`\s;]+)", text):
             place = f"{self.project}:{self.dataset}.{missing[1]}"
             return BigQueryError(

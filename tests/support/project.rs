@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use serde_json::json;
 
@@ -108,8 +108,10 @@ impl Project {
 /// Calls one of MiniStack's REST APIs.
 #[track_caller]
 pub fn request(method: &str, path: &str, body: impl AsRef<[u8]>) -> String {
-    let client = reqwest::Client::builder().no_proxy().build().unwrap();
-    let request = client.request(method.parse().unwrap(), format!("{}/{path}", service(MINISTACK)));
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap()
+    });
+    let request = CLIENT.request(method.parse().unwrap(), format!("{}/{path}", service(MINISTACK)));
     let (status, text) = RUNTIME.block_on(async {
         let reply = request.body(body.as_ref().to_vec()).send().await.unwrap();
         (reply.status(), reply.text().await.unwrap())

@@ -26,6 +26,11 @@ impl Sandbox {
             .with("DYNAMERGE_DESTINATION", &format!("duckdb:{}", Self::DATABASE))
             .with("AWS_EC2_METADATA_DISABLED", "true")
             .with("AWS_ENDPOINT_URL", aws::refusing_endpoint())
+            // Parsing the machine's own authorities would be most of a short command's time.
+            .with(
+                "SSL_CERT_FILE",
+                concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/unused-authority.pem"),
+            )
             .with("AWS_REGION", aws::REGION)
             .with("AWS_ACCESS_KEY_ID", aws::CREDENTIAL)
             .with("AWS_SECRET_ACCESS_KEY", aws::CREDENTIAL)

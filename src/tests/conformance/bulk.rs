@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::forgetting::erase;
+use super::erase_and_prune::erase;
 use super::history::{HISTORY, set};
 use crate::destination::Destination;
 use crate::pipeline::Bulk;

@@ -284,7 +284,7 @@ pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
     let orphan = Target::new(&names::new_staging(&bed.table), target.state.clone(), &target.rules);
     bed.warehouse.writes().create(&orphan).await.unwrap();
     assert_eq!(own_stagings(bed).await, 1);
-    super::forgetting::erase(bed, id("gone")).await;
+    super::erase_and_prune::erase(bed, id("gone")).await;
     assert_eq!(own_stagings(bed).await, 0);
 }
 

@@ -1,25 +1,25 @@
 //! The conformance suite, which every warehouse must pass. `make certify` runs it against a real account.
 
 mod bulk;
+mod concurrent_writers;
+mod declared_types;
 mod encodings;
+mod erase_and_prune;
 mod failed_migrations;
-mod forgetting;
 mod history;
 mod inbox;
+mod include_and_wildcards;
 mod migrating;
 mod order;
-mod paths;
 mod privacy;
 mod random_deliveries;
 mod renaming;
 mod schema_repairs;
-mod shaping;
 mod sweeping;
+mod table_settings;
 mod ties;
-mod typing;
 mod values;
 mod views;
-mod writers;
 
 pub use migrating::migrate;
 
@@ -52,7 +52,7 @@ suite!([
         nested_values_get_columns,
         a_migration_fills_and_keeps_decoded_columns,
     },
-    paths::{
+    include_and_wildcards::{
         wildcards_reach_every_depth,
         only_what_is_included_is_stored,
         no_declared_column_exposes_a_private_path,
@@ -79,7 +79,7 @@ suite!([
         migrations_reach_the_history,
         a_killed_migration_gains_or_keeps_a_whole_history,
     },
-    forgetting::{
+    erase_and_prune::{
         no_replay_brings_back_what_is_erased,
         a_partition_is_erased_unless_an_item_lives,
         a_swept_items_own_remove_brings_nothing_back,
@@ -117,8 +117,8 @@ suite!([
         a_lost_connection_does_not_end_the_copy,
     },
     privacy::{near_misses_fail_closed, documents_in_text_are_searched, base64_is_decoded_and_not_guessed},
-    typing::{times_are_read_or_rescued, no_value_is_lost_in_any_type},
-    shaping::{
+    declared_types::{times_are_read_or_rescued, no_value_is_lost_in_any_type},
+    table_settings::{
         private_values_never_leave,
         a_forgotten_configuration_finds_its_target,
         declared_types_hold_or_rescue,
@@ -175,7 +175,7 @@ suite!([
         a_largest_batch_lands,
         thousands_of_attributes_are_kept,
     },
-    writers::{
+    concurrent_writers::{
         an_old_layout_leaves_no_stale_column,
         racing_writers_agree,
         racing_claims_agree,

@@ -126,7 +126,7 @@ pub async fn a_streams_record_brings_back_nothing_that_was_erased_after_kinesis(
             }),
         )
         .await;
-    super::forgetting::erase(bed, id("k")).await;
+    super::erase_and_prune::erase(bed, id("k")).await;
     writer.commit(&[life[0].clone().sequence(&format!("1{:020}", 0))]).await;
     assert!(!bed.all_text().await.contains("SECRET"));
 }

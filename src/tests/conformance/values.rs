@@ -252,7 +252,7 @@ pub async fn a_table_named_order(bed: &Bed) {
     for name in [format!("order{suffix}"), format!("x\"'`];--{suffix}")] {
         let bed = bed.for_table(&name);
         bed.check(&[&[put(1, id("k"), json!({}))]], json!([{"id": "k"}])).await;
-        bed.clean_up().await;
+        bed.drop_target(&bed.target().await).await;
     }
 }
 

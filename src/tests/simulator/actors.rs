@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::link::Process;
+use super::connection::Process;
 use super::{Carrier, History, Simulation};
 use crate::aws::Table;
 use crate::base::deadline::Deadline;

@@ -4,11 +4,11 @@
 
 mod actors;
 mod bucket;
+mod connection;
 mod dynamodb;
 mod engine;
-mod forgetting;
-mod judge;
-mod link;
+mod erase_and_prune;
+mod invariants;
 mod source;
 
 use std::ops::Range;
@@ -18,8 +18,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use engine::Engine;
+use erase_and_prune::Forgotten;
 use fastrand::Rng;
-use forgetting::Forgotten;
 use futures_util::future::join_all;
 use source::{Carrier, Source};
 use tokio::time::{Instant, sleep, timeout};
@@ -227,12 +227,20 @@ fn postgres() {
     simulate_all("postgres", 130..180);
 }
 
+fn assert_seeds_repeat(warehouse: &'static str, seeds: Range<u64>) {
+    for seed in seeds {
+        let [first, second] = [(); 2].map(|()| simulate(&Bed::new(warehouse), seed).unwrap());
+        assert_eq!(first, second);
+    }
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
-    for (warehouse, seeds) in [("duckdb", 0..6), ("clickhouse", 6..8), ("postgres", 8..10)] {
-        for seed in seeds {
-            let [first, second] = [(); 2].map(|()| simulate(&Bed::new(warehouse), seed).unwrap());
-            assert_eq!(first, second);
-        }
-    }
+    assert_seeds_repeat("duckdb", 0..6);
+    assert_seeds_repeat("postgres", 8..10);
+}
+
+#[test]
+fn a_seed_repeats_exactly_on_clickhouse() {
+    assert_seeds_repeat("clickhouse", 6..8);
 }

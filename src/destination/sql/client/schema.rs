@@ -122,6 +122,10 @@ impl Schema for SqlSchema<'_> {
         Ok(Repairs { are_needed: !ddl.statements.is_empty(), is_damaged: ddl.is_damaged })
     }
 
+    fn check_views(&self, target: &Target, catalogue: &Catalogue) -> Result<()> {
+        views::repairs(self.0.syntax(), target, catalogue).map(drop)
+    }
+
     fn view_names(&self, target: &Target) -> Vec<String> {
         views::names(self.0.syntax(), target)
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::redrive::{assert_history_applied, failure, history, without_payload};
+use crate::redrive_by_apply::{assert_history_applied, failure, history, without_payload};
 use crate::support::dynamodb::{LOCAL, Table, item};
 use crate::support::{Answer, Bucket, Function, Record, Sandbox, assert_mentions, event, service};
 

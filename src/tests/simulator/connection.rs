@@ -107,7 +107,9 @@ impl Simulation {
         let tables =
             words.iter().filter(|word| word.contains("dmtest_") || word.contains("_skippr_next_"));
         let table = tables.map(|table| match table.split_once("_skippr_next_") {
-            Some((prefix, rest)) => format!("{prefix}SHADOW{}", rest.get(16..).unwrap_or_default()),
+            Some((prefix, rest)) => {
+                format!("{prefix}STAGING{}", rest.get(16..).unwrap_or_default())
+            }
             None => table.replace(&self.bed.table, "T"),
         });
         let table: Vec<_> = table.take(if sql.contains("RENAME") { 2 } else { 1 }).collect();
