@@ -6,33 +6,58 @@ use crate::destination::stale_layout;
 /// The text in the error of a script that finds that the state has changed.
 pub const STALE_MARKER: &str = "dynamerge_stale_layout";
 
-pub const MISSING_OBJECT: &str = "a table or column is missing, or this user may not see it; `dynamerge doctor TABLE` checks the grants";
-pub const LOST_RACE: &str = "another writer got there first";
-pub const BAD_VALUE: &str =
-    "a value was refused; undo any change made by hand to a column's type or constraints";
-pub const BAD_SECRET: &str =
-    "the credentials were refused; check the user in the URL, and DYNAMERGE_SECRET";
-pub const NO_GRANT: &str =
-    "this user lacks a grant; `dynamerge doctor TABLE` prints the SQL for it";
+pub const MISSING_OBJECT: Known = known(
+    Kind::StaleLayout,
+    "a table or column is missing, or this user may not see it; `dynamerge doctor TABLE` checks the grants",
+);
+pub const LOST_RACE: Known = known(Kind::StaleLayout, "another writer got there first");
+pub const BAD_VALUE: Known = known(
+    Kind::Rejected,
+    "a value was refused; undo any change made by hand to a column's type or constraints",
+);
+pub const BAD_SECRET: Known = known(
+    Kind::Authentication,
+    "the credentials were refused; check the user in the URL, and DYNAMERGE_SECRET",
+);
+pub const NO_GRANT: Known =
+    fatal("this user lacks a grant; `dynamerge doctor TABLE` prints the SQL for it");
+pub const BUSY: Known = transient("it is busy or unavailable");
 pub const WITHHELD: &str = "its own message may quote an item, so it is not logged; \
     to read it, run the same work on the command line with --vendor-errors FILE";
-pub const BUSY: &str = "it is busy or unavailable";
 
 /// A vendor error that is recognised by any of its codes or lower-case phrases. A code that ends in `*` is a prefix.
 pub struct Known {
-    pub codes: &'static [&'static str],
-    pub phrases: &'static [&'static str],
+    codes: &'static [&'static str],
+    phrases: &'static [&'static str],
     pub kind: Kind,
     pub message: &'static str,
 }
 
-pub const fn known(
-    codes: &'static [&'static str],
-    phrases: &'static [&'static str],
-    kind: Kind,
-    message: &'static str,
-) -> Known {
-    Known { codes, phrases, kind, message }
+/// Returns an error that nothing matches until it is given `codes` or `phrases`.
+pub const fn known(kind: Kind, message: &'static str) -> Known {
+    Known { codes: &[], phrases: &[], kind, message }
+}
+
+pub const fn fatal(message: &'static str) -> Known {
+    known(Kind::Fatal, message)
+}
+
+pub const fn transient(message: &'static str) -> Known {
+    known(Kind::Transient, message)
+}
+
+impl Known {
+    pub const fn codes(self, codes: &'static [&'static str]) -> Self {
+        Self { codes, ..self }
+    }
+
+    pub const fn phrases(self, phrases: &'static [&'static str]) -> Self {
+        Self { phrases, ..self }
+    }
+
+    pub fn has_phrase_in(&self, lower_case: &str) -> bool {
+        self.phrases.iter().any(|phrase| lower_case.contains(phrase))
+    }
 }
 
 pub struct VendorError<'a> {
@@ -54,8 +79,7 @@ impl VendorError<'_> {
             return stale_layout();
         }
         let lower = self.text.to_lowercase();
-        let by_phrase =
-            || table.iter().find(|known| known.phrases.iter().any(|phrase| lower.contains(phrase)));
+        let by_phrase = || table.iter().find(|known| known.has_phrase_in(&lower));
         let is_code = |code: &&str| {
             code.strip_suffix('*').map_or(*code == self.code, |start| self.code.starts_with(start))
         };
@@ -65,10 +89,10 @@ impl VendorError<'_> {
         );
         let (kind, message) = match (found, self.http_status) {
             (Some(known), _) => (known.kind, known.message),
-            (None, Some(401)) => (Kind::Authentication, BAD_SECRET),
-            (None, Some(403)) => (Kind::Fatal, NO_GRANT),
+            (None, Some(401)) => (Kind::Authentication, BAD_SECRET.message),
+            (None, Some(403)) => (Kind::Fatal, NO_GRANT.message),
             (None, Some(413)) => (Kind::Rejected, "the request is too large"),
-            (None, Some(408 | 429 | 500..)) => (Kind::Transient, BUSY),
+            (None, Some(408 | 429 | 500..)) => (Kind::Transient, BUSY.message),
             _ => (Kind::Fatal, unknown.as_str()),
         };
         let is_label = |text: &&str| {

@@ -1,8 +1,9 @@
 //! Classifies BigQuery's errors. Many of a script's errors have the code `invalidQuery`, and differ only in their text.
 
-use crate::base::error::{Error, Kind};
+use crate::base::error::Error;
 use crate::destination::sql::vendor_error::{
-    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, known,
+    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, fatal,
+    transient,
 };
 use crate::destination::vendors::http::Reply;
 
@@ -11,103 +12,70 @@ pub const VENDOR: &str = "BigQuery";
 pub const TOO_LARGE: &str = "the result is over the 10 GB, compressed, that a reply can hold";
 
 const KNOWN: &[Known] = &[
-    known(
-        &[],
-        &[
-            "invalid numeric",
-            "invalid bignumeric",
-            "numeric out of range",
-            "is not in range",
-            "bad int64",
-            "bad double",
-            "bad bool",
-            "invalid timestamp",
-            "invalid date",
-            "invalid input",
-            "cannot be null",
-            "maximum length",
-            "payload size",
-            "request is too large",
-        ],
-        Kind::Rejected,
-        BAD_VALUE,
-    ),
-    known(&["authError"], &[], Kind::Authentication, BAD_SECRET),
-    known(
-        &[],
-        &["concurrent update", "could not serialize access"],
-        Kind::Transient,
-        "another writer committed first",
-    ),
-    known(
-        &["rateLimitExceeded", "jobRateLimitExceeded"],
-        &[
-            "exceeded rate limits",
-            "too many dml statements",
-            "total number of dml jobs",
-            "too many table",
-        ],
-        Kind::Transient,
-        "the table's rate limit was reached; if this recurs, lengthen the batching window, and set `inbox = true` if it is not",
-    ),
-    known(
-        &[
-            "backendError",
-            "internalError",
-            "jobBackendError",
-            "jobInternalError",
-            "tableUnavailable",
-        ],
-        &["retrying the job may solve"],
-        Kind::Transient,
-        BUSY,
-    ),
-    known(
-        &["stopped", "timeout"],
-        &["job timed out"],
-        Kind::Transient,
-        "the job timed out, or was cancelled",
-    ),
-    known(
-        &["bytesBilledLimitExceeded"],
-        &["limit for bytes billed"],
-        Kind::Fatal,
-        "the job would bill more than maximum_bytes_billed; raise it",
-    ),
-    known(
-        &["billingNotEnabled"],
-        &["quota exceeded", "billing has not been enabled"],
-        Kind::Fatal,
-        "a quota is used up, or billing is off; see the project's quotas",
-    ),
-    known(
-        &["accessNotConfigured"],
-        &["has not enabled bigquery"],
-        Kind::Fatal,
-        "its API is not enabled in this project; enable bigquery.googleapis.com",
-    ),
+    BAD_VALUE.phrases(&[
+        "invalid numeric",
+        "invalid bignumeric",
+        "numeric out of range",
+        "is not in range",
+        "bad int64",
+        "bad double",
+        "bad bool",
+        "invalid timestamp",
+        "invalid date",
+        "invalid input",
+        "cannot be null",
+        "maximum length",
+        "payload size",
+        "request is too large",
+    ]),
+    BAD_SECRET.codes(&["authError"]),
+    transient("another writer committed first")
+        .phrases(&["concurrent update", "could not serialize access"]),
+    transient(
+        "the table's rate limit was reached; \
+         if this recurs, lengthen the batching window, and set `inbox = true` if it is not",
+    )
+    .codes(&["rateLimitExceeded", "jobRateLimitExceeded"])
+    .phrases(&[
+        "exceeded rate limits",
+        "too many dml statements",
+        "total number of dml jobs",
+        "too many table",
+    ]),
+    BUSY.codes(&[
+        "backendError",
+        "internalError",
+        "jobBackendError",
+        "jobInternalError",
+        "tableUnavailable",
+    ])
+    .phrases(&["retrying the job may solve"]),
+    transient("the job timed out, or was cancelled")
+        .codes(&["stopped", "timeout"])
+        .phrases(&["job timed out"]),
+    fatal("the job would bill more than maximum_bytes_billed; raise it")
+        .codes(&["bytesBilledLimitExceeded"])
+        .phrases(&["limit for bytes billed"]),
+    fatal("a quota is used up, or billing is off; see the project's quotas")
+        .codes(&["billingNotEnabled"])
+        .phrases(&["quota exceeded", "billing has not been enabled"]),
+    fatal("its API is not enabled in this project; enable bigquery.googleapis.com")
+        .codes(&["accessNotConfigured"])
+        .phrases(&["has not enabled bigquery"]),
     // This is matched by phrase, since the code `resourcesExceeded` also means a full DML queue, which is transient.
-    known(
-        &[],
-        &["resources exceeded"],
-        Kind::Fatal,
-        "the job is too large for it; lower the batch size, or read fewer rows",
-    ),
-    known(&["responseTooLarge"], &[], Kind::Fatal, TOO_LARGE),
-    known(&["accessDenied"], &["access denied"], Kind::Fatal, NO_GRANT),
-    known(
-        &[],
-        &["not found: dataset", "not found: project"],
-        Kind::Fatal,
-        "the dataset was not found; create it, or correct ?location=",
-    ),
-    known(&["duplicate"], &["already exists"], Kind::StaleLayout, LOST_RACE),
-    known(
-        &[],
-        &["not found: table", "unrecognized name", "not found inside", "is not present in table"],
-        Kind::StaleLayout,
-        MISSING_OBJECT,
-    ),
+    fatal("the job is too large for it; lower the batch size, or read fewer rows")
+        .phrases(&["resources exceeded"]),
+    fatal(TOO_LARGE).codes(&["responseTooLarge"]),
+    NO_GRANT.codes(&["accessDenied"]).phrases(&["access denied"]),
+    fatal("the dataset was not found; create it, or correct ?location=")
+        .phrases(&["not found: dataset", "not found: project"]),
+    LOST_RACE.codes(&["duplicate"]).phrases(&["already exists"]),
+    MISSING_OBJECT.phrases(&[
+        "not found: table",
+        "unrecognized name",
+        "not found inside",
+        "is not present in table",
+    ]),
 ];
 
 /// Translates an error, which arrives as an HTTP status or as `errors` in a finished job's reply.
@@ -116,10 +84,8 @@ pub fn translate(reply: &Reply) -> Error {
     let first =
         if body["error"].is_object() { &body["error"]["errors"][0] } else { &body["errors"][0] };
     let text = body["error"]["message"].as_str().or(first["message"].as_str()).unwrap_or_default();
-    let (code, query_id) = (
-        first["reason"].as_str().unwrap_or_default(),
-        body["jobReference"]["jobId"].as_str().unwrap_or_default(),
-    );
+    let code = first["reason"].as_str().unwrap_or_default();
+    let query_id = body["jobReference"]["jobId"].as_str().unwrap_or_default();
     VendorError { vendor: VENDOR, code, text, http_status: Some(reply.status), query_id }
         .translate(KNOWN)
 }

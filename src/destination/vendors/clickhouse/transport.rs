@@ -14,67 +14,48 @@ use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result, root_cause};
 use crate::destination::sql::vendor_error::{
-    BAD_SECRET, BAD_VALUE, BUSY, Known, MISSING_OBJECT, NO_GRANT, VendorError, known, unreachable,
+    BAD_SECRET, BAD_VALUE, BUSY, Known, MISSING_OBJECT, NO_GRANT, VendorError, fatal, known,
+    transient, unreachable,
 };
 use crate::destination::sql::{Pages, Payload, Script, Transport};
 
 const VENDOR: &str = "ClickHouse";
 
 const KNOWN: &[Known] = &[
-    known(&["192", "193", "194", "516"], &[], Kind::Authentication, BAD_SECRET),
-    known(&["195", "291", "452", "472", "497"], &[], Kind::Fatal, NO_GRANT),
-    known(
-        &["158", "161", "191", "307", "396"],
-        &[],
-        Kind::Fatal,
-        "a limit in this user's profile, on the rows, bytes or columns of a read or a result (max_result_rows, for one), stops the read; lift it for this user",
-    ),
-    known(
-        &["159"],
-        &[],
-        Kind::Transient,
-        "the statement ran out of time; if this recurs, raise the function's timeout, or max_execution_time in this user's profile",
-    ),
-    known(
-        &["164", "392"],
-        &[],
-        Kind::Fatal,
-        "this user's profile forbids writing; give it readonly = 0 and allow_ddl = 1",
-    ),
-    known(&["201"], &[], Kind::Transient, "this user's quota is used up; if this recurs, raise it"),
-    known(
-        &["241"],
-        &[],
-        Kind::Transient,
-        "it is short of memory; if this recurs, raise max_memory_usage in this user's profile, or lower the batch size",
-    ),
-    known(
-        &["81"],
-        &[],
-        Kind::Fatal,
-        "the database in the URL does not exist; check its spelling, or create it",
-    ),
-    known(&["243"], &[], Kind::Fatal, "its disk is full; free some space"),
-    known(
-        &["229"],
-        &[],
-        Kind::Fatal,
-        "the target's layout is over 256 KB; lower `max_columns`, or use `packed`",
-    ),
+    BAD_SECRET.codes(&["192", "193", "194", "516"]),
+    NO_GRANT.codes(&["195", "291", "452", "472", "497"]),
+    fatal(
+        "a limit in this user's profile, on the rows, bytes or columns of a read or a result \
+         (max_result_rows, for one), stops the read; lift it for this user",
+    )
+    .codes(&["158", "161", "191", "307", "396"]),
+    transient(
+        "the statement ran out of time; if this recurs, raise the function's timeout, \
+         or max_execution_time in this user's profile",
+    )
+    .codes(&["159"]),
+    fatal("this user's profile forbids writing; give it readonly = 0 and allow_ddl = 1")
+        .codes(&["164", "392"]),
+    transient("this user's quota is used up; if this recurs, raise it").codes(&["201"]),
+    transient(
+        "it is short of memory; if this recurs, raise max_memory_usage in this user's profile, \
+         or lower the batch size",
+    )
+    .codes(&["241"]),
+    fatal("the database in the URL does not exist; check its spelling, or create it")
+        .codes(&["81"]),
+    fatal("its disk is full; free some space").codes(&["243"]),
+    fatal("the target's layout is over 256 KB; lower `max_columns`, or use `packed`")
+        .codes(&["229"]),
     // A replica that has not yet heard of a column gives the same codes.
-    known(&["8", "10", "15", "16", "47", "57", "60"], &[], Kind::StaleLayout, MISSING_OBJECT),
-    known(&["117"], &[], Kind::StaleLayout, "a column is missing, or its type was changed by hand"),
-    known(&["6", "27", "53", "69", "70", "131", "349", "469"], &[], Kind::Rejected, BAD_VALUE),
-    known(
-        &[
-            "3", "32", "33", "173", "202", "203", "209", "210", "225", "236", "242", "244", "252",
-            "279", "285", "286", "289", "319", "341", "394", "425", "439", "473", "499", "517",
-            "999",
-        ],
-        &[],
-        Kind::Transient,
-        BUSY,
-    ),
+    MISSING_OBJECT.codes(&["8", "10", "15", "16", "47", "57", "60"]),
+    known(Kind::StaleLayout, "a column is missing, or its type was changed by hand")
+        .codes(&["117"]),
+    BAD_VALUE.codes(&["6", "27", "53", "69", "70", "131", "349", "469"]),
+    BUSY.codes(&[
+        "3", "32", "33", "173", "202", "203", "209", "210", "225", "236", "242", "244", "252",
+        "279", "285", "286", "289", "319", "341", "394", "425", "439", "473", "499", "517", "999",
+    ]),
 ];
 
 pub struct Http {
@@ -96,11 +77,8 @@ impl Http {
         // The `clickhouse` crate panics on a machine that has no root certificates.
         let client =
             self.client.get_or_init(|| std::panic::catch_unwind(Client::default).ok()).clone();
-        let client = client.ok_or_else(|| {
-            Error::fatal(
-                "this machine has no root certificates; install them, or set SSL_CERT_FILE",
-            )
-        })?;
+        let no_roots = "this machine has no root certificates; install them, or set SSL_CERT_FILE";
+        let client = client.ok_or_else(|| Error::fatal(no_roots))?;
         Ok(client
             .with_url(&self.url)
             .with_database(&self.database)
@@ -131,16 +109,14 @@ impl Http {
 #[async_trait]
 impl Transport for Http {
     async fn run(&self, script: Script, deadline: Deadline, pages: Pages) -> Result<()> {
-        match self.execute(script, deadline, pages).await {
-            Err(error)
-                if error.kind() == Kind::Transient && self.is_at_tls_port(deadline).await =>
-            {
-                Err(Error::usage(format!(
-                    "{VENDOR}: this port speaks TLS; write clickhouse:// in the place of clickhouse+http://"
-                )))
-            }
-            outcome => outcome,
+        let outcome = self.execute(script, deadline, pages).await;
+        let is_transient = outcome.as_ref().is_err_and(|error| error.kind() == Kind::Transient);
+        if is_transient && self.is_at_tls_port(deadline).await {
+            return Err(Error::usage(format!(
+                "{VENDOR}: this port speaks TLS; write clickhouse:// in the place of clickhouse+http://"
+            )));
         }
+        outcome
     }
 }
 
@@ -168,16 +144,13 @@ impl Http {
             (script.payloads.first_mut(), &script.statements[..])
         {
             let rows = Bytes::from(std::mem::take(bytes));
-            return self
-                .request(RequestKind::Rows, deadline, |client| send(client, insert, rows.clone()))
-                .await;
+            let send = |client| send(client, insert, rows.clone());
+            return self.request(RequestKind::Rows, deadline, send).await;
         }
         for (position, sql) in script.inlined().iter().enumerate() {
             let pages = Some(&pages).filter(|_| script.result == Some(position));
-            self.request(RequestKind::Statement(sql.len()), deadline, |client| {
-                run(client, sql, pages)
-            })
-            .await?;
+            let kind = RequestKind::Statement(sql.len());
+            self.request(kind, deadline, |client| run(client, sql, pages)).await?;
         }
         Ok(())
     }
@@ -237,9 +210,11 @@ fn translate(error: ClientError) -> Error {
             .translate(KNOWN),
         // An error without a code comes from a proxy or a load balancer.
         None if text.starts_with("401") => {
-            Error::new(Kind::Authentication, format!("{VENDOR}: {BAD_SECRET}"))
+            Error::new(Kind::Authentication, format!("{VENDOR}: {}", BAD_SECRET.message))
         }
-        None => Error::transient(format!("{VENDOR}: {BUSY}, or this is not its HTTP port"))
-            .with_vendor_text(text),
+        None => {
+            Error::transient(format!("{VENDOR}: {}, or this is not its HTTP port", BUSY.message))
+                .with_vendor_text(text)
+        }
     }
 }

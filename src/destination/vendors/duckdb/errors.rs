@@ -1,77 +1,69 @@
 //! Classifies DuckDB's and MotherDuck's errors, which have only a text and no code.
 
 use crate::base::error::{Error, Kind};
-use crate::destination::sql::vendor_error::{MISSING_OBJECT, STALE_MARKER, WITHHELD};
+use crate::destination::sql::vendor_error::{
+    Known, MISSING_OBJECT, STALE_MARKER, WITHHELD, fatal, known, transient,
+};
 use crate::destination::stale_layout;
 
 /// The known errors. The first entry with a phrase in the message decides. Errors that may quote a value come first, so
 /// that no value is mistaken for another error's phrase.
-const KNOWN: &[(&[&str], Kind, &str)] = &[
-    (
-        &["conversion error", "constraint error", "out of range error", "malformed json"],
+const KNOWN: &[Known] = &[
+    known(
         Kind::Rejected,
         "DuckDB refused a value; undo any change made by hand to a column's type or constraints",
-    ),
-    (
-        &["out of memory", "failed to pin block", "could not allocate", "failed to allocate"],
-        Kind::Rejected,
-        "DuckDB ran out of memory; give it more, or lower the batch size",
-    ),
-    (
-        &["dependency error"],
-        Kind::Fatal,
-        "an index or a foreign key that dynamerge did not make depends on the table; drop it, and make it again afterwards",
-    ),
-    (
-        &["could not set lock"],
-        Kind::Transient,
-        "the DuckDB file is locked by another process; close it there",
-    ),
-    (
-        &["no space left", "disk quota", "file too large"],
-        Kind::Fatal,
-        "the disk is full; free some space and run again",
-    ),
-    (
-        &["permission denied", "read-only", "operation not permitted"],
-        Kind::Fatal,
-        "the database is read-only; give this user write access to it and to its folder",
-    ),
-    (
-        &["not a valid duckdb", "is a directory"],
-        Kind::Fatal,
-        "this is not a DuckDB file; choose another path",
-    ),
-    (
-        &["could not read enough bytes"],
-        Kind::Fatal,
-        "the DuckDB file is cut short; restore it, or delete it and run a backfill",
-    ),
-    (
-        &["not authenticated", "unauthenticated", "invalid motherduck token", "jwt is expired"],
-        Kind::Authentication,
-        "MotherDuck refused the token in DYNAMERGE_SECRET",
-    ),
-    (
-        &["no database/share named"],
-        Kind::Fatal,
-        "MotherDuck has no such database; run CREATE DATABASE there",
-    ),
-    (&["has been invalidated"], Kind::Transient, "DuckDB has to be opened again after a failure"),
-    (&["remote catalog has changed"], Kind::Transient, "MotherDuck's catalogue changed meanwhile"),
+    )
+    .phrases(&["conversion error", "constraint error", "out of range error", "malformed json"]),
+    known(Kind::Rejected, "DuckDB ran out of memory; give it more, or lower the batch size")
+        .phrases(&[
+            "out of memory",
+            "failed to pin block",
+            "could not allocate",
+            "failed to allocate",
+        ]),
+    fatal(
+        "an index or a foreign key that dynamerge did not make depends on the table; \
+         drop it, and make it again afterwards",
+    )
+    .phrases(&["dependency error"]),
+    transient("the DuckDB file is locked by another process; close it there")
+        .phrases(&["could not set lock"]),
+    fatal("the disk is full; free some space and run again").phrases(&[
+        "no space left",
+        "disk quota",
+        "file too large",
+    ]),
+    fatal("the database is read-only; give this user write access to it and to its folder")
+        .phrases(&["permission denied", "read-only", "operation not permitted"]),
+    fatal("this is not a DuckDB file; choose another path")
+        .phrases(&["not a valid duckdb", "is a directory"]),
+    fatal("the DuckDB file is cut short; restore it, or delete it and run a backfill")
+        .phrases(&["could not read enough bytes"]),
+    known(Kind::Authentication, "MotherDuck refused the token in DYNAMERGE_SECRET").phrases(&[
+        "not authenticated",
+        "unauthenticated",
+        "invalid motherduck token",
+        "jwt is expired",
+    ]),
+    fatal("MotherDuck has no such database; run CREATE DATABASE there")
+        .phrases(&["no database/share named"]),
+    transient("DuckDB has to be opened again after a failure").phrases(&["has been invalidated"]),
+    transient("MotherDuck's catalogue changed meanwhile").phrases(&["remote catalog has changed"]),
     // These errors name tables and columns, which may be called `conflicts` or `interruptions`, so they come first.
-    (&["catalog error", "binder error"], Kind::StaleLayout, MISSING_OBJECT),
-    (
-        &["conflict", "has been altered", "transactioncontext error"],
-        Kind::Transient,
-        "another writer committed first",
-    ),
-    (&["interrupt"], Kind::Transient, "the transaction was interrupted at the deadline"),
-    (
-        &["unavailable", "deadline_exceeded", "connection", "http error", "download"],
-        Kind::Transient,
-        "MotherDuck or its extension cannot be reached; check the network",
-    ),
+    MISSING_OBJECT.phrases(&["catalog error", "binder error"]),
+    transient("another writer committed first").phrases(&[
+        "conflict",
+        "has been altered",
+        "transactioncontext error",
+    ]),
+    transient("the transaction was interrupted at the deadline").phrases(&["interrupt"]),
+    transient("MotherDuck or its extension cannot be reached; check the network").phrases(&[
+        "unavailable",
+        "deadline_exceeded",
+        "connection",
+        "http error",
+        "download",
+    ]),
 ];
 
 /// The error classes whose messages mention only files, settings and SQL text, and never an item.
@@ -97,8 +89,8 @@ pub fn translate_text(text: String) -> Error {
     if lower.ends_with(STALE_MARKER) {
         return stale_layout();
     }
-    let known = KNOWN.iter().find(|(words, ..)| words.iter().any(|word| lower.contains(word)));
-    let error = known.map(|(_, kind, message)| Error::new(*kind, *message)).unwrap_or_else(|| {
+    let known = KNOWN.iter().find(|known| known.has_phrase_in(&lower));
+    let error = known.map(|known| Error::new(known.kind, known.message)).unwrap_or_else(|| {
         Error::fatal(match first_line.split_once(" Error: ") {
             Some((class, _)) if QUOTABLE.contains(&class) => format!("DuckDB failed: {first_line}"),
             parts => format!(

@@ -4,92 +4,60 @@ use tokio_postgres::error::DbError;
 
 use crate::base::error::{Error, Kind, root_cause};
 use crate::destination::sql::vendor_error::{
-    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, VendorError, known, unreachable,
+    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, VendorError, fatal, known,
+    transient, unreachable,
 };
 
 const VENDOR: &str = "PostgreSQL";
 const NOT_ADMITTED: &str = "28000";
 
 const KNOWN: &[Known] = &[
-    known(&["40*"], &[], Kind::Transient, LOST_RACE),
-    known(
-        &["55P03"],
-        &[],
-        Kind::Transient,
-        "another session holds a lock on the table; pg_locks shows which",
-    ),
-    known(&["57014"], &[], Kind::Transient, "the statement was cancelled, or ran out of time"),
-    known(
-        &["25006"],
-        &[],
-        Kind::Transient,
+    transient(LOST_RACE.message).codes(&["40*"]),
+    transient("another session holds a lock on the table; pg_locks shows which").codes(&["55P03"]),
+    transient("the statement was cancelled, or ran out of time").codes(&["57014"]),
+    transient(
         "the server is read-only, as after a failover; if that lasts, name the primary in the URL",
-    ),
+    )
+    .codes(&["25006"]),
+    transient("it has too many connections; put a pooler in front of it, or raise its limit")
+        .codes(&["53300"])
+        .phrases(&["no more connections", "max client", "too many"]),
+    transient("its disk is full").codes(&["53100"]),
+    BAD_SECRET.codes(&["28P01"]).phrases(&["authentication failed", "user not found"]),
     known(
-        &["53300"],
-        &["no more connections", "max client", "too many"],
-        Kind::Transient,
-        "it has too many connections; put a pooler in front of it, or raise its limit",
-    ),
-    known(&["53100"], &[], Kind::Transient, "its disk is full"),
-    known(
-        &["28P01"],
-        &["authentication failed", "user not found"],
         Kind::Authentication,
-        BAD_SECRET,
-    ),
-    known(
-        &[NOT_ADMITTED],
-        &["ssl required"],
-        Kind::Authentication,
-        "it does not admit this user, from this address, with this `sslmode`; check the URL, and pg_hba.conf",
-    ),
-    known(
-        &["3D000"],
-        &["no such database"],
-        Kind::Fatal,
-        "the database does not exist; check the URL, or create it",
-    ),
-    known(
-        &["42501"],
-        &[],
-        Kind::Fatal,
+        "it does not admit this user, from this address, with this `sslmode`; \
+         check the URL, and pg_hba.conf",
+    )
+    .codes(&[NOT_ADMITTED])
+    .phrases(&["ssl required"]),
+    fatal("the database does not exist; check the URL, or create it")
+        .codes(&["3D000"])
+        .phrases(&["no such database"]),
+    fatal(
         "this user lacks a grant, does not own the table, or is under its row-level security; \
          `dynamerge doctor TABLE` prints the SQL for the grants",
-    ),
-    known(&["42P01", "42703", "3F000"], &[], Kind::StaleLayout, MISSING_OBJECT),
-    known(
-        &["42P06", "42P07", "42P16", "42701", "42710"],
-        &["concurrently"],
-        Kind::StaleLayout,
-        LOST_RACE,
-    ),
-    known(
-        &["2BP01"],
-        &[],
-        Kind::Fatal,
-        "something of yours, such as a view, depends on a table or view that has to be replaced; drop it, and make it again afterwards",
-    ),
-    known(
-        &["42804", "42883"],
-        &[],
-        Kind::Fatal,
-        "a column has another type than dynamerge gave it; change it back",
-    ),
-    known(
-        &["0A000"],
-        &[],
-        Kind::Fatal,
+    )
+    .codes(&["42501"]),
+    MISSING_OBJECT.codes(&["42P01", "42703", "3F000"]),
+    LOST_RACE.codes(&["42P06", "42P07", "42P16", "42701", "42710"]).phrases(&["concurrently"]),
+    fatal(
+        "something of yours, such as a view, \
+         depends on a table or view that has to be replaced; drop it, and make it again afterwards",
+    )
+    .codes(&["2BP01"]),
+    fatal("a column has another type than dynamerge gave it; change it back")
+        .codes(&["42804", "42883"]),
+    fatal(
         "it cannot do this to the table; if you gave that a rule, drop it, since MERGE takes none",
-    ),
-    known(&["22*", "23*", "54000", "P0*"], &[], Kind::Rejected, BAD_VALUE),
+    )
+    .codes(&["0A000"]),
+    BAD_VALUE.codes(&["22*", "23*", "54000", "P0*"]),
     // A pooler gives all its errors the code 08P01, so that code is matched as a phrase, after every other phrase.
-    known(
-        &["08000", "08001", "08003", "08004", "08006", "08007", "25P03", "53*", "57*", "58*"],
-        &["08p01", "compute node", "control plane"],
-        Kind::Transient,
-        BUSY,
-    ),
+    BUSY.codes(&[
+        "08000", "08001", "08003", "08004", "08006", "08007", "25P03", "53*", "57*", "58*",
+    ])
+    .phrases(&["08p01", "compute node", "control plane"]),
 ];
 
 pub fn translate(error: tokio_postgres::Error) -> Error {
@@ -98,10 +66,8 @@ pub fn translate(error: tokio_postgres::Error) -> Error {
     }
     let (what, cause) = (error.to_string(), root_cause(&error));
     if cause.contains("password missing") {
-        Error::new(
-            Kind::Authentication,
-            format!("{VENDOR}: it asks for a password; set DYNAMERGE_SECRET"),
-        )
+        let message = format!("{VENDOR}: it asks for a password; set DYNAMERGE_SECRET");
+        Error::new(Kind::Authentication, message)
     } else if cause.contains("channel binding") {
         Error::fatal(format!("{VENDOR}: {cause}; connect with TLS, or leave `channel_binding` out"))
     } else if cause.contains("does not support TLS") {
@@ -147,11 +113,8 @@ fn refused(refusal: &DbError) -> Error {
         error = Error::rejected(format!("{VENDOR}: a trigger refused a row (code {})", code));
     }
     // These messages contain only names, so they are safe to quote.
-    if !is_raised
-        && ["permission denied for", "must be owner of"]
-            .iter()
-            .any(|start| message.starts_with(start))
-    {
+    let quotable = ["permission denied for", "must be owner of"];
+    if !is_raised && quotable.iter().any(|start| message.starts_with(start)) {
         error = error.and(&format!("it says: {}", message.escape_debug()));
     } else if let Some(constraint) = refusal.constraint().filter(|_| !lost_race && !is_raised) {
         error = error.and(&format!("the constraint is {constraint:?}"));

@@ -1,18 +1,19 @@
 //! Classifies Snowflake's errors. Code 100132 wraps a script's failing statement without its code, so each error is
 //! recognised by phrases too. Every phrase has a space, so that no table's or column's name can match one.
 
-use crate::base::error::{Error, Kind};
+use crate::base::error::Error;
 use crate::destination::sql::vendor_error::{
-    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, known,
+    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, fatal,
+    transient,
 };
 use crate::destination::vendors::http::Reply;
 
 pub const VENDOR: &str = "Snowflake";
 
 const KNOWN: &[Known] = &[
-    known(
-        &["100035", "100037", "100038", "100046", "100069", "100072", "100078"],
-        &[
+    BAD_VALUE
+        .codes(&["100035", "100037", "100038", "100046", "100069", "100072", "100078"])
+        .phrases(&[
             "is not recognized",
             "out of range",
             "out of representable range",
@@ -20,73 +21,45 @@ const KNOWN: &[Known] = &[
             "non-nullable column",
             "would be truncated",
             "max lob size",
-        ],
-        Kind::Rejected,
-        BAD_VALUE,
-    ),
-    known(
-        &["390114", "390144", "390303", "390318", "394400"],
-        &["jwt token is invalid", "token is expired", "token has expired"],
-        Kind::Authentication,
-        BAD_SECRET,
-    ),
-    known(
-        &["390422", "390432"],
-        &["not allowed to access snowflake", "network policy is required"],
-        Kind::Fatal,
-        "the user's network policy must allow this address; a programmatic access token needs such a policy",
-    ),
-    known(
-        &["391913"],
-        &["autocommit is expected"],
-        Kind::Fatal,
-        "its SQL API needs autocommit; run ALTER USER … SET AUTOCOMMIT = TRUE",
-    ),
-    known(
-        &["000625"],
-        &["has locked table", "number of waiters"],
-        Kind::Transient,
-        "another writer holds the target's lock",
-    ),
-    known(
-        &["000604", "000630"],
-        &["execution canceled", "statement or warehouse timeout"],
-        Kind::Transient,
-        "the statement timed out, or was cancelled",
-    ),
-    known(
-        &["000603", "390505", "391908"],
-        &["internal error", "transaction has been aborted", "transaction was aborted"],
-        Kind::Transient,
-        BUSY,
-    ),
-    known(&["003001"], &["insufficient privileges"], Kind::Fatal, NO_GRANT),
-    known(
-        &["000606"],
-        &["no active warehouse"],
-        Kind::Fatal,
-        "no warehouse is active; add ?warehouse= to the URL, and grant USAGE on it",
-    ),
-    known(
-        &["090073"],
-        &["resource monitor"],
-        Kind::Fatal,
-        "a resource monitor has suspended the warehouse; raise its quota",
-    ),
-    known(
-        &["090105", "090106", "390189", "390201"],
-        &["database '", "schema '", "role '"],
-        Kind::Fatal,
-        "the database, schema or role does not exist, or is not granted to this user",
-    ),
-    known(&["001430", "002002"], &["already exists"], Kind::StaleLayout, LOST_RACE),
+        ]),
+    BAD_SECRET.codes(&["390114", "390144", "390303", "390318", "394400"]).phrases(&[
+        "jwt token is invalid",
+        "token is expired",
+        "token has expired",
+    ]),
+    fatal(
+        "the user's network policy must allow this address; \
+         a programmatic access token needs such a policy",
+    )
+    .codes(&["390422", "390432"])
+    .phrases(&["not allowed to access snowflake", "network policy is required"]),
+    fatal("its SQL API needs autocommit; run ALTER USER … SET AUTOCOMMIT = TRUE")
+        .codes(&["391913"])
+        .phrases(&["autocommit is expected"]),
+    transient("another writer holds the target's lock")
+        .codes(&["000625"])
+        .phrases(&["has locked table", "number of waiters"]),
+    transient("the statement timed out, or was cancelled")
+        .codes(&["000604", "000630"])
+        .phrases(&["execution canceled", "statement or warehouse timeout"]),
+    BUSY.codes(&["000603", "390505", "391908"]).phrases(&[
+        "internal error",
+        "transaction has been aborted",
+        "transaction was aborted",
+    ]),
+    NO_GRANT.codes(&["003001"]).phrases(&["insufficient privileges"]),
+    fatal("no warehouse is active; add ?warehouse= to the URL, and grant USAGE on it")
+        .codes(&["000606"])
+        .phrases(&["no active warehouse"]),
+    fatal("a resource monitor has suspended the warehouse; raise its quota")
+        .codes(&["090073"])
+        .phrases(&["resource monitor"]),
+    fatal("the database, schema or role does not exist, or is not granted to this user")
+        .codes(&["090105", "090106", "390189", "390201"])
+        .phrases(&["database '", "schema '", "role '"]),
+    LOST_RACE.codes(&["001430", "002002"]).phrases(&["already exists"]),
     // Code 002003 means a missing schema as well as a missing table, so it is matched by phrase only.
-    known(
-        &["000904"],
-        &["invalid identifier", "does not exist"],
-        Kind::StaleLayout,
-        MISSING_OBJECT,
-    ),
+    MISSING_OBJECT.codes(&["000904"]).phrases(&["invalid identifier", "does not exist"]),
 ];
 
 pub fn translate(reply: &Reply) -> Error {
@@ -97,14 +70,9 @@ pub fn translate(reply: &Reply) -> Error {
             reply.status
         ));
     }
-    VendorError {
-        vendor: VENDOR,
-        code: text("code"),
-        text: text("message"),
-        http_status: Some(reply.status),
-        query_id: text("statementHandle"),
-    }
-    .translate(KNOWN)
+    let [code, text, query_id] = ["code", "message", "statementHandle"].map(text);
+    let http_status = Some(reply.status);
+    VendorError { vendor: VENDOR, code, text, http_status, query_id }.translate(KNOWN)
 }
 
 #[cfg(test)]
@@ -112,6 +80,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::base::error::Kind;
 
     fn kind(status: u16, code: &str, message: &str) -> Kind {
         translate(&Reply { status, body: json!({"code": code, "message": message}) }).kind()

@@ -9,7 +9,7 @@ use tiberius::AuthMethod;
 use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::destination::sql::vendor_error::{BAD_SECRET, BUSY, VendorError, known};
+use crate::destination::sql::vendor_error::{BAD_SECRET, BUSY, VendorError};
 use crate::destination::vendors::http::{Http, base_url, segment};
 
 const ENTRA: &str = "Microsoft Entra";
@@ -50,31 +50,21 @@ impl Login {
             ("client_secret", client_secret),
             ("scope", field("scope").unwrap_or("https://database.windows.net/.default")),
         ];
-        let request = self
-            .http
-            .client()?
-            .post(format!("{authority}/{}/oauth2/v2.0/token", segment(tenant)))
-            .form(&form);
-        let reply = self.http.send(request, deadline).await?;
+        let url = format!("{authority}/{}/oauth2/v2.0/token", segment(tenant));
+        let reply = self.http.send(self.http.client()?.post(url).form(&form), deadline).await?;
         let text = |name: &str| reply.body[name].as_str().unwrap_or_default();
         if reply.status == 200 && !text("access_token").is_empty() {
             return Ok(AuthMethod::aad_token(text("access_token")));
         }
         // Any other refusal by Entra means that something in the secret is wrong.
-        let kind = match (text("error"), reply.status) {
-            ("temporarily_unavailable", _) | (_, 429 | 500..) => Kind::Transient,
-            _ => Kind::Authentication,
+        let refusal = match (text("error"), reply.status) {
+            ("temporarily_unavailable", _) | (_, 429 | 500..) => BUSY,
+            _ => BAD_SECRET,
         };
+        let (code, text) = (text("error"), text("error_description"));
+        let http_status = Some(reply.status);
+        let error = VendorError { vendor: ENTRA, code, text, http_status, query_id: "" };
         // The empty phrase matches every text.
-        let refusals =
-            known(&[], &[""], kind, if kind == Kind::Transient { BUSY } else { BAD_SECRET });
-        let error = VendorError {
-            vendor: ENTRA,
-            code: text("error"),
-            text: text("error_description"),
-            http_status: Some(reply.status),
-            query_id: "",
-        };
-        Err(error.translate(&[refusals]))
+        Err(error.translate(&[refusal.phrases(&[""])]))
     }
 }

@@ -2,82 +2,49 @@
 
 use tiberius::error::Error as TdsError;
 
-use crate::base::error::{Error, Kind};
+use crate::base::error::Error;
 use crate::destination::sql::vendor_error::{
-    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, known,
-    unreachable,
+    BAD_SECRET, BAD_VALUE, BUSY, Known, LOST_RACE, MISSING_OBJECT, NO_GRANT, VendorError, fatal,
+    transient, unreachable,
 };
 
 pub const VENDOR: &str = "Synapse";
 
 /// The known errors. A pool wraps many in codes of its own, such as 110802, and gives the cause only in the text.
 const KNOWN: &[Known] = &[
-    known(
-        &["241", "245", "511", "515", "611", "2628", "8114", "8115", "8152", "13609", "107093"],
-        &[
+    BAD_VALUE
+        .codes(&[
+            "241", "245", "511", "515", "611", "2628", "8114", "8115", "8152", "13609", "107093",
+        ])
+        .phrases(&[
             "conversion failed",
             "error converting",
             "arithmetic overflow",
             "would be truncated",
             "row of size",
-        ],
-        Kind::Rejected,
-        BAD_VALUE,
-    ),
-    known(&["18456", "40532"], &["login failed"], Kind::Authentication, BAD_SECRET),
-    known(
-        &["40892", "42108", "42109"],
-        &["is paused"],
-        Kind::Transient,
-        "the pool is paused or resuming; resume it",
-    ),
-    known(
-        &["1205", "1222"],
-        &["deadlock"],
-        Kind::Transient,
-        "another writer holds the target's lock",
-    ),
-    known(
-        &[
-            "601", "7886", "10928", "10929", "40143", "40197", "40501", "40540", "40613", "40642",
-            "40648", "40675", "49918", "49919", "49920",
-        ],
-        &["transport-level error"],
-        Kind::Transient,
-        BUSY,
-    ),
-    known(
-        &["40615", "40914", "47073"],
-        &[],
-        Kind::Fatal,
-        "its firewall refuses this address; add a rule for it",
-    ),
-    known(
-        &["916", "4060"],
-        &[],
-        Kind::Fatal,
-        "the database does not exist, or this login has no user in it",
-    ),
-    known(
-        &["229", "230", "262", "297", "2760", "6004", "15247"],
-        &["permission"],
-        Kind::Fatal,
-        NO_GRANT,
-    ),
-    known(
-        &["2705", "2714"],
-        &["already an object named", "must be unique"],
-        Kind::StaleLayout,
-        LOST_RACE,
-    ),
-    known(
-        &["207", "208", "1088", "3701", "4902"],
-        &["invalid object name", "invalid column name"],
-        Kind::StaleLayout,
-        MISSING_OBJECT,
-    ),
+        ]),
+    BAD_SECRET.codes(&["18456", "40532"]).phrases(&["login failed"]),
+    transient("the pool is paused or resuming; resume it")
+        .codes(&["40892", "42108", "42109"])
+        .phrases(&["is paused"]),
+    transient("another writer holds the target's lock")
+        .codes(&["1205", "1222"])
+        .phrases(&["deadlock"]),
+    BUSY.codes(&[
+        "601", "7886", "10928", "10929", "40143", "40197", "40501", "40540", "40613", "40642",
+        "40648", "40675", "49918", "49919", "49920",
+    ])
+    .phrases(&["transport-level error"]),
+    fatal("its firewall refuses this address; add a rule for it")
+        .codes(&["40615", "40914", "47073"]),
+    fatal("the database does not exist, or this login has no user in it").codes(&["916", "4060"]),
+    NO_GRANT.codes(&["229", "230", "262", "297", "2760", "6004", "15247"]).phrases(&["permission"]),
+    LOST_RACE.codes(&["2705", "2714"]).phrases(&["already an object named", "must be unique"]),
+    MISSING_OBJECT
+        .codes(&["207", "208", "1088", "3701", "4902"])
+        .phrases(&["invalid object name", "invalid column name"]),
     // These wrappers are matched last and by phrase, so that a cause which they quote decides.
-    known(&[], &["distributed query failed", "internal dms error"], Kind::Transient, BUSY),
+    BUSY.phrases(&["distributed query failed", "internal dms error"]),
 ];
 
 pub fn translate(error: TdsError) -> Error {
@@ -103,6 +70,7 @@ fn refusal(number: u32, text: &str) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::error::Kind;
 
     #[test]
     fn each_error_has_its_kind() {
