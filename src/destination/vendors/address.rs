@@ -64,11 +64,8 @@ impl Address {
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (option, value) = pair.split_once('=').unwrap_or(("", ""));
             if !scheme.options.contains(&option) {
-                let known = if scheme.options.is_empty() {
-                    "none".to_owned()
-                } else {
-                    scheme.options.join(", ")
-                };
+                let known = scheme.options.join(", ");
+                let known = if known.is_empty() { "none" } else { &known };
                 return Err(address.wrong(&format!(
                     "has the unknown option {option:?} (its options: {known}; a secret goes in DYNAMERGE_SECRET)"
                 )));
@@ -113,23 +110,15 @@ impl Address {
         if url.password().is_some() {
             return Err(self.wrong("holds a password, which goes in DYNAMERGE_SECRET"));
         }
-        let host = url
-            .host_str()
-            .filter(|host| !host.is_empty())
-            .ok_or_else(|| self.wrong("has no host"))?
-            .to_owned();
+        let host = url.host_str().filter(|host| !host.is_empty());
+        let host = host.ok_or_else(|| self.wrong("has no host"))?.to_owned();
         let user = Some(self.decode(url.username())?).filter(|user| !user.is_empty());
-        let names = url
-            .path()
-            .split('/')
-            .filter(|name| !name.is_empty())
-            .map(|name| self.decode(name))
-            .collect::<Result<Vec<_>>>()?;
+        let names = url.path().split('/').filter(|name| !name.is_empty());
+        let names = names.map(|name| self.decode(name)).collect::<Result<Vec<_>>>()?;
         let names = names.try_into().ok().filter(|_| url.fragment().is_none());
-        Ok((
-            Server { user, host, port: url.port() },
-            names.ok_or_else(|| self.wrong("has the wrong number of names after its host"))?,
-        ))
+        let names =
+            names.ok_or_else(|| self.wrong("has the wrong number of names after its host"))?;
+        Ok((Server { user, host, port: url.port() }, names))
     }
 
     pub(super) fn option(&self, name: &str) -> Option<&str> {
@@ -141,12 +130,9 @@ impl Address {
     }
 
     pub(super) fn decode(&self, text: &str) -> Result<String> {
-        let decoded = percent_decode_str(text)
-            .decode_utf8()
-            .ok()
-            .filter(|text| !text.contains(char::is_control));
-        decoded
-            .map(String::from)
-            .ok_or_else(|| self.wrong("has a control character, or text that is not UTF-8"))
+        match percent_decode_str(text).decode_utf8() {
+            Ok(text) if !text.contains(char::is_control) => Ok(text.into()),
+            _ => Err(self.wrong("has a control character, or text that is not UTF-8")),
+        }
     }
 }

@@ -51,10 +51,8 @@ impl Http {
         let exchange = async {
             let response = request.header("Accept", "application/json").send().await?;
             let status = response.status().as_u16();
-            Ok(Reply {
-                status,
-                body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default(),
-            })
+            let body = serde_json::from_slice(&response.bytes().await?).unwrap_or_default();
+            Ok(Reply { status, body })
         };
         let failed = |error: reqwest::Error| {
             if error.is_builder() {

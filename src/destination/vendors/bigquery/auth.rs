@@ -58,9 +58,8 @@ fn build(secret: &str) -> Result<AccessTokenCredentials> {
     let built = match json["type"].as_str() {
         Some("service_account") => {
             let scopes = AccessSpecifier::from_scopes([SCOPE]);
-            service_account::Builder::new(json)
-                .with_access_specifier(scopes)
-                .build_access_token_credentials()
+            let builder = service_account::Builder::new(json).with_access_specifier(scopes);
+            builder.build_access_token_credentials()
         }
         Some("external_account") if is_for_aws => {
             // Lambda has no instance metadata; its role's keys are in the environment.
@@ -69,9 +68,8 @@ fn build(secret: &str) -> Result<AccessTokenCredentials> {
                     ["environment_id", "regional_cred_verification_url"].contains(&field.as_str())
                 });
             }
-            external_account::Builder::new(json)
-                .with_scopes([SCOPE])
-                .build_access_token_credentials()
+            let builder = external_account::Builder::new(json).with_scopes([SCOPE]);
+            builder.build_access_token_credentials()
         }
         _ => {
             return Err(refused(

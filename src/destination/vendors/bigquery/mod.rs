@@ -46,11 +46,8 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination
         })?;
         options["maximumBytesBilled"] = limit.to_string().into();
     }
-    let url = format!(
-        "{}/bigquery/v2/projects/{}",
-        address.endpoint("https://bigquery.googleapis.com")?,
-        segment(&project)
-    );
+    let endpoint = address.endpoint("https://bigquery.googleapis.com")?;
+    let url = format!("{endpoint}/bigquery/v2/projects/{}", segment(&project));
     let dialect = BigQuery { project, dataset };
     let transport = Jobs::new(url, options, dialect.clone(), Login::new(secret.clone()));
     Ok(Warehouse::open(Merging(dialect), transport, secret))

@@ -140,9 +140,8 @@ impl Jobs {
             pages.send(rows).await?;
             match reply["pageToken"].as_str().filter(|token| !token.is_empty()) {
                 Some(token) => {
-                    reply = self
-                        .results(job.as_ref().ok_or_else(incomplete)?, Some(token), deadline)
-                        .await?
+                    let job = job.as_ref().ok_or_else(incomplete)?;
+                    reply = self.results(job, Some(token), deadline).await?;
                 }
                 None if total > Some(received) => return Err(incomplete()),
                 None => return Ok(()),
@@ -187,11 +186,8 @@ impl Jobs {
         let mut query = job.location.clone();
         query.push(("timeoutMs", wait_millis(deadline).to_string()));
         query.extend(page_token.map(|token| ("pageToken", token.to_owned())));
-        self.call(
-            |client| client.get(format!("{}/queries/{}", self.project_url, job.id)).query(&query),
-            deadline,
-        )
-        .await
+        let url = format!("{}/queries/{}", self.project_url, job.id);
+        self.call(|client| client.get(&url).query(&query), deadline).await
     }
 
     /// Checks the job's status, since a finished job's `errors` may be mere warnings.
@@ -216,10 +212,8 @@ impl Jobs {
         deadline: Deadline,
     ) -> Result<Value> {
         let (client, token) = (self.http.client()?, deadline.limit(self.login.token()).await?);
-        let reply = self
-            .http
-            .deliver(|_| Ok(request(client).bearer_auth(token.expose_secret())), deadline)
-            .await?;
+        let authorized = |_| Ok(request(client).bearer_auth(token.expose_secret()));
+        let reply = self.http.deliver(authorized, deadline).await?;
         let has_failed = reply.status != 200 || reply.body["error"].is_object();
         if has_failed { Err(translate(&reply)) } else { Ok(reply.body) }
     }

@@ -35,11 +35,10 @@ pub struct Database {
 impl Database {
     pub fn open(storage: &Storage, schema: &str, token: &SecretString) -> Result<Self> {
         let (root, catalog, access) = match storage {
-            Storage::File(path, access) => (
-                open_file(path, *access).map_err(|error| error.at(path.display()))?,
-                ALIAS,
-                *access,
-            ),
+            Storage::File(path, access) => {
+                let root = open_file(path, *access).map_err(|error| error.at(path.display()))?;
+                (root, ALIAS, *access)
+            }
             Storage::MotherDuck(name) => {
                 (open_motherduck(name, token)?, name.as_str(), Access::Write)
             }
@@ -137,14 +136,11 @@ fn make_file(path: &Path) -> Result<()> {
             fs::remove_file(stale).map_err(failed)?;
         }
     }
-    drop(
-        attach(&format!("{} AS {ALIAS} (TYPE duckdb)", path_literal(&draft)?))
-            .map_err(translate)?,
-    );
+    let source = format!("{} AS {ALIAS} (TYPE duckdb)", path_literal(&draft)?);
+    drop(attach(&source).map_err(translate)?);
     let permissions = empty.metadata().map_err(failed)?.permissions();
-    fs::set_permissions(&draft, permissions)
-        .and_then(|()| fs::rename(&draft, &path))
-        .map_err(failed)
+    fs::set_permissions(&draft, permissions).map_err(failed)?;
+    fs::rename(&draft, &path).map_err(failed)
 }
 
 /// Attaches MotherDuck to an in-memory database. Opening `md:` would look for the extension before options apply.

@@ -29,29 +29,23 @@ const SYSTEM_SCHEMAS: [&str; 2] = ["information_schema", "pg_catalog"];
 /// Names that mean other databases while a file is attached, so that no schema may have them.
 const OTHER_DATABASES: [&str; 4] = ["temp", "system", "memory", database::ALIAS];
 
-pub(super) const SCHEMES: &[Scheme] = &[
-    Scheme {
-        form: "duckdb:PATH",
-        vendor: "duckdb",
-        options: &["schema"],
-        files: &[],
-        connect: local,
-    },
-    Scheme {
-        form: "md:DATABASE",
-        vendor: "duckdb",
-        options: &["schema"],
-        files: &[],
-        connect: |address, secret, _| motherduck(address, secret),
-    },
-];
+const FILE: Scheme = Scheme {
+    form: "duckdb:PATH",
+    vendor: "duckdb",
+    options: &["schema"],
+    files: &[],
+    connect: local,
+};
+
+pub(super) const SCHEMES: &[Scheme] =
+    &[FILE, Scheme { form: "md:DATABASE", connect: motherduck, ..FILE }];
 
 fn local(address: &Address, secret: Arc<Secret>, access: Access) -> Result<Arc<dyn Destination>> {
     refuse_schemas(address, &[&SYSTEM_SCHEMAS[..], &OTHER_DATABASES].concat())?;
     Ok(open(address, file(address, access)?, None, secret))
 }
 
-fn motherduck(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination>> {
+fn motherduck(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Arc<dyn Destination>> {
     refuse_schemas(address, &SYSTEM_SCHEMAS)?;
     let name = address.decode(&address.path)?;
     if name.is_empty() || name.contains(['/', '?', '&', '@']) {

@@ -48,8 +48,7 @@ struct Usage {
 impl Engine {
     pub fn new(storage: Storage, schema: String, secret: Arc<Secret>) -> Self {
         let is_file = matches!(storage, Storage::File(..));
-        let usage = Mutex::new(Usage { database: None, lent: 0, last_use: Instant::now() });
-        let pool = Arc::new(Pool { storage, schema, usage, altering: Mutex::new(()) });
+        let pool = Pool::new(storage, schema);
         if is_file {
             let pool = Arc::downgrade(&pool);
             // If the thread cannot be started, the file just stays locked for longer.
@@ -66,8 +65,7 @@ pub fn in_this_thread(
     settings: &'static str,
 ) -> impl Fn(Script) -> Result<Vec<Row>> {
     let storage = Storage::File(path, crate::destination::Access::Write);
-    let usage = Mutex::new(Usage { database: None, lent: 0, last_use: Instant::now() });
-    let pool = Arc::new(Pool { storage, schema: "main".into(), usage, altering: Mutex::new(()) });
+    let pool = Pool::new(storage, "main".into());
     move |script| {
         let (is_closed, mut rows) = (pool.usage().database.is_none(), Vec::new());
         let mut run = |script| {
@@ -97,10 +95,8 @@ impl Transport for Engine {
         let pool = self.pool.clone();
         let loan = deadline.limit(blocking(move || pool.lend(&token))).await?;
         let mut interrupt = Interrupt(loan.connection.as_ref().map(Connection::interrupt_handle));
-        let mut running =
-            std::pin::pin!(blocking(
-                move || loan.run(script, deadline, &mut |page| pages.blocking_send(page))
-            ));
+        let run = move || loan.run(script, deadline, &mut |page| pages.blocking_send(page));
+        let mut running = std::pin::pin!(blocking(run));
         let outcome = deadline.limit(async { Ok(running.as_mut().await) }).await;
         if outcome.is_ok() {
             interrupt.0 = None;
@@ -133,6 +129,11 @@ impl Drop for Interrupt {
 }
 
 impl Pool {
+    fn new(storage: Storage, schema: String) -> Arc<Self> {
+        let usage = Mutex::new(Usage { database: None, lent: 0, last_use: Instant::now() });
+        Arc::new(Self { storage, schema, usage, altering: Mutex::new(()) })
+    }
+
     fn usage(&self) -> MutexGuard<'_, Usage> {
         self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -169,10 +170,8 @@ impl Loan {
         let is_ddl = script.result.is_none() && script.statements.len() <= 2;
         let _lent = matches!(self.pool.storage, Storage::File(..)).then(|| lend_rows(&mut script));
         let turn = is_ddl.then(|| self.pool.altering.lock());
-        let outcome = self
-            .connection
-            .iter()
-            .try_for_each(|connection| execute(connection, &script, deadline, take));
+        let run = |connection| execute(connection, &script, deadline, take);
+        let outcome = self.connection.iter().try_for_each(run);
         drop(turn);
         if let Err(error) = &outcome {
             // Closing the connection rolls back. After some errors, DuckDB is unusable until it is reopened.

@@ -23,24 +23,16 @@ use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::protocol::merging::Merging;
 
-const OPTIONS: &[&str] = &["schema", "sslmode", "sslrootcert", "channel_binding"];
+const POSTGRES: Scheme = Scheme {
+    form: "postgres://USER@HOST:5432/DATABASE?schema=SCHEMA",
+    vendor: "postgres",
+    options: &["schema", "sslmode", "sslrootcert", "channel_binding"],
+    files: &["sslrootcert"],
+    connect,
+};
 
-pub(super) const SCHEMES: &[Scheme] = &[
-    Scheme {
-        form: "postgres://USER@HOST:5432/DATABASE?schema=SCHEMA",
-        vendor: "postgres",
-        options: OPTIONS,
-        files: &["sslrootcert"],
-        connect,
-    },
-    Scheme {
-        form: "postgresql://USER@HOST:5432/DATABASE?schema=SCHEMA",
-        vendor: "postgres",
-        options: OPTIONS,
-        files: &["sslrootcert"],
-        connect,
-    },
-];
+pub(super) const SCHEMES: &[Scheme] =
+    &[POSTGRES, Scheme { form: "postgresql://USER@HOST:5432/DATABASE?schema=SCHEMA", ..POSTGRES }];
 
 fn connect(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Arc<dyn Destination>> {
     let (server, [database]) = address.server()?;

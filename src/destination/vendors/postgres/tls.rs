@@ -53,9 +53,8 @@ impl Tls {
             ("verify-full", None | Some("system")) => Trust::System,
             // Anyone can get a certificate from a public authority, for a name of their own.
             ("verify-ca", None) | (_, Some("system")) => {
-                return Err(
-                    address.wrong("needs sslmode=verify-full, or a file for `sslrootcert`")
-                );
+                let problem = "needs sslmode=verify-full, or a file for `sslrootcert`";
+                return Err(address.wrong(problem));
             }
             ("disable", Some(_)) => {
                 tracing::warn!("`sslrootcert` has no effect with sslmode=disable");
@@ -122,10 +121,10 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(server)?;
         // A certificate that is itself listed as trusted, such as a self-signed one, needs no chain.
         if self.certificates.as_ref().is_some_and(|trusted| !trusted.contains(server)) {
-            let algorithms = self.algorithms.all;
+            let (roots, algorithms) = (&self.authorities, self.algorithms.all);
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
-                &self.authorities,
+                roots,
                 intermediates,
                 now,
                 algorithms,

@@ -120,14 +120,9 @@ impl Server {
                 (outcome, _) => outcome,
             }
         };
-        let (client, socket) = tokio::time::timeout(CONNECT_TIMEOUT, both)
-            .await
-            .map_err(|_| {
-                Error::transient(
-                    "PostgreSQL does not answer; check the host, the port and the firewall",
-                )
-            })?
-            .map_err(translate)?;
+        let silence = "PostgreSQL does not answer; check the host, the port and the firewall";
+        let answer = tokio::time::timeout(CONNECT_TIMEOUT, both).await;
+        let (client, socket) = answer.map_err(|_| Error::transient(silence))?.map_err(translate)?;
         Ok(Connection { client, socket: tokio::spawn(socket).abort_handle() })
     }
 }

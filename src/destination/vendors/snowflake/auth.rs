@@ -48,12 +48,8 @@ impl Login {
     pub fn new(account: &str, user: &str, secret: Arc<Secret>, uses_aws_role: bool) -> Self {
         // A locator's region and `.privatelink` belong to the host name only.
         let account = account.split('.').next().unwrap_or(account);
-        Self {
-            subject: format!("{account}.{user}").to_uppercase(),
-            secret,
-            uses_aws_role,
-            credential: Mutex::new(None),
-        }
+        let subject = format!("{account}.{user}").to_uppercase();
+        Self { subject, secret, uses_aws_role, credential: Mutex::new(None) }
     }
 
     pub async fn credential(&self) -> Result<Arc<Credential>> {
@@ -61,15 +57,12 @@ impl Login {
         if let Some((credential, _)) = kept.as_ref().filter(|(_, until)| time::now() < *until) {
             return Ok(credential.clone());
         }
-        let (credential, until) = match self.uses_aws_role {
-            false => (
-                self.read(self.secret.get().await?.expose_secret().trim()).map_err(unusable)?,
-                Micros::MAX,
-            ),
-            true => (
-                role_token(&self.secret.aws).await?,
-                time::now() + Micros::from(ROLE_TOKEN_SECONDS / 2) * SECOND,
-            ),
+        let (credential, until) = if self.uses_aws_role {
+            let token = role_token(&self.secret.aws).await?;
+            (token, time::now() + Micros::from(ROLE_TOKEN_SECONDS / 2) * SECOND)
+        } else {
+            let secret = self.secret.get().await?;
+            (self.read(secret.expose_secret().trim()).map_err(unusable)?, Micros::MAX)
         };
         Ok(kept.insert((Arc::new(credential), until)).0.clone())
     }
@@ -115,10 +108,8 @@ impl Login {
                 .map_err(|_| "has the wrong passphrase for its key")?;
         }
         let info = PrivateKeyInfoRef::try_from(document.as_bytes()).map_err(|_| NOT_A_KEY)?;
-        let public = RsaKeyPair::from_pkcs8(document.as_bytes())
-            .ok()
-            .and_then(|pair| pair.public_key().as_der().ok())
-            .ok_or(NOT_A_KEY)?;
+        let pair = RsaKeyPair::from_pkcs8(document.as_bytes()).map_err(|_| NOT_A_KEY)?;
+        let public = pair.public_key().as_der().map_err(|_| NOT_A_KEY)?;
         Ok(Credential::KeyPair {
             key: EncodingKey::from_rsa_der(info.private_key.as_bytes()),
             subject: self.subject.clone(),
@@ -133,9 +124,8 @@ impl Credential {
         const TOKEN_TYPE: &str = "X-Snowflake-Authorization-Token-Type";
         match self {
             Self::Token { token, kind } => {
-                Ok(kind.iter().fold(request.bearer_auth(token.expose_secret()), |request, kind| {
-                    request.header(TOKEN_TYPE, kind)
-                }))
+                let request = request.bearer_auth(token.expose_secret());
+                Ok(kind.iter().fold(request, |request, kind| request.header(TOKEN_TYPE, kind)))
             }
             Self::KeyPair { key, subject, fingerprint } => {
                 let now = time::now() / SECOND;
@@ -156,10 +146,8 @@ async fn role_token(aws: &Aws) -> Result<Credential> {
         .duration_seconds(ROLE_TOKEN_SECONDS);
     let reply = request.send().await.map_err(aws.failed("sts:GetWebIdentityToken"))?;
     let token = format!("WIF.AWS.{}", reply.web_identity_token.unwrap_or_default());
-    Ok(Credential::Token {
-        token: token.into(),
-        kind: Some("WORKLOAD_IDENTITY_FEDERATION".to_owned()),
-    })
+    let kind = Some("WORKLOAD_IDENTITY_FEDERATION".to_owned());
+    Ok(Credential::Token { token: token.into(), kind })
 }
 
 fn unusable(problem: &str) -> Error {

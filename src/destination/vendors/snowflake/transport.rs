@@ -34,40 +34,20 @@ impl Transport for SqlApi {
         let mut handle = handle_of(&done["statementHandle"]);
         if script.statements.len() > 1 {
             handle = handle_of(&done["statementHandles"][position]);
-            done = self
-                .finish(
-                    self.get(handle.as_ref().ok_or_else(incomplete)?, None, deadline).await?,
-                    deadline,
-                )
-                .await?;
+            done = self.fetch(handle.as_deref(), None, deadline).await?;
         }
         let (mut received, partitions) =
             (0, done["resultSetMetaData"]["partitionInfo"].as_array().map_or(1, Vec::len));
         for partition in 0..partitions.max(1) {
             let rows = match partition {
                 0 => rows_of(&done),
-                _ => rows_of(
-                    &self
-                        .finish(
-                            self.get(
-                                handle.as_ref().ok_or_else(incomplete)?,
-                                Some(partition),
-                                deadline,
-                            )
-                            .await?,
-                            deadline,
-                        )
-                        .await?,
-                ),
+                _ => rows_of(&self.fetch(handle.as_deref(), Some(partition), deadline).await?),
             };
             received += rows.len() as u64;
             pages.send(rows).await?;
         }
-        if done["resultSetMetaData"]["numRows"].as_u64().is_some_and(|rows| rows > received) {
-            Err(incomplete())
-        } else {
-            Ok(())
-        }
+        let total = done["resultSetMetaData"]["numRows"].as_u64();
+        if total.is_some_and(|rows| rows > received) { Err(incomplete()) } else { Ok(()) }
     }
 
     async fn disconnect(&self) {
@@ -81,12 +61,8 @@ impl Transport for SqlApi {
 
 impl SqlApi {
     pub fn new(endpoint: String, context: Map<String, Value>, login: Login) -> Self {
-        Self {
-            statements_url: format!("{endpoint}/api/v2/statements"),
-            context,
-            login,
-            http: Http::new(VENDOR),
-        }
+        let statements_url = format!("{endpoint}/api/v2/statements");
+        Self { statements_url, context, login, http: Http::new(VENDOR) }
     }
 
     async fn submit(&self, script: &Script, deadline: Deadline) -> Result<Reply> {
@@ -110,14 +86,22 @@ impl SqlApi {
         let (client, credential, id) =
             (self.http.client()?, self.login.credential().await?, request_id());
         let request = |is_repeat: bool| {
-            let query = [("requestId", id.as_str())]
-                .into_iter()
-                .chain(is_repeat.then_some(("retry", "true")));
-            credential.authorize(
-                client.post(&self.statements_url).query(&query.collect::<Vec<_>>()).json(&body),
-            )
+            let mut query = vec![("requestId", id.as_str())];
+            query.extend(is_repeat.then_some(("retry", "true")));
+            credential.authorize(client.post(&self.statements_url).query(&query).json(&body))
         };
         self.http.deliver(request, deadline).await
+    }
+
+    /// Returns a statement's result, or one partition of it. Without a handle, the reply before was incomplete.
+    async fn fetch(
+        &self,
+        handle: Option<&str>,
+        partition: Option<usize>,
+        deadline: Deadline,
+    ) -> Result<Value> {
+        let reply = self.get(handle.ok_or_else(incomplete)?, partition, deadline).await?;
+        self.finish(reply, deadline).await
     }
 
     /// Polls while the statement runs, and cancels it if the wait has to end.
@@ -162,31 +146,17 @@ impl SqlApi {
         let (client, credential) = (self.http.client()?, self.login.credential().await?);
         let query =
             partition.map(|partition| format!("?partition={partition}")).unwrap_or_default();
-        self.http
-            .deliver(
-                |_| {
-                    credential
-                        .authorize(client.get(format!("{}/{handle}{query}", self.statements_url)))
-                },
-                deadline,
-            )
-            .await
+        let url = format!("{}/{handle}{query}", self.statements_url);
+        self.http.deliver(|_| credential.authorize(client.get(&url)), deadline).await
     }
 
     /// Tries to cancel the statement. If that fails, the statement's own timeout ends it.
     async fn cancel(&self, handle: &str) {
         let cancel = async {
-            let request = self
-                .http
-                .client()?
-                .post(format!("{}/{handle}/cancel", self.statements_url))
-                .json(&json!({}));
-            self.http
-                .send(
-                    self.login.credential().await?.authorize(request)?,
-                    Deadline::after(Duration::from_secs(5)),
-                )
-                .await
+            let url = format!("{}/{handle}/cancel", self.statements_url);
+            let request = self.http.client()?.post(url).json(&json!({}));
+            let request = self.login.credential().await?.authorize(request)?;
+            self.http.send(request, Deadline::after(Duration::from_secs(5))).await
         };
         let _ = cancel.await;
     }

@@ -39,9 +39,8 @@ fn connect(address: &Address, secret: Arc<Secret>) -> Result<Arc<dyn Destination
     let user = server.user.ok_or_else(|| address.wrong("has no user"))?;
     let host = server.host.to_lowercase();
     if let Some((_, product)) = OTHER_PRODUCTS.iter().find(|(suffix, _)| host.ends_with(suffix)) {
-        return Err(
-            address.wrong(&format!("is {product}, which does not take a dedicated SQL pool's SQL"))
-        );
+        let problem = format!("is {product}, which does not take a dedicated SQL pool's SQL");
+        return Err(address.wrong(&problem));
     }
     let mut config = tiberius::Config::new();
     config.host(&server.host);
