@@ -8,6 +8,7 @@ use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::item::Key;
 use crate::target::Target;
+
 /// Destructive changes, each safe to repeat. Outside the pipeline, only the owner of a lock gets this trait, and every
 /// call fails with a stale layout once that lock is lost.
 #[async_trait(?Send)]

@@ -42,13 +42,11 @@ impl Catalogue {
 
     /// Returns a catalogue of only these tables.
     pub fn only(&self, tables: impl IntoIterator<Item = String>) -> Self {
-        let entry = |table: String| self.columns.get_key_value(&names::comparable(&table));
-        let columns = tables
-            .into_iter()
-            .filter_map(entry)
-            .map(|(table, columns)| (table.clone(), columns.clone()))
-            .collect();
-        Self { columns, targets: BTreeSet::new() }
+        let mut only = Self::default();
+        for table in tables.into_iter().map(|table| names::comparable(&table)) {
+            only.columns.extend(self.columns.get(&table).map(|columns| (table, columns.clone())));
+        }
+        only
     }
 
     pub fn targets(&self) -> impl Iterator<Item = &String> {
@@ -60,10 +58,8 @@ impl Catalogue {
             self.targets.extend(table.to_lowercase().strip_prefix(names::STATE).map(String::from));
         }
         if !self.has_column(table, column) {
-            self.columns
-                .entry(names::comparable(table))
-                .or_default()
-                .push(names::comparable(column));
+            let columns = self.columns.entry(names::comparable(table)).or_default();
+            columns.push(names::comparable(column));
         }
     }
 }

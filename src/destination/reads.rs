@@ -10,6 +10,7 @@ use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::item::Key;
 use crate::target::{Field, Row, Target};
+
 /// How many keys to read at once. Each read is a query, which BigQuery bills, but each item may be 400 KB.
 pub const KEYS_AT_ONCE: usize = 1000;
 

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::{Catalogue, foreign};
 use crate::base::error::{Error, Kind, Result};
 use crate::target::{Target, names, slot, tables};
+
 /// What the hint columns of a state table say about a target, or about the state that `drop` left behind.
 pub struct Neighbour {
     pub name: String,
@@ -120,13 +121,8 @@ pub trait Schema {
 
     /// Returns the error for a name that is in use, naming the other target if one has it.
     async fn taken(&self, name: &str, wanting: &Target) -> Result<Error> {
-        for end in name
-            .match_indices('_')
-            .map(|(end, _)| end)
-            .chain([name.len()])
-            .rev()
-            .filter(|end| *end > 0)
-        {
+        let ends = name.match_indices('_').map(|(end, _)| end).chain([name.len()]);
+        for end in ends.rev().filter(|end| *end > 0) {
             let owner = match self.load(&name[..end]).await {
                 Err(error) if error.kind() == Kind::Fatal => None,
                 loaded => loaded?,

@@ -9,6 +9,7 @@ use crate::change::OrderToken;
 use crate::target::tables::Log;
 use crate::target::ties::Logged;
 use crate::target::{Batch, Erasure, Erasures, State, Target};
+
 /// Whether a write must count the changes that won, which takes an extra request on some warehouses.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Counting {

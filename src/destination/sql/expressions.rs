@@ -34,10 +34,8 @@ pub trait Expressions {
     }
 
     fn substring(&self, text: &str, start: &str, length: Option<&str>) -> String {
-        format!(
-            "SUBSTR({text}, {start}{})",
-            length.map(|length| format!(", {length}")).unwrap_or_default()
-        )
+        let length = length.map(|length| format!(", {length}")).unwrap_or_default();
+        format!("SUBSTR({text}, {start}{length})")
     }
 
     fn same_text(&self, a: &str, b: &str) -> String {

@@ -43,14 +43,12 @@ impl<'a> History<'a> {
     /// Returns the records without duplicates. Within a stream the sequence number gives the order, and a clock that
     /// steps back is taken to have stood still.
     pub fn records(&self) -> String {
-        let (sql, key) = (self.syntax.expressions(), self.key());
+        let (syntax, key) = (self.syntax, self.key());
         let [token, changed_at, loaded_at] =
             [slot::TOKEN, slot::CHANGED_AT, slot::LOADED_AT].map(|slot| self.at(slot));
-        let sequence = sql.substring(
-            &self.syntax.to_text(&token, ColumnType::Token),
-            &(TIME_DIGITS + 1).to_string(),
-            Some(&SEQUENCE_DIGITS.to_string()),
-        );
+        let (start, digits) = ((TIME_DIGITS + 1).to_string(), SEQUENCE_DIGITS.to_string());
+        let token_text = syntax.to_text(&token, ColumnType::Token);
+        let sequence = syntax.substring(&token_text, &start, Some(&digits));
         let stream = self.column(self.own.stream);
         let window = format!(
             "PARTITION BY {key}, {stream} ORDER BY CASE WHEN {stream} = {NO_STREAM} THEN '' ELSE {sequence} END, {token}, {loaded_at}"
@@ -59,7 +57,7 @@ impl<'a> History<'a> {
         let added = [
             (sequence.clone(), SEQUENCE),
             (format!("MAX({changed_at}) OVER ({window} {SO_FAR})"), VALID_FROM),
-            (sql.previous(&token, &window), "_skippr_token_before"),
+            (syntax.previous(&token, &window), "_skippr_token_before"),
             (format!("MAX({token}) OVER (PARTITION BY {key})"), NEWEST),
         ];
         self.step(&self.appended, &added, &format!("{before} IS NULL OR {before} <> {token}"))
@@ -68,7 +66,7 @@ impl<'a> History<'a> {
     /// Returns the records without those of snapshots that only repeat a change. A snapshot's record is dropped if the
     /// previous record has the same digest, or if a later one does and was seen before the snapshot was read.
     fn changes(&self) -> String {
-        let (key, sql) = (self.key(), self.syntax.expressions());
+        let (syntax, key) = (self.syntax, self.key());
         let [stream, seen_at, digest] =
             [self.own.stream, self.own.seen_at, self.own.digest].map(|field| self.column(field));
         let later_alike = format!("PARTITION BY {key}, {digest} ORDER BY {}", self.order(" DESC"));
@@ -81,8 +79,8 @@ impl<'a> History<'a> {
             ["_skippr_digest_before", "_skippr_previous_token"].map(|name| self.named(name));
         let token = self.at(slot::TOKEN);
         let added = [
-            (sql.previous(&digest, &self.in_order()), "_skippr_digest_before"),
-            (sql.previous(&token, &self.in_order()), "_skippr_previous_token"),
+            (syntax.previous(&digest, &self.in_order()), "_skippr_digest_before"),
+            (syntax.previous(&token, &self.in_order()), "_skippr_previous_token"),
         ];
         // A record that arrived both with and without its stream's label is stored twice, under one token.
         let is_new = format!(
@@ -93,15 +91,12 @@ impl<'a> History<'a> {
 
     /// Returns the records that are versions, each with `VALID_FROM` and `VALID_TO`.
     pub fn versions(&self) -> String {
-        let mut end = self.syntax.expressions().next(&self.named(VALID_FROM), &self.in_order());
+        let mut end = self.syntax.next(&self.named(VALID_FROM), &self.in_order());
         // Every item that the last snapshot found has a record at the floor or later, so any other item ends there.
         if let Some(floor) = self.target.state.floor {
-            end = format!(
-                "COALESCE({end}, CASE WHEN {} < {} THEN {} END)",
-                self.named(NEWEST),
-                self.syntax.token(floor),
-                self.syntax.instant(floor.time())
-            );
+            let is_unfound = format!("{} < {}", self.named(NEWEST), self.syntax.token(floor));
+            let floor_time = self.syntax.instant(floor.time());
+            end = format!("COALESCE({end}, CASE WHEN {is_unfound} THEN {floor_time} END)");
         }
         self.step(&self.changes(), &[(end, VALID_TO)], &self.is_put())
     }
@@ -109,7 +104,7 @@ impl<'a> History<'a> {
     /// Like `versions`, with the column `VERSION` added.
     pub fn numbered_versions(&self) -> String {
         let number = format!("ROW_NUMBER() OVER ({})", self.in_order());
-        let number = self.syntax.expressions().cast(&number, ColumnType::Integer);
+        let number = self.syntax.cast(&number, ColumnType::Integer);
         self.step(&self.versions(), &[(number, VERSION)], "1 = 1")
     }
 
@@ -151,17 +146,11 @@ impl<'a> History<'a> {
         ];
         let keys = self.target.key_fields().iter().map(|field| (field, self.column(field)));
         let cells: Vec<_> = keys.chain(ours).collect();
-        let newness = format!(
-            "ROW_NUMBER() OVER (PARTITION BY {} ORDER BY {token} DESC, {})",
-            self.key(),
-            self.column(self.own.digest)
-        );
-        let is_swept = format!(
-            "{} = 1 AND {token} < {} AND {}",
-            self.named("_skippr_newness"),
-            syntax.token(floor),
-            self.is_put()
-        );
+        let (key, digest) = (self.key(), self.column(self.own.digest));
+        let newness =
+            format!("ROW_NUMBER() OVER (PARTITION BY {key} ORDER BY {token} DESC, {digest})");
+        let (rank, stamp) = (self.named("_skippr_newness"), syntax.token(floor));
+        let is_swept = format!("{rank} = 1 AND {token} < {stamp} AND {}", self.is_put());
         format!(
             "INSERT INTO {} ({}) SELECT {} FROM {} AS t",
             self.appended,

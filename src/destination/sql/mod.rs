@@ -13,6 +13,6 @@ pub mod vendor_error;
 mod view_select;
 pub mod views;
 
-pub use script::{Payload, Script};
-pub use syntax::Syntax;
+pub use script::{Payload, Script, field_name, staged_field};
+pub use syntax::{Syntax, all, list};
 pub use transport::{Pages, Transport};

@@ -7,6 +7,11 @@ pub fn identity_and_token(target: &Target) -> impl Iterator<Item = &Field> {
     target.identity().chain([target.field(slot::TOKEN)])
 }
 
+/// Returns the fields that a tombstone or a delete marker copies from the row that it removes.
+pub fn tombstone_copies(target: &Target) -> impl Iterator<Item = &Field> {
+    target.key_fields().iter().chain([slot::TOKEN, slot::CHANGED_AT].map(|slot| target.field(slot)))
+}
+
 /// Returns the field's alias in such a SELECT. No user's column can have this name.
 pub fn match_column(field: &Field) -> String {
     format!("_skippr_{}", field.slot)

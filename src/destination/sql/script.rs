@@ -68,10 +68,8 @@ impl Script {
     pub fn inlined(&self) -> Vec<String> {
         let mut statements = self.statements.clone();
         for (position, payload) in self.payloads.iter().enumerate() {
-            let (marker, encoded) = (
-                inline_marker(position),
-                BASE64_STANDARD.encode(payload.json().unwrap_or_default()),
-            );
+            let marker = inline_marker(position);
+            let encoded = BASE64_STANDARD.encode(payload.json().unwrap_or_default());
             statements.iter_mut().for_each(|sql| *sql = sql.replace(&marker, &encoded));
         }
         statements
@@ -115,4 +113,9 @@ pub fn rows_to_json(rows: &[Row]) -> String {
 /// Returns a staged field's name. It has only the slot, so that no attribute name reaches a path expression.
 pub fn field_name(slot: usize) -> String {
     format!("f{slot}")
+}
+
+/// Returns a staged field's name, qualified by the alias `s`.
+pub fn staged_field(slot: usize) -> String {
+    format!("s.{}", field_name(slot))
 }

@@ -21,14 +21,8 @@ pub fn texts(state: &State) -> impl Iterator<Item = (&'static str, String)> {
     }
     let floor = state.floor.map(|floor| floor.to_text().into()).unwrap_or_default();
     let State { source, policy, layout, status, version, .. } = state;
-    COLUMNS.into_iter().zip([
-        json(source),
-        json(policy),
-        json(layout),
-        floor,
-        json(status),
-        version.clone(),
-    ])
+    let values = [json(source), json(policy), json(layout), floor, json(status), version.clone()];
+    COLUMNS.into_iter().zip(values)
 }
 
 /// Returns the name of the hint that a target has items of this source table. A hint is a column of the state table
@@ -47,29 +41,21 @@ pub fn hints(target: &Target) -> Vec<String> {
     let sources = state.status.former_sources.iter().filter(|name| **name != state.source.name);
     let is_private = state.policy.is_private() || target.name.starts_with(names::DROPPED);
     let flags = is_private.then_some(MAY_BE_PRIVATE).into_iter().chain([HAS_HINTS]);
-    sources
-        .chain([&state.source.name])
-        .map(|name| holds(name))
-        .chain(flags.map(String::from))
-        .collect()
+    let sources = sources.chain([&state.source.name]).map(|name| holds(name));
+    sources.chain(flags.map(String::from)).collect()
 }
 
 /// Returns the condition that the stored state still has the fence of this target's lock.
 pub fn has_fence(syntax: &dyn Syntax, target: &Target) -> String {
     let fence = target.state.status.lock.as_ref().map_or("", |lock| &lock.fence);
-    format!(
-        "{} > 0",
-        syntax.expressions().position(&syntax.quote("upkeep"), &syntax.literal(fence))
-    )
+    format!("{} > 0", syntax.position(&syntax.quote("upkeep"), &syntax.literal(fence)))
 }
 
 pub fn select(syntax: &dyn Syntax, target: &str) -> String {
     let format = syntax.to_text(&format!("s.{}", syntax.quote(FORMAT_COLUMN)), ColumnType::Integer);
     let texts = list(COLUMNS, |column| format!("s.{}", syntax.quote(column)));
-    format!(
-        "SELECT {format}, {texts} FROM {} AS s",
-        syntax.table(&format!("{}{target}", names::STATE))
-    )
+    let table = syntax.table(&format!("{}{target}", names::STATE));
+    format!("SELECT {format}, {texts} FROM {table} AS s")
 }
 
 pub fn read(target: &str, rows: &[Row]) -> Result<Option<State>> {

@@ -29,16 +29,20 @@ pub trait DependentsSql {
     fn select_access(&self, name: &str, successor: &str) -> String;
 }
 
-pub trait Syntax: Send + Sync {
+pub trait Syntax: Expressions + Send + Sync {
     fn rules(&self) -> Rules;
 
-    fn expressions(&self) -> &dyn Expressions;
-
     /// Quotes an identifier. Every name must reach SQL through this method.
-    fn quote(&self, name: &str) -> String;
+    fn quote(&self, name: &str) -> String {
+        doubling("\"", name, '"')
+    }
 
     /// Returns the qualified name of a table or view.
-    fn table(&self, name: &str) -> String;
+    fn table(&self, name: &str) -> String {
+        let (database, schema) = self.namespace();
+        let parts = database.into_iter().chain([schema, name]);
+        parts.map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
+    }
 
     /// Returns the database, if `table` names one above the schema, and the schema.
     fn namespace(&self) -> (Option<&str>, &str);
@@ -112,11 +116,8 @@ pub trait Syntax: Send + Sync {
     }
 
     fn create_table(&self, table: &TableSpec) -> String {
-        format!(
-            "CREATE TABLE IF NOT EXISTS {} ({})",
-            self.table(&table.name),
-            self.column_definitions(&table.fields)
-        )
+        let columns = self.column_definitions(&table.fields);
+        format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.table(&table.name))
     }
 
     fn add_columns(&self, table: &str, fields: &[&Field]) -> Vec<String> {
@@ -192,12 +193,8 @@ pub trait Syntax: Send + Sync {
     }
 
     fn is_live_below(&self, alias: &str, target: &Target, floor: OrderToken) -> String {
-        format!(
-            "{} < {} AND {}",
-            self.column(alias, target.field(slot::TOKEN)),
-            self.token(floor),
-            self.is_live(alias, target)
-        )
+        let token = self.column(alias, target.field(slot::TOKEN));
+        format!("{token} < {} AND {}", self.token(floor), self.is_live(alias, target))
     }
 
     /// Returns the condition that a row of the target is not the kept row of a deleted item.

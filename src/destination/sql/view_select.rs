@@ -2,7 +2,7 @@
 
 use super::expressions::Extract;
 use super::history::{History, VALID_FROM, VALID_TO, VERSION};
-use super::syntax::{Syntax, all, list};
+use super::syntax::{Syntax, list};
 use crate::target::{ColumnType, Condition, Field, Target, Template, View};
 
 const INDEX: &str = "_skippr_index";
@@ -16,7 +16,7 @@ pub struct Select {
 
 impl Select {
     pub fn new(syntax: &dyn Syntax, target: &Target, view: &View) -> Self {
-        let (sql, from) = (syntax.expressions(), format!("{} AS t", syntax.rows_in_view(target)));
+        let from = format!("{} AS t", syntax.rows_in_view(target));
         let mut select = Self { columns: Vec::new(), from, conditions: Vec::new() };
         let (mut variables, mut index) = (Vec::new(), None);
         for condition in view.conditions(target) {
@@ -33,12 +33,12 @@ impl Select {
                     select.take_apart(syntax, &value, template, &mut variables)
                 }
                 Condition::Equals(cell) => select.conditions.push(match field.kind {
-                    ColumnType::Text => sql.same_text(&value, &syntax.literal(&cell)),
+                    ColumnType::Text => syntax.same_text(&value, &syntax.literal(&cell)),
                     ColumnType::Boolean => format!("{value} = {}", syntax.boolean(cell == "true")),
-                    kind => format!("{value} = {}", sql.cast(&syntax.literal(&cell), kind)),
+                    kind => format!("{value} = {}", syntax.cast(&syntax.literal(&cell), kind)),
                 }),
                 Condition::HasMembers => {
-                    let (join, position) = sql.members(&value);
+                    let (join, position) = syntax.members(&value);
                     (select.from, index) = (format!("{} {join}", select.from), Some(position));
                 }
             }
@@ -47,9 +47,8 @@ impl Select {
 
         // A column whose attribute has not been seen yet is NULL, so that queries on the view can be written already.
         let mut add = |name: &str, kind, value: Option<String>| {
-            select
-                .columns
-                .push((Field::new(0, name, kind), value.unwrap_or_else(|| sql.cast("NULL", kind))));
+            let value = value.unwrap_or_else(|| syntax.cast("NULL", kind));
+            select.columns.push((Field::new(0, name, kind), value));
         };
         let stored = |field: &Field| stored(syntax, field);
         let shown = view.shown(target);
@@ -62,11 +61,8 @@ impl Select {
         }
         others.iter().for_each(|field| add(&field.name, field.kind, Some(stored(field))));
         if view.each.is_some() {
-            add(
-                INDEX,
-                ColumnType::Integer,
-                index.as_ref().map(|index| sql.cast(index, ColumnType::Integer)),
-            );
+            let position = index.as_ref().map(|index| syntax.cast(index, ColumnType::Integer));
+            add(INDEX, ColumnType::Integer, position);
             for (field, name, kind) in view.member_columns(target) {
                 add(&name, kind, index.as_ref().map(|_| member(syntax, field, kind)));
             }
@@ -91,11 +87,8 @@ impl Select {
         let columns = list(&self.columns, |(field, value)| {
             format!("{value} AS {}", syntax.quote(&field.name))
         });
-        format!(
-            "SELECT {columns} FROM {} WHERE {}",
-            self.from,
-            all(&self.conditions, String::clone)
-        )
+        let conditions = self.conditions.join(" AND ");
+        format!("SELECT {columns} FROM {} WHERE {conditions}", self.from)
     }
 
     /// Splits `text` into the template's variables. It searches by position, so that no character acts as a wildcard.
@@ -106,34 +99,27 @@ impl Select {
         template: &Template,
         variables: &mut Vec<(String, String)>,
     ) {
-        let sql = syntax.expressions();
         self.conditions.push(syntax.starts_with(text, &template.start));
-        let mut rest = Some(sql.substring(
-            text,
-            &format!("1 + {}", sql.length(&syntax.literal(&template.start))),
-            None,
-        ));
+        let start = format!("1 + {}", syntax.length(&syntax.literal(&template.start)));
+        let mut rest = Some(syntax.substring(text, &start, None));
         for (name, (_, after)) in template.columns().zip(&template.parts) {
             let mut value = rest.take().unwrap_or_default();
             if !after.is_empty() {
                 let after = syntax.literal(after);
-                let position = sql.position(&value, &after);
+                let position = syntax.position(&value, &after);
                 self.conditions.push(format!("{position} > 0"));
-                rest = Some(sql.substring(
-                    &value,
-                    &format!("{position} + {}", sql.length(&after)),
-                    None,
-                ));
+                let start = format!("{position} + {}", syntax.length(&after));
+                rest = Some(syntax.substring(&value, &start, None));
                 // A warehouse may evaluate this for rows that it then filters out, so the length must not be negative.
                 let length = format!("CASE WHEN {position} > 0 THEN {position} - 1 ELSE 0 END");
-                value = sql.substring(&value, "1", Some(&length));
+                value = syntax.substring(&value, "1", Some(&length));
             }
             match variables.iter().find(|(known, _)| *known == name) {
-                Some((_, first)) => self.conditions.push(sql.same_text(first, &value)),
+                Some((_, first)) => self.conditions.push(syntax.same_text(first, &value)),
                 None => variables.push((name, value)),
             }
         }
-        self.conditions.extend(rest.map(|rest| format!("{} = 0", sql.length(&rest))));
+        self.conditions.extend(rest.map(|rest| format!("{} = 0", syntax.length(&rest))));
     }
 }
 
@@ -146,63 +132,54 @@ fn stored(syntax: &dyn Syntax, field: &Field) -> String {
 
 /// Returns an expression for the closest value of this type to the member or its field, or NULL.
 fn member(syntax: &dyn Syntax, field: Option<&str>, kind: ColumnType) -> String {
-    let sql = syntax.expressions();
     match kind {
         ColumnType::Boolean => {
-            let (text, [yes, no]) = (
-                sql.member(field, Extract::Boolean),
-                [true, false].map(|flag| syntax.boolean(flag)),
-            );
-            sql.cast(
-                &format!(
-                    "CASE WHEN {text} = 'true' THEN {yes} WHEN {text} = 'false' THEN {no} END"
-                ),
-                kind,
-            )
+            let text = syntax.member(field, Extract::Boolean);
+            let [yes, no] = [true, false].map(|flag| syntax.boolean(flag));
+            let flag =
+                format!("CASE WHEN {text} = 'true' THEN {yes} WHEN {text} = 'false' THEN {no} END");
+            syntax.cast(&flag, kind)
         }
-        ColumnType::Json => sql.member(field, Extract::Json),
+        ColumnType::Json => syntax.member(field, Extract::Json),
         ColumnType::NUMBER if syntax.rules().holds_any_number => {
-            sql.cast(&sql.member(field, Extract::Number), kind)
+            syntax.cast(&syntax.member(field, Extract::Number), kind)
         }
         ColumnType::Float | ColumnType::Integer | ColumnType::Decimal { .. } => {
-            sql.try_cast(&sql.member(field, Extract::Number), kind)
+            syntax.try_cast(&syntax.member(field, Extract::Number), kind)
         }
-        _ => sql.member(field, Extract::Anything),
+        _ => syntax.member(field, Extract::Anything),
     }
 }
 
 /// Returns an expression for the whole member if it is not a map or a field does not fit its column, and else NULL.
 fn rescued(syntax: &dyn Syntax, view: &View) -> String {
-    let sql = syntax.expressions();
     let misfit = |(name, kind): (&String, &ColumnType)| {
         let field = Some(name.as_str());
         let held = match kind {
             ColumnType::Json => return None,
-            ColumnType::Text => sql.member(field, Extract::String),
+            ColumnType::Text => syntax.member(field, Extract::String),
             _ => member(syntax, field, *kind),
         };
-        let is_lost = format!(
-            "(({}) IS NOT NULL AND ({held}) IS NULL)",
-            sql.member(field, Extract::Anything)
-        );
+        let given = syntax.member(field, Extract::Anything);
+        let is_lost = format!("(({given}) IS NOT NULL AND ({held}) IS NULL)");
         let decimals = match *kind {
             ColumnType::NUMBER if syntax.rules().holds_any_number => return Some(is_lost),
             ColumnType::Integer => 0,
             ColumnType::Decimal { scale, .. } => scale,
             _ => return Some(is_lost),
         };
-        let text = sql.member(field, Extract::Number);
-        let (point, length) = (sql.position(&text, "'.'"), sql.length(&text));
+        let text = syntax.member(field, Extract::Number);
+        let (point, length) = (syntax.position(&text, "'.'"), syntax.length(&text));
         // Some warehouses print a small number with a negative exponent.
-        let minus = sql.position(&sql.substring(&text, "2", None), "'-'");
+        let minus = syntax.position(&syntax.substring(&text, "2", None), "'-'");
         Some(format!(
             "{is_lost} OR ({point} > 0 AND {length} - {point} > {decimals}) OR {minus} > 0"
         ))
     };
     let first_letter =
-        sql.substring(&format!("({})", sql.member(None, Extract::Anything)), "1", Some("1"));
+        syntax.substring(&format!("({})", syntax.member(None, Extract::Anything)), "1", Some("1"));
     let is_no_map =
-        format!("{first_letter} <> '{{' OR ({}) IS NOT NULL", sql.member(None, Extract::String));
+        format!("{first_letter} <> '{{' OR ({}) IS NOT NULL", syntax.member(None, Extract::String));
     let misfits: Vec<_> = view.fields.iter().filter_map(misfit).chain([is_no_map]).collect();
-    format!("CASE WHEN {} THEN {} END", misfits.join(" OR "), sql.member(None, Extract::Json))
+    format!("CASE WHEN {} THEN {} END", misfits.join(" OR "), syntax.member(None, Extract::Json))
 }

@@ -18,13 +18,8 @@ impl Definition {
 
     fn replace(&self, syntax: &dyn Syntax, target: &Target, exists: bool) -> String {
         let columns: Vec<_> = self.fields().into_iter().map(|field| field.name.as_str()).collect();
-        syntax.replace_view(&ViewSpec {
-            name: &self.name,
-            target,
-            columns: &columns,
-            select: &self.select.text(syntax),
-            exists,
-        })
+        let (name, select) = (&self.name, &self.select.text(syntax));
+        syntax.replace_view(&ViewSpec { name, target, columns: &columns, select, exists })
     }
 
     fn check_names(&self, target: &Target) -> Result<()> {
@@ -64,9 +59,8 @@ pub fn repairs(syntax: &dyn Syntax, target: &Target, catalogue: &Catalogue) -> R
         if exists && !status.views.owned.contains(&view.name) {
             return Err(foreign(&view.name));
         }
-        if status.views.are_due
-            || !view.fields().iter().all(|field| catalogue.has_column(&view.name, &field.name))
-        {
+        let is_made = |field: &&Field| catalogue.has_column(&view.name, &field.name);
+        if status.views.are_due || !view.fields().iter().all(is_made) {
             statements.push(view.replace(syntax, target, exists));
         }
     }
@@ -107,11 +101,6 @@ fn definitions(syntax: &dyn Syntax, target: &Target) -> Vec<Definition> {
     };
     let history = Select::of_history(syntax, target)
         .map(|select| Definition { name: format!("{}_history", target.name), select });
-    needs_current
-        .then_some(("current", &everything))
-        .into_iter()
-        .chain(configured)
-        .map(define)
-        .chain(history)
-        .collect()
+    let current = needs_current.then_some(("current", &everything));
+    current.into_iter().chain(configured).map(define).chain(history).collect()
 }

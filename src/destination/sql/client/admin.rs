@@ -9,9 +9,7 @@ use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::destination::sql::history::History;
 use crate::destination::sql::removal::{identity_and_token, match_columns};
-use crate::destination::sql::script::field_name;
-use crate::destination::sql::syntax::all;
-use crate::destination::sql::{Script, views};
+use crate::destination::sql::{Script, all, field_name, views};
 use crate::destination::{Admin, Catalogue, Dependent, Destination};
 use crate::item::Key;
 use crate::target::{Field, Target, names, slot, tables};
@@ -19,18 +17,8 @@ use crate::target::{Field, Target, names, slot, tables};
 #[async_trait(?Send)]
 impl Admin for SqlAdmin {
     async fn drop_views(&self, target: &Target) -> Result<()> {
-        self.0
-            .define(
-                target
-                    .state
-                    .status
-                    .views
-                    .owned
-                    .iter()
-                    .map(|view| self.0.syntax().drop_view(view))
-                    .collect(),
-            )
-            .await
+        let views = target.state.status.views.owned.iter();
+        self.0.define(views.map(|view| self.0.syntax().drop_view(view)).collect()).await
     }
 
     async fn drop_tables(&self, tables: &[String]) -> Result<()> {
@@ -38,11 +26,8 @@ impl Admin for SqlAdmin {
     }
 
     async fn rename_tables(&self, renames: Vec<(String, String)>) -> Result<()> {
-        self.0
-            .define(
-                renames.iter().map(|(from, to)| self.0.syntax().rename_table(from, to)).collect(),
-            )
-            .await
+        let statements = renames.iter().map(|(from, to)| self.0.syntax().rename_table(from, to));
+        self.0.define(statements.collect()).await
     }
 
     async fn release_views(&self, target: &Target) -> Result<()> {
@@ -51,15 +36,13 @@ impl Admin for SqlAdmin {
 
     async fn rebind_views(&self, target: &Target) -> Result<()> {
         let follows = self.0.capabilities().keeps_dependents;
-        self.0
-            .define(if follows { views::rebind(self.0.syntax(), target) } else { Vec::new() })
-            .await
+        let statements = if follows { views::rebind(self.0.syntax(), target) } else { Vec::new() };
+        self.0.define(statements).await
     }
 
     async fn copy_access(&self, table: &str, successor: &str) -> Result<()> {
         let Some(dependents) = self.0.syntax().dependents() else { return Ok(()) };
-        let rows = self.0.query(dependents.select_access(table, successor)).await?;
-        self.0.define(rows.into_iter().flatten().flatten().map(String::from).collect()).await
+        self.0.define(self.0.texts(dependents.select_access(table, successor)).await?).await
     }
 
     async fn carry_over(&self, dependents: Vec<Dependent>) -> Result<()> {
@@ -81,12 +64,11 @@ impl Admin for SqlAdmin {
         let compare = |field: &Field, sign: &str| {
             format!("{} {sign} s.{}", syntax.column("t", field), field_name(field.slot))
         };
-        for prefix in tables::item_prefixes(&target.state.policy)
-            .filter(|prefix| *prefix != names::TOMBSTONES)
-        {
+        let prefixes = tables::item_prefixes(&target.state.policy);
+        for prefix in prefixes.filter(|prefix| *prefix != names::TOMBSTONES) {
             let mut script = Script::default();
             let staged =
-                self.0.protocol.stage(target, &fields, keys.iter().map(row).collect(), &mut script);
+                self.0.protocol.stage(&fields, keys.iter().map(row).collect(), &mut script);
             let selected = format!(
                 "SELECT DISTINCT {} FROM {} AS t JOIN ({staged}) AS s ON {} WHERE {}",
                 match_columns(syntax, target),
@@ -110,11 +92,9 @@ impl Admin for SqlAdmin {
         let (syntax, protocol, horizon) =
             (self.0.syntax(), &self.0.protocol, OrderToken::first_at(time));
         let mut statements = protocol.prune_table(target, horizon);
-        for (prefix, token) in [
-            (names::TOMBSTONES, &*target.field(slot::TOKEN).name),
-            (names::ERASED, TOKEN),
-            (names::TIES, ID),
-        ] {
+        let token = &*target.field(slot::TOKEN).name;
+        let tables = [(names::TOMBSTONES, token), (names::ERASED, TOKEN), (names::TIES, ID)];
+        for (prefix, token) in tables {
             let is_old = format!("{} < {}", syntax.quote(token), syntax.token(horizon));
             let table = target.table(prefix);
             statements.extend(catalogue.has(&table).then(|| syntax.delete_where(&table, &is_old)));

@@ -41,7 +41,7 @@ impl Checks for SqlChecks<'_> {
         let names: Vec<_> =
             tables::all(&target.name).chain(target.state.status.views.owned.clone()).collect();
         let Some(select) = self.0.syntax().select_revokes(&names) else { return Ok(Vec::new()) };
-        Ok(self.0.query(select).await?.into_iter().flatten().flatten().map(String::from).collect())
+        self.0.texts(select).await
     }
 
     async fn has_secret(&self) -> Result<bool> {
@@ -57,10 +57,8 @@ impl Checks for SqlChecks<'_> {
         let tokens =
             text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
         let tokens = tokens.filter(|word| word.starts_with("eyJ") || word.starts_with("ya29."));
-        pieces
-            .chain(tokens)
-            .filter(|piece| !piece.is_empty())
-            .fold(text.to_owned(), |text, piece| text.replace(piece, "[secret]"))
+        let secrets = pieces.chain(tokens).filter(|piece| !piece.is_empty());
+        secrets.fold(text.to_owned(), |text, piece| text.replace(piece, "[secret]"))
     }
 
     async fn dependents(
@@ -71,24 +69,21 @@ impl Checks for SqlChecks<'_> {
     ) -> Result<Vec<Dependent>> {
         let syntax = self.0.syntax();
         let Some(sql) = syntax.dependents() else { return Ok(Vec::new()) };
+        let is_not_kept = |dependent: &Dependent| !matches!(dependent, Dependent::Kept(_));
         let mut dependents = Vec::new();
-        for (staging, prefix) in staging.iter().flat_map(|staging| {
-            tables::item_prefixes(&target.state.policy).map(move |prefix| (staging, prefix))
-        }) {
+        for prefix in tables::item_prefixes(&target.state.policy) {
+            let Some(staging) = staging else { break };
             let has_successor =
                 tables::item_prefixes(&next.state.policy).any(|kept| kept == prefix);
             let select = sql.select(&target.table(prefix), &format!("{prefix}{staging}"));
             let rows = self.0.query(select).await?;
             let of_table = rows.iter().filter_map(|row| dependent(row, target, next));
-            dependents.extend(
-                of_table
-                    .filter(|dependent| has_successor || !matches!(dependent, Dependent::Kept(_))),
-            );
+            dependents.extend(of_table.filter(|dependent| has_successor || is_not_kept(dependent)));
         }
         for view in views::narrowed(syntax, target, next) {
             let rows = self.0.query(sql.select(&view, &view)).await?;
             let of_view = rows.iter().filter_map(|row| dependent(row, target, next));
-            dependents.extend(of_view.filter(|dependent| !matches!(dependent, Dependent::Kept(_))));
+            dependents.extend(of_view.filter(is_not_kept));
         }
         Ok(dependents)
     }
@@ -109,17 +104,15 @@ impl Checks for SqlChecks<'_> {
 
 impl SqlChecks<'_> {
     async fn holds(&self, setting: &Setting) -> Result<bool> {
-        let rows = self.0.query(setting.query.to_owned()).await?;
-        Ok(rows.iter().flatten().flatten().any(|cell| cell.eq_ignore_ascii_case(setting.expected)))
+        let texts = self.0.texts(setting.query.to_owned()).await?;
+        Ok(texts.iter().any(|text| text.eq_ignore_ascii_case(setting.expected)))
     }
 }
 
 fn dependent(row: &Row, target: &Target, next: &Target) -> Option<Dependent> {
     let [what, view, blocks, statement, columns, ..] = &row[..] else { return None };
-    if view
-        .as_ref()
-        .is_some_and(|view| target.state.status.views.owned.iter().any(|ours| ours == view))
-    {
+    let owned = &target.state.status.views.owned;
+    if view.as_ref().is_some_and(|view| owned.iter().any(|ours| ours == view)) {
         return None;
     }
     let columns: Vec<String> =

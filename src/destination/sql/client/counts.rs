@@ -6,15 +6,13 @@ use async_trait::async_trait;
 
 use super::SqlReads;
 use super::logs::foreign_row;
-use super::reads::require;
+use super::reads::{as_texts, require};
 use crate::base::error::{Error, Result};
-use crate::base::time;
-use crate::base::time::Micros;
+use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
-use crate::destination::sql::Script;
 use crate::destination::sql::history::History;
 use crate::destination::sql::protocol::inbox::COLUMNS;
-use crate::destination::sql::syntax::list;
+use crate::destination::sql::{Script, list};
 use crate::destination::{Catalogue, Fingerprint, Statistics, Totals, Waiting};
 use crate::target::{ColumnType, Row, Target, cell_to_value, names, normalise, slot, tables};
 
@@ -66,11 +64,8 @@ impl Statistics for SqlReads<'_> {
         let syntax = self.0.syntax();
         tables::item_prefixes(&target.state.policy)
             .try_for_each(|prefix| require(catalogue, &target.table(prefix)))?;
-        let is_old = format!(
-            "{} < {}",
-            syntax.column("t", target.field(slot::TOKEN)),
-            syntax.token(OrderToken::first_at(time))
-        );
+        let token = syntax.column("t", target.field(slot::TOKEN));
+        let is_old = format!("{token} < {}", syntax.token(OrderToken::first_at(time)));
         let [tombstones] = self.count(&syntax.tombstones(target), [&is_old]).await?;
         let [versions] = match History::of(syntax, target).filter(|_| with_versions) {
             Some(history) => {
@@ -89,18 +84,15 @@ impl Statistics for SqlReads<'_> {
 
     async fn count_rescued(&self, target: &Target) -> Result<BTreeMap<String, u64>> {
         let (syntax, field) = (self.0.syntax(), target.rescued());
-        let column = syntax.column("t", field);
-        let select = format!(
-            "SELECT {} FROM {} AS t WHERE {column} IS NOT NULL",
-            syntax.to_text(&column, field.kind),
-            syntax.rows(target)
-        );
+        let (column, text) = (syntax.column("t", field), as_texts(syntax, [field]));
+        let rows = syntax.rows(target);
+        let select = format!("SELECT {text} FROM {rows} AS t WHERE {column} IS NOT NULL");
         let mut counts = BTreeMap::new();
         let count = async |page: Vec<Row>| {
             for rescued in page.iter().filter_map(|row| target.read_rescued(row)) {
-                rescued
-                    .iter()
-                    .for_each(|(name, _)| *counts.entry(name.to_owned()).or_default() += 1);
+                for (name, _) in rescued.iter() {
+                    *counts.entry(name.to_owned()).or_default() += 1;
+                }
             }
             Ok(())
         };
@@ -116,21 +108,15 @@ impl Statistics for SqlReads<'_> {
     ) -> Result<Option<OrderToken>> {
         let syntax = self.0.syntax();
         let token = syntax.column("t", target.field(slot::TOKEN));
-        let condition = below
-            .map(|below| format!(" WHERE {token} < {}", syntax.token(below)))
-            .unwrap_or_default();
+        let condition = below.map(|below| format!(" WHERE {token} < {}", syntax.token(below)));
+        let condition = condition.unwrap_or_default();
+        let greatest = syntax.to_text(&format!("MAX({token})"), ColumnType::Token);
+        let tables = tables::item_prefixes(&target.state.policy).map(|prefix| target.table(prefix));
         let mut newest = None;
-        for table in tables::item_prefixes(&target.state.policy)
-            .map(|prefix| target.table(prefix))
-            .filter(|table| catalogue.has(table))
-        {
-            let greatest = syntax.to_text(&format!("MAX({token})"), ColumnType::Token);
-            let rows = self
-                .0
-                .query(format!("SELECT {greatest} FROM {} AS t{condition}", syntax.table(&table)))
-                .await?;
-            newest = newest
-                .max(rows.iter().flatten().flatten().find_map(|text| OrderToken::parse(text)));
+        for table in tables.filter(|table| catalogue.has(table)) {
+            let select = format!("SELECT {greatest} FROM {} AS t{condition}", syntax.table(&table));
+            let texts = self.0.texts(select).await?;
+            newest = newest.max(texts.iter().find_map(|text| OrderToken::parse(text)));
         }
         // ClickHouse's maximum of no rows is zero.
         Ok(newest.filter(|token| token.time() > 0))
@@ -162,12 +148,9 @@ impl Statistics for SqlReads<'_> {
             let [Some(id), _, Some(changes), Some(bytes), Some(since)] = &row[..] else {
                 return None;
             };
-            Some(Waiting {
-                id: id.to_string(),
-                bytes: bytes.parse().ok()?,
-                changes: changes.parse().ok()?,
-                since: time::from_iso(since)?.micros,
-            })
+            let (bytes, changes) = (bytes.parse().ok()?, changes.parse().ok()?);
+            let since = time::from_iso(since)?.micros;
+            Some(Waiting { id: id.to_string(), bytes, changes, since })
         };
         let rows =
             self.0.query(format!("SELECT {columns} FROM {} AS i", syntax.table(&table))).await?;
@@ -184,17 +167,11 @@ impl SqlReads<'_> {
         target: &Target,
         fingerprint: &Fingerprint,
     ) -> Result<u64> {
-        let (syntax, field) = (self.0.syntax(), target.field(slot::LOADED_AT));
+        let syntax = self.0.syntax();
         // The times are compared as the warehouse prints them, since that text sorts chronologically.
-        let loaded_at = syntax.to_text(&syntax.column("t", field), field.kind);
-        let last = fingerprint
-            .last_loads
-            .get(names::TOMBSTONES)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .flatten()
-            .next();
+        let loaded_at = as_texts(syntax, [target.field(slot::LOADED_AT)]);
+        let rows = fingerprint.last_loads.get(names::TOMBSTONES);
+        let last = rows.and_then(|rows| rows.iter().flatten().flatten().next());
         let is_later = format!("{loaded_at} > {}", syntax.literal(last.map_or("", |text| text)));
         self.count(&syntax.tombstones(target), [&is_later]).await.map(|[deletes]| deletes)
     }
@@ -217,29 +194,21 @@ impl SqlReads<'_> {
     ) -> Result<[u64; N]> {
         let syntax = self.0.syntax();
         let counts = list(conditions, |condition| {
-            syntax.to_text(
-                &syntax.count(&format!("CASE WHEN {condition} THEN 1 END")),
-                ColumnType::Integer,
-            )
+            let count = syntax.count(&format!("CASE WHEN {condition} THEN 1 END"));
+            syntax.to_text(&count, ColumnType::Integer)
         });
         script.push_query(format!("SELECT {counts} FROM {relation} AS t"));
         let rows = self.0.run(script).await?;
-        let counts = rows
-            .iter()
-            .flatten()
-            .map(|cell| cell.as_ref()?.parse().ok())
-            .collect::<Option<Vec<u64>>>();
-        counts
-            .and_then(|counts| counts.try_into().ok())
-            .ok_or_else(|| Error::transient("the warehouse returned no count"))
+        let counts = rows.iter().flatten().map(|cell| cell.as_ref()?.parse().ok());
+        let counts = counts.collect::<Option<Vec<u64>>>().and_then(|counts| counts.try_into().ok());
+        counts.ok_or_else(|| Error::transient("the warehouse returned no count"))
     }
 
     /// Returns the table's greatest `_skippr_loaded_at`, as the warehouse prints it.
     async fn last_load(&self, target: &Target, prefix: &str) -> Result<Vec<Row>> {
         let (syntax, field) = (self.0.syntax(), target.field(slot::LOADED_AT));
         let latest = syntax.to_text(&format!("MAX({})", syntax.column("t", field)), field.kind);
-        self.0
-            .query(format!("SELECT {latest} FROM {} AS t", syntax.table(&target.table(prefix))))
-            .await
+        let table = syntax.table(&target.table(prefix));
+        self.0.query(format!("SELECT {latest} FROM {table} AS t")).await
     }
 }

@@ -1,11 +1,13 @@
 //! The statements that give a target the tables, columns and views that it lacks.
 
+use super::Warehouse;
+use super::reads::as_texts;
 use crate::base::error::Result;
-use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::{state_row, views};
 use crate::destination::{Catalogue, foreign};
 use crate::target::tables::Role;
 use crate::target::{ColumnType, FORMAT, Field, Target, names, slot, tables};
+
 #[derive(Debug, Default)]
 pub struct Ddl {
     pub statements: Vec<String>,
@@ -31,11 +33,8 @@ impl Ddl {
                 ddl.statements.push(syntax.create_table(&table));
                 let last = target.data_fields().last().filter(|_| table.role != Role::Tombstones);
                 ddl.checks.extend(last.map(|last| {
-                    let (table, column) = (syntax.table(&table.name), syntax.column("t", last));
-                    format!(
-                        "SELECT {} FROM {table} AS t WHERE 1 = 0",
-                        syntax.to_text(&column, last.kind)
-                    )
+                    let (table, text) = (syntax.table(&table.name), as_texts(syntax, [last]));
+                    format!("SELECT {text} FROM {table} AS t WHERE 1 = 0")
                 }));
             } else if is_missing(&target.field(slot::TOKEN))
                 || table.identity.iter().any(is_missing)
@@ -53,14 +52,12 @@ impl Ddl {
             && catalogue.has(&state)
             && !target.name.starts_with(names::RESERVED)
         {
-            let hints = state_row::hints(target)
-                .into_iter()
-                .filter(|hint| !catalogue.has_column(&state, hint));
-            let hints: Vec<_> =
-                hints.map(|hint| Field::new(slot::FIRST_KEY, &hint, ColumnType::Integer)).collect();
+            let mut hints = state_row::hints(target);
+            hints.retain(|hint| !catalogue.has_column(&state, hint));
+            let field = |hint: &String| Field::new(slot::FIRST_KEY, hint, ColumnType::Integer);
+            let hints: Vec<_> = hints.iter().map(field).collect();
             if !hints.is_empty() {
-                ddl.statements
-                    .extend(syntax.add_columns(&state, &hints.iter().collect::<Vec<_>>()));
+                ddl.statements.extend(syntax.add_columns(&state, &Vec::from_iter(&hints)));
             }
         }
         ddl.statements.extend(warehouse.protocol.prepare_table(target, catalogue));

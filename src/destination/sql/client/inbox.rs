@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::{SqlInbox, changed_count};
 use crate::base::error::Result;
 use crate::base::hash::random_id;
+use crate::destination::sql::list;
 use crate::destination::sql::protocol::inbox::column;
-use crate::destination::sql::syntax::list;
 use crate::destination::{Counting, Inbox, Waiting};
 use crate::target::{Batch, Row, Target, is_set, names, slot};
 
@@ -27,12 +27,8 @@ impl Inbox for SqlInbox<'_> {
 
     async fn append(&self, target: &Target, batch: &Batch, ids: &mut Vec<String>) -> Result<u64> {
         let sizes: Vec<_> = batch.rows().iter().map(|row| json_bytes(row) as u64).collect();
-        for part in parts(
-            batch.rows(),
-            sizes.iter().copied(),
-            self.1.limits().append_bytes as u64,
-            usize::MAX,
-        ) {
+        let most_bytes = self.1.limits().append_bytes as u64;
+        for part in parts(batch.rows(), sizes.iter().copied(), most_bytes, usize::MAX) {
             let id = random_id();
             ids.push(id.clone());
             self.0.run_all(self.1.append(target, &id, part)).await?;
@@ -86,8 +82,6 @@ fn json_bytes(row: &[Option<crate::item::Text>]) -> usize {
     let escaped =
         |byte: u8| if byte < 0x20 { 6 } else { 1 + usize::from(byte == b'"' || byte == b'\\') };
     let width = row.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-    3 + row[..width]
-        .iter()
-        .map(|cell| cell.as_ref().map_or(5, |text| 3 + text.bytes().map(escaped).sum::<usize>()))
-        .sum::<usize>()
+    let quoted = |text: &str| 3 + text.bytes().map(escaped).sum::<usize>();
+    3 + row[..width].iter().map(|cell| cell.as_deref().map_or(5, quoted)).sum::<usize>()
 }

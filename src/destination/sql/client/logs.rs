@@ -3,15 +3,13 @@
 use async_trait::async_trait;
 
 use super::SqlWrites;
+use super::reads::as_texts;
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
-use crate::base::time;
-use crate::base::time::{Micros, SECOND};
+use crate::base::time::{self, Micros, SECOND};
 use crate::change::{OrderToken, Sequence};
-use crate::destination::sql::Script;
 use crate::destination::sql::protocol::{NAME, NOTE, inbox};
-use crate::destination::sql::script::field_name;
-use crate::destination::sql::syntax::list;
+use crate::destination::sql::{Script, list, staged_field};
 use crate::destination::{Catalogue, Logs};
 use crate::target::tables::{Log, Role, TableSpec};
 use crate::target::ties::{Carrier, Link, Logged};
@@ -63,11 +61,8 @@ impl Logs for SqlWrites<'_> {
         }
         let (text, named) =
             (syntax.quote(NOTE), format!("t.{} = {}", syntax.quote(NAME), syntax.literal(name)));
-        let rows = self
-            .0
-            .query(format!("SELECT t.{text} FROM {} AS t WHERE {named}", syntax.latest(&table)))
-            .await?;
-        Ok(rows.into_iter().flatten().flatten().next().map(String::from))
+        let select = format!("SELECT t.{text} FROM {} AS t WHERE {named}", syntax.latest(&table));
+        Ok(self.0.texts(select).await?.into_iter().next())
     }
 
     async fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Result<()> {
@@ -80,20 +75,17 @@ impl Logs for SqlWrites<'_> {
             let id = random.and_then(|random| OrderToken::new(link.token.time(), random));
             let stored: StoredLink =
                 (position, *is_row, link.carrier, link.token, link.before, link.after);
-            staged([
-                id.map(OrderToken::to_text),
-                Some(key_digest.into()),
-                serde_json::to_string(&stored).ok().map(Into::into),
-            ])
+            let stored = serde_json::to_string(&stored).ok().map(Into::into);
+            staged([id.map(OrderToken::to_text), Some(key_digest.into()), stored])
         };
         let (syntax, fields, mut script) = (self.0.syntax(), fields(Log::Ties), Script::default());
         let rows = entries.iter().enumerate().map(row).collect();
-        let staged = self.0.protocol.stage(target, &fields[..3], rows, &mut script);
+        let staged = self.0.protocol.stage(&fields[..3], rows, &mut script);
         script.push(format!(
             "INSERT INTO {} ({}) SELECT {}, {} FROM ({staged}) AS s",
             syntax.table(&target.table(names::TIES)),
             list(TIES, |(name, _)| syntax.quote(name)),
-            list(&fields[..3], |field| format!("s.{}", field_name(field.slot))),
+            list(&fields[..3], |field| staged_field(field.slot)),
             syntax.now(),
         ));
         self.0.run(script).await.map(drop)
@@ -108,11 +100,11 @@ impl Logs for SqlWrites<'_> {
         keys.sort();
         keys.dedup();
         let keys = keys.into_iter().map(|key| staged([None, Some(key.into())])).collect();
-        let keys = self.0.protocol.stage(target, &fields[1..2], keys, &mut script);
+        let keys = self.0.protocol.stage(&fields[1..2], keys, &mut script);
         let (table, id) = (target.table(names::TIES), syntax.quote(ID));
         script.push_query(format!(
             "SELECT {} FROM (SELECT * FROM {} WHERE {id} >= {from} AND {id} < {until}) AS t {}",
-            list(&fields[1..], |field| syntax.to_text(&syntax.column("t", field), field.kind)),
+            as_texts(syntax, &fields[1..]),
             syntax.table(&table),
             self.0.protocol.choose(&[&fields[1]], &keys),
         ));
@@ -120,22 +112,12 @@ impl Logs for SqlWrites<'_> {
             let [Some(key_digest), Some(link), Some(logged_at)] = &row[..] else { return None };
             let (position, is_row, carrier, token, before, after): StoredLink =
                 serde_json::from_str(link).ok()?;
-            let logged = Logged {
-                key_digest: key_digest.to_string(),
-                link: Link { carrier, token, before, after },
-                is_row,
-            };
-            Some(((crate::base::time::from_iso(logged_at)?.micros, position), logged))
+            let link = Link { carrier, token, before, after };
+            let logged = Logged { key_digest: key_digest.to_string(), link, is_row };
+            Some(((time::from_iso(logged_at)?.micros, position), logged))
         };
-        let damaged = || foreign_row(&table);
-        let mut found = self
-            .0
-            .run(script)
-            .await?
-            .iter()
-            .map(read)
-            .collect::<Option<Vec<_>>>()
-            .ok_or_else(damaged)?;
+        let found: Option<Vec<_>> = self.0.run(script).await?.iter().map(read).collect();
+        let mut found = found.ok_or_else(|| foreign_row(&table))?;
         found.sort_by_key(|(order, _)| *order);
         Ok(found.into_iter().map(|(_, logged)| logged).collect())
     }
@@ -148,9 +130,7 @@ impl Logs for SqlWrites<'_> {
 
     async fn erasures(&self, target: &Target) -> Result<Erasures> {
         let (syntax, table) = (self.0.syntax(), target.table(names::ERASED));
-        let columns = list(&ERASURES[1..], |(name, kind)| {
-            syntax.to_text(&format!("t.{}", syntax.quote(name)), *kind)
-        });
+        let columns = as_texts(syntax, &fields(Log::Erasures)[1..]);
         let read = |row: &Row| {
             let [Some(token), Some(erased_at), Some(key_digest)] = &row[..] else { return None };
             let (token, erased_at) = (OrderToken::parse(token)?, time::from_iso(erased_at)?.micros);
@@ -169,21 +149,15 @@ impl Logs for SqlWrites<'_> {
 
     async fn add_erasures(&self, target: &Target, erasures: &[Erasure]) -> Result<()> {
         let row = |Erasure { token, erased_at, key_digest }: &Erasure| {
-            staged([
-                Some(random_id().into()),
-                Some(token.to_text()),
-                time::to_sql(*erased_at),
-                Some(key_digest.into()),
-            ])
+            let (id, erased_at) = (random_id().into(), time::to_sql(*erased_at));
+            staged([Some(id), Some(token.to_text()), erased_at, Some(key_digest.into())])
         };
         let (syntax, mut script) = (self.0.syntax(), Script::default());
         let rows = erasures.iter().map(row).collect();
-        let staged = self.0.protocol.stage(target, &fields(Log::Erasures), rows, &mut script);
+        let staged = self.0.protocol.stage(&fields(Log::Erasures), rows, &mut script);
         let columns = list(ERASURES, |(name, _)| syntax.quote(name));
-        script.push(format!(
-            "INSERT INTO {} ({columns}) {staged}",
-            syntax.table(&Log::Erasures.table(target))
-        ));
+        let table = syntax.table(&Log::Erasures.table(target));
+        script.push(format!("INSERT INTO {table} ({columns}) {staged}"));
         self.0.run(script).await.map(drop)
     }
 }
@@ -196,11 +170,8 @@ fn fields(log: Log) -> Vec<Field> {
         Log::Erasures => &ERASURES,
         Log::Checkpoints => &[(NAME, ColumnType::Text), (NOTE, ColumnType::Text)],
     };
-    columns
-        .iter()
-        .zip(slot::FIRST_KEY..)
-        .map(|((name, kind), slot)| Field::new(slot, name, *kind))
-        .collect()
+    let slotted = columns.iter().zip(slot::FIRST_KEY..);
+    slotted.map(|((name, kind), slot)| Field::new(slot, name, *kind)).collect()
 }
 
 fn staged<const N: usize>(cells: [Option<crate::item::Text>; N]) -> Row {

@@ -19,11 +19,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc;
 
-use super::protocol::InboxSql;
+use super::protocol::{InboxSql, Protocol};
 use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::destination::sql::protocol::Protocol;
 use crate::destination::sql::{Pages, Script, Syntax, Transport};
 use crate::destination::{
     Admin, Capabilities, Catalogue, Checks, Destination, Inbox, Reads, Schema, Writes, collect_into,
@@ -60,7 +59,7 @@ impl Destination for Warehouse {
         let inbox = self.protocol.inbox().map(|inbox| inbox.limits());
         Capabilities {
             rules: self.syntax().rules(),
-            has_transactions: self.protocol.has_transactions(),
+            has_transactions: inbox.is_some(),
             inbox,
             buffer_bytes: self.protocol.buffer_bytes(),
             keeps_dependents: self.syntax().dependents().is_some(),
@@ -142,6 +141,11 @@ impl Warehouse {
         self.run(Script::query(select)).await
     }
 
+    /// Returns the cells of the result that are not NULL.
+    async fn texts(&self, select: String) -> Result<Vec<String>> {
+        Ok(self.query(select).await?.into_iter().flatten().flatten().map(String::from).collect())
+    }
+
     /// Runs each statement as a script of its own, since some warehouses take no DDL among other statements.
     async fn define(&self, statements: Vec<String>) -> Result<()> {
         let scripts =
@@ -178,11 +182,8 @@ impl Warehouse {
     ) -> Result<()> {
         self.check_secret().await?;
         let (pages, mut arriving) = mpsc::channel(2);
-        let running = self.deadline.later_by(GRACE).limit(self.transport.run(
-            script,
-            self.deadline,
-            Pages(pages),
-        ));
+        let running = self.transport.run(script, self.deadline, Pages(pages));
+        let running = self.deadline.later_by(GRACE).limit(running);
         let taking = async {
             while let Some(page) = arriving.recv().await {
                 take(page).await?;

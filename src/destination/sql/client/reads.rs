@@ -5,10 +5,9 @@ use async_trait::async_trait;
 use super::SqlReads;
 use crate::base::error::{Error, Result};
 use crate::change::OrderToken;
-use crate::destination::sql::Script;
 use crate::destination::sql::history::History;
 use crate::destination::sql::removal::identity_and_token;
-use crate::destination::sql::syntax::{all, list};
+use crate::destination::sql::{Script, Syntax, all, list};
 use crate::destination::{Catalogue, Reads, RowSet, Sink, Statistics, Totals, collect_into};
 use crate::item::Key;
 use crate::target::{Field, Row, Target, names, normalise, slot, tables};
@@ -52,12 +51,6 @@ impl Reads for SqlReads<'_> {
             RowSet::Records => before.records,
             RowSet::Keys(_) | RowSet::OpenVersions(_) => 0,
         };
-        let cut = |read| {
-            format!(
-                "the warehouse returned {read} of the {counted} rows of {}; lift the limit on the size of this user's results",
-                target.name
-            )
-        };
         let mut count = async |page: Vec<Row>| {
             read += page.len() as u64;
             take.take(page).await
@@ -67,7 +60,10 @@ impl Reads for SqlReads<'_> {
         if read >= counted || counted - read <= self.deletes_since(target, &before).await? {
             return Ok(read);
         }
-        Err(Error::fatal(cut(read)))
+        Err(Error::fatal(format!(
+            "the warehouse returned {read} of the {counted} rows of {}; lift the limit on the size of this user's results",
+            target.name
+        )))
     }
 
     async fn tokens(
@@ -80,12 +76,9 @@ impl Reads for SqlReads<'_> {
         // On some warehouses the keys are part of the query's text.
         const KEYS_PER_QUERY: usize = 10_000;
         let (syntax, mut found) = (self.0.syntax(), Vec::new());
-        let recent = format!(
-            "(SELECT * FROM {} WHERE {} >= {})",
-            syntax.table(&target.table(prefix)),
-            syntax.column("", target.field(slot::TOKEN)),
-            syntax.token(earliest)
-        );
+        let table = syntax.table(&target.table(prefix));
+        let token = syntax.column("", target.field(slot::TOKEN));
+        let recent = format!("(SELECT * FROM {table} WHERE {token} >= {})", syntax.token(earliest));
         let identity: Vec<_> = target.identity().collect();
         for keys in keys.chunks(KEYS_PER_QUERY) {
             let keys = keys.iter().map(|key| target.encode_key(key)).collect();
@@ -104,7 +97,7 @@ impl Reads for SqlReads<'_> {
         });
         let select = format!(
             "SELECT {} FROM {} AS t JOIN {} AS g ON {same} WHERE {}",
-            list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind)),
+            as_texts(syntax, fields.iter().copied()),
             syntax.rows(target),
             syntax.tombstones(target),
             syntax.is_live("t", target)
@@ -152,11 +145,10 @@ impl SqlReads<'_> {
             }
             Ok(row)
         };
-        self.0
-            .stream(script, async |page| {
-                take(page.into_iter().map(by_slot).collect::<Result<_>>()?).await
-            })
-            .await
+        let take = async |page: Vec<Row>| {
+            take(page.into_iter().map(by_slot).collect::<Result<_>>()?).await
+        };
+        self.0.stream(script, take).await
     }
 
     /// Passes to `take` the key and token of each row of `relation` that equals one of `keys` in the `matched` fields.
@@ -171,13 +163,12 @@ impl SqlReads<'_> {
         let (syntax, mut script) = (self.0.syntax(), Script::default());
         let fields: Vec<_> =
             target.key_fields().iter().chain([target.field(slot::TOKEN)]).collect();
-        let columns = list(&fields, |field| syntax.to_text(&syntax.column("t", field), field.kind));
+        let columns = as_texts(syntax, fields.iter().copied());
         let choice = self.matching(target, matched, keys, &mut script);
         script.push_query(format!("SELECT {columns} FROM {relation} AS t {choice}"));
         let take = async |page: Vec<Row>| {
-            page.iter()
-                .filter_map(|row| target.key_and_token(row))
-                .for_each(|(key, token)| take(key, token));
+            let found = page.iter().filter_map(|row| target.key_and_token(row));
+            found.for_each(|(key, token)| take(key, token));
             Ok(())
         };
         self.by_slot(target, &fields, script, take).await
@@ -185,42 +176,33 @@ impl SqlReads<'_> {
 
     fn select(&self, target: &Target, fields: &[&Field], selection: RowSet) -> Script {
         let syntax = self.0.syntax();
-        let columns = list(fields, |field| syntax.to_text(&syntax.column("t", field), field.kind));
-        let rows = syntax.rows(target);
-        let mut script = Script::default();
-        let select = match selection {
-            RowSet::Keys(keys) => format!(
-                "SELECT {columns} FROM {rows} AS t {}",
-                self.with_keys(target, keys, &mut script)
-            ),
-            RowSet::All => format!("SELECT {columns} FROM {rows} AS t"),
-            RowSet::Tombstones => {
-                format!("SELECT {columns} FROM {} AS t", syntax.tombstones(target))
+        let limit = if let RowSet::Live { limit } = selection { limit } else { None };
+        let (rows, mut script) = (syntax.rows(target), Script::default());
+        let from = match selection {
+            RowSet::Keys(keys) => {
+                format!("{rows} AS t {}", self.with_keys(target, keys, &mut script))
             }
+            RowSet::All => format!("{rows} AS t"),
+            RowSet::Tombstones => format!("{} AS t", syntax.tombstones(target)),
             RowSet::Records => {
                 let records = History::of(syntax, target).map(|history| history.records());
-                format!("SELECT {columns} FROM {} AS t", records.unwrap_or_default())
+                format!("{} AS t", records.unwrap_or_default())
             }
             RowSet::OpenVersions(keys) => {
-                let open =
-                    self.history(target, keys, &mut script).map(|history| history.open_versions());
-                format!("SELECT {columns} FROM {} AS t", open.unwrap_or_default())
+                let history = self.history(target, keys, &mut script);
+                format!("{} AS t", history.map(|all| all.open_versions()).unwrap_or_default())
             }
-            RowSet::Live { limit } => {
-                let sortable =
-                    target.key_fields().iter().filter(|field| syntax.can_sort(field.kind));
+            RowSet::Live { .. } => {
+                let sortable = target.key_fields().iter().filter(|key| syntax.can_sort(key.kind));
                 let order = list(sortable, |field| syntax.column("t", field));
-                let select = format!(
-                    "{columns} FROM {rows} AS t WHERE {} ORDER BY {order}",
-                    syntax.is_live("t", target)
-                );
-                match limit {
-                    Some(limit) => syntax.select_first(limit, &select),
-                    None => format!("SELECT {select}"),
-                }
+                format!("{rows} AS t WHERE {} ORDER BY {order}", syntax.is_live("t", target))
             }
         };
-        script.push_query(select);
+        let select = format!("{} FROM {from}", as_texts(syntax, fields.iter().copied()));
+        script.push_query(match limit {
+            Some(limit) => syntax.select_first(limit, &select),
+            None => format!("SELECT {select}"),
+        });
         script
     }
 
@@ -229,7 +211,7 @@ impl SqlReads<'_> {
     }
 
     /// Returns the clause after `FROM … AS t` that selects the rows equal to one of `keys` in these key fields.
-    pub(super) fn matching(
+    fn matching(
         &self,
         target: &Target,
         fields: &[&Field],
@@ -238,7 +220,7 @@ impl SqlReads<'_> {
     ) -> String {
         keys.iter_mut().for_each(|key| key.truncate(target.rescued().slot));
         let staged: Vec<_> = fields.iter().copied().cloned().collect();
-        self.0.protocol.choose(fields, &self.0.protocol.stage(target, &staged, keys, script))
+        self.0.protocol.choose(fields, &self.0.protocol.stage(&staged, keys, script))
     }
 
     pub(super) fn history<'a>(
@@ -253,6 +235,14 @@ impl SqlReads<'_> {
             None => history,
         })
     }
+}
+
+/// Lists these fields of `t` for a SELECT, each as text.
+pub(super) fn as_texts<'a>(
+    syntax: &dyn Syntax,
+    fields: impl IntoIterator<Item = &'a Field>,
+) -> String {
+    list(fields, |field| syntax.to_text(&syntax.column("t", field), field.kind))
 }
 
 pub(super) fn require(catalogue: &Catalogue, table: &str) -> Result<()> {

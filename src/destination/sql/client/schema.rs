@@ -5,31 +5,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::SqlSchema;
 use super::ddl::Ddl;
+use super::{SqlSchema, Warehouse};
 use crate::base::error::{Kind, Result};
-use crate::destination::sql::client::Warehouse;
-use crate::destination::sql::syntax::list;
-use crate::destination::sql::{state_row, views};
+use crate::destination::sql::{list, state_row, views};
 use crate::destination::{Catalogue, Destination, Neighbour, Repairs, Schema};
 use crate::target::{Target, names, tables};
 
 #[async_trait(?Send)]
 impl Schema for SqlSchema<'_> {
     async fn targets(&self) -> Result<Vec<String>> {
-        let syntax = self.0.syntax();
-        let condition = syntax.starts_with("TABLE_NAME", &syntax.stored_name(names::STATE));
-        let rows = self
-            .0
-            .query(format!(
-                "SELECT DISTINCT TABLE_NAME {} AND {condition}",
-                syntax.columns_of_schema()
-            ))
-            .await?;
+        let tables = self.tables_where(&self.is_state_table()).await?;
         let target =
-            |table: &str| Some(table.to_lowercase().strip_prefix(names::STATE)?.to_owned());
-        let mut targets: Vec<_> =
-            rows.iter().filter_map(|row| target(row.first()?.as_ref()?)).collect();
+            |table: &String| Some(table.to_lowercase().strip_prefix(names::STATE)?.to_owned());
+        let mut targets: Vec<_> = tables.iter().filter_map(target).collect();
         targets.retain(|target| !target.starts_with(names::RESERVED));
         targets.sort();
         Ok(targets)
@@ -42,11 +31,10 @@ impl Schema for SqlSchema<'_> {
         let catalogue = match &self.0.listing {
             Some(listing) => listing.clone(),
             None => {
-                let is_state = syntax.starts_with("TABLE_NAME", &syntax.stored_name(names::STATE));
                 let wanted = list(wanted, |column| syntax.literal(&syntax.stored_name(column)));
-                self.read_catalogue(&format!(" AND {is_state} AND COLUMN_NAME IN ({wanted})"))
-                    .await?
-                    .into()
+                let condition =
+                    format!(" AND {} AND COLUMN_NAME IN ({wanted})", self.is_state_table());
+                self.read_catalogue(&condition).await?.into()
             }
         };
         let neighbour = |name: &String| {
@@ -66,14 +54,9 @@ impl Schema for SqlSchema<'_> {
 
     async fn stagings(&self) -> Result<BTreeSet<String>> {
         let syntax = self.0.syntax();
-        let has_staging = syntax
-            .expressions()
-            .position("TABLE_NAME", &syntax.literal(&syntax.stored_name(names::STAGING)));
-        let select = format!(
-            "SELECT DISTINCT TABLE_NAME {} AND {has_staging} > 0",
-            syntax.columns_of_schema()
-        );
-        let staging = |table: &str| {
+        let infix = syntax.literal(&syntax.stored_name(names::STAGING));
+        let has_staging = format!("{} > 0", syntax.position("TABLE_NAME", &infix));
+        let staging = |table: &String| {
             let table = table.to_lowercase();
             let (prefix, id) = table.trim_end_matches("_old").split_once(names::STAGING)?;
             let is_ours = tables::prefixes().any(|ours| ours == prefix)
@@ -81,15 +64,7 @@ impl Schema for SqlSchema<'_> {
                 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
             is_ours.then(|| format!("{}{id}", names::STAGING))
         };
-        Ok(self
-            .0
-            .query(select)
-            .await?
-            .iter()
-            .flatten()
-            .flatten()
-            .filter_map(|table| staging(table))
-            .collect())
+        Ok(self.tables_where(&has_staging).await?.iter().filter_map(staging).collect())
     }
 
     async fn load(&self, name: &str) -> Result<Option<Target>> {
@@ -140,6 +115,15 @@ impl Schema for SqlSchema<'_> {
 }
 
 impl SqlSchema<'_> {
+    fn is_state_table(&self) -> String {
+        self.0.syntax().starts_with("TABLE_NAME", &self.0.syntax().stored_name(names::STATE))
+    }
+
+    async fn tables_where(&self, condition: &str) -> Result<Vec<String>> {
+        let from = self.0.syntax().columns_of_schema();
+        self.0.texts(format!("SELECT DISTINCT TABLE_NAME {from} AND {condition}")).await
+    }
+
     pub(super) async fn read_catalogue(&self, condition: &str) -> Result<Catalogue> {
         let from = self.0.syntax().columns_of_schema();
         let mut catalogue = Catalogue::default();

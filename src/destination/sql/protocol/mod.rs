@@ -6,9 +6,7 @@ pub mod merging;
 pub use inbox::InboxSql;
 
 use crate::change::OrderToken;
-use crate::destination::sql::script::field_name;
-use crate::destination::sql::syntax::all;
-use crate::destination::sql::{Script, Syntax};
+use crate::destination::sql::{Script, Syntax, all, field_name};
 use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, Target};
 
@@ -42,13 +40,7 @@ pub trait Protocol: Send + Sync {
 
     /// Attaches the rows to the script, and returns a SELECT of these fields, typed and named by `field_name`. The
     /// fields must be keys, tokens, times or text, in the order of their slots.
-    fn stage(
-        &self,
-        target: &Target,
-        fields: &[Field],
-        rows: Vec<Row>,
-        script: &mut Script,
-    ) -> String;
+    fn stage(&self, fields: &[Field], rows: Vec<Row>, script: &mut Script) -> String;
 
     /// Returns the clause after `FROM rows AS t` that selects the rows equal to one of `staged` in these fields.
     fn choose(&self, fields: &[&Field], staged: &str) -> String {
@@ -82,8 +74,7 @@ pub trait Protocol: Send + Sync {
     /// Returns how much memory a bulk load may fill for one write, or `None` if bulk loads go through the inbox.
     fn buffer_bytes(&self) -> Option<usize>;
 
-    fn has_transactions(&self) -> bool;
-
+    /// Returns the inbox, which a protocol has if and only if it has transactions.
     fn inbox(&self) -> Option<&(dyn InboxSql + Sync)> {
         None
     }

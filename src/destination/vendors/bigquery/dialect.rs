@@ -1,10 +1,9 @@
 //! BigQuery's SQL.
 
 use crate::destination::Limits;
-use crate::destination::sql::Script;
-use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::merging::{Dialect, field_name};
-use crate::destination::sql::syntax::{Syntax, backslashed, list};
+use crate::destination::sql::protocol::merging::Dialect;
+use crate::destination::sql::syntax::backslashed;
+use crate::destination::sql::{Script, Syntax, field_name, list};
 use crate::item::Number;
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, names};
@@ -31,10 +30,6 @@ impl BigQuery {
 }
 
 impl Syntax for BigQuery {
-    fn expressions(&self) -> &dyn Expressions {
-        self
-    }
-
     fn rules(&self) -> Rules {
         Rules {
             max_name_bytes: 300,
@@ -62,10 +57,6 @@ impl Syntax for BigQuery {
 
     fn namespace(&self) -> (Option<&str>, &str) {
         (Some(&self.project), &self.dataset)
-    }
-
-    fn table(&self, name: &str) -> String {
-        format!("{}.{}", self.dataset(), self.quote(name))
     }
 
     fn literal(&self, text: &str) -> String {
@@ -136,21 +127,15 @@ impl Syntax for BigQuery {
     fn create_table(&self, table: &TableSpec) -> String {
         // The log of links is read by time. The other logs are small or are read whole, so they are not clustered.
         let is_sorted = table.role != Role::Log || table.name.starts_with(names::TIES);
-        let clustered: Vec<_> = table
-            .identity
-            .iter()
-            .filter(|field| field.kind != ColumnType::Binary && is_sorted)
-            .collect();
+        let mut clustered = table.identity.clone();
+        clustered.retain(|field| field.kind != ColumnType::Binary && is_sorted);
         let clustering = if clustered.is_empty() {
             String::new()
         } else {
             format!(" CLUSTER BY {}", list(clustered, |field| self.quote(&field.name)))
         };
-        format!(
-            "CREATE TABLE IF NOT EXISTS {} ({}){clustering}",
-            self.table(&table.name),
-            self.column_definitions(&table.fields)
-        )
+        let columns = self.column_definitions(&table.fields);
+        format!("CREATE TABLE IF NOT EXISTS {} ({columns}){clustering}", self.table(&table.name))
     }
 }
 
@@ -191,16 +176,12 @@ impl Dialect for BigQuery {
 
     // A script returns its last statement's rows, so the count waits in a variable for the commit.
     fn make_atomic(&self, script: &mut Script) {
-        let Some(count) = script.result.and_then(|position| script.statements.get_mut(position))
-        else {
-            return script.surround(&["BEGIN TRANSACTION"], &["COMMIT TRANSACTION"]);
-        };
-        *count = format!("SET _skippr_result = ({count})");
-        script.surround(
-            &["DECLARE _skippr_result STRING", "BEGIN TRANSACTION"],
-            &["COMMIT TRANSACTION"],
-        );
-        script.push_query("SELECT _skippr_result".to_owned());
+        script.surround(&["BEGIN TRANSACTION"], &["COMMIT TRANSACTION"]);
+        if let Some(count) = script.result.and_then(|place| script.statements.get_mut(place)) {
+            *count = format!("SET _skippr_result = ({count})");
+            script.surround(&["DECLARE _skippr_result STRING"], &[]);
+            script.push_query("SELECT _skippr_result".to_owned());
+        }
     }
 
     // The count reads the target and its tombstones once more, which is billed.

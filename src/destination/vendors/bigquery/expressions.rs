@@ -15,10 +15,10 @@ impl Expressions for BigQuery {
     fn try_cast(&self, text: &str, kind: ColumnType) -> String {
         let value = |kind| format!("SAFE_{}", self.cast(text, kind));
         match kind {
-            ColumnType::Integer => format!(
-                "SAFE_{}",
-                self.cast(&format!("SAFE.ROUND({})", value(ColumnType::NUMBER)), kind)
-            ),
+            ColumnType::Integer => {
+                let rounded = format!("SAFE.ROUND({})", value(ColumnType::NUMBER));
+                format!("SAFE_{}", self.cast(&rounded, kind))
+            }
             ColumnType::Decimal { precision, scale } => {
                 let rounded = format!("SAFE.ROUND({}, {scale})", value(kind));
                 let digits =
@@ -30,12 +30,8 @@ impl Expressions for BigQuery {
     }
 
     fn members(&self, json: &str) -> (String, String) {
-        (
-            format!(
-                "CROSS JOIN UNNEST(JSON_QUERY_ARRAY({json})) AS {MEMBER} WITH OFFSET AS {PLACE}"
-            ),
-            PLACE.to_owned(),
-        )
+        let members = format!("UNNEST(JSON_QUERY_ARRAY({json}))");
+        (format!("CROSS JOIN {members} AS {MEMBER} WITH OFFSET AS {PLACE}"), PLACE.to_owned())
     }
 
     fn member(&self, field: Option<&str>, reading: Extract) -> String {

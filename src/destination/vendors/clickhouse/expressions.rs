@@ -44,11 +44,8 @@ impl Expressions for ClickHouse {
             }
             ColumnType::Decimal { precision, scale } => {
                 let text = rounded(scale);
-                format!(
-                    "CASE WHEN length(extract({text}, '^-?0?([0-9]*)')) <= {} THEN {} END",
-                    precision - scale,
-                    cast(&text)
-                )
+                let digits = format!("length(extract({text}, '^-?0?([0-9]*)'))");
+                format!("CASE WHEN {digits} <= {} THEN {} END", precision - scale, cast(&text))
             }
             _ => cast(text),
         }
@@ -60,20 +57,17 @@ impl Expressions for ClickHouse {
             format!("replaceAll({text}, {}, {})", self.literal(mark), self.literal(replacement))
         });
         let members = format!("JSONExtractArrayRaw({exact})");
-        (
-            format!("ARRAY JOIN {members} AS {MEMBER}, arrayEnumerate({members}) AS {PLACE}"),
-            format!("{PLACE} - 1"),
-        )
+        let join =
+            format!("ARRAY JOIN {members} AS {MEMBER}, arrayEnumerate({members}) AS {PLACE}");
+        (join, format!("{PLACE} - 1"))
     }
 
     fn member(&self, field: Option<&str>, reading: Extract) -> String {
         let json = field.map_or(MEMBER.to_owned(), |name| {
             format!("JSONExtractRaw({MEMBER}, {})", self.literal(name))
         });
-        let (is_number, untagged) = (
-            self.starts_with(&json, &format!("\"{}", tagged::TAG)),
-            self.replace_all(&json, tagged::UNDO),
-        );
+        let is_number = self.starts_with(&json, &format!("\"{}", tagged::TAG));
+        let untagged = self.replace_all(&json, tagged::UNDO);
         let string = format!(
             "WHEN startsWith({json}, '\"') AND NOT {is_number} THEN JSONExtractString({json})"
         );
@@ -90,10 +84,7 @@ impl Expressions for ClickHouse {
 
 impl ClickHouse {
     fn replace_all(&self, text: &str, (pattern, replacement): (&str, &str)) -> String {
-        format!(
-            "replaceRegexpAll({text}, {}, {})",
-            self.literal(pattern),
-            self.literal(replacement)
-        )
+        let (pattern, replacement) = (self.literal(pattern), self.literal(replacement));
+        format!("replaceRegexpAll({text}, {pattern}, {replacement})")
     }
 }

@@ -9,11 +9,10 @@ use super::syntax::{ClickHouse, MARKER};
 use crate::base::hash;
 use crate::change::OrderToken;
 use crate::destination::sql::protocol::Protocol;
-use crate::destination::sql::removal::identity_and_token;
-use crate::destination::sql::script::{field_name, inline_marker, rows_to_json};
-use crate::destination::sql::syntax::{Syntax, list};
+use crate::destination::sql::removal::{identity_and_token, tombstone_copies};
+use crate::destination::sql::script::{inline_marker, rows_to_json};
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Payload, Script, state_row};
+use crate::destination::sql::{Payload, Script, Syntax, field_name, list, state_row};
 use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, StoredLock, Target, is_set, names, slot, tables};
 
@@ -66,25 +65,21 @@ impl Protocol for ClickHouse {
     // Tombstones are written first, since a recreated table gets its delete markers back from them.
     fn write(&self, target: &Target, batch: Batch, counting: Counting) -> Vec<Script> {
         let guard = guard(&target.state);
-        let versions = batch.rows().iter().any(|row| target.is_version(row)).then(|| {
-            let mut data = RowBinary::new(self, target, target.history_fields(), &[&guard]);
-            batch
-                .rows()
-                .iter()
-                .filter(|row| target.is_version(row))
-                .for_each(|row| data.push(row, &[0]));
-            self.insert(&target.table(names::HISTORY), data)
-        });
+        let insert_beside = |prefix: &str, fields: Vec<&Field>, rows: Vec<&Row>| {
+            (!rows.is_empty()).then(|| {
+                let mut data = RowBinary::new(self, target, fields, &[&guard]);
+                rows.iter().for_each(|row| data.push(row, &[0]));
+                self.insert(&target.table(prefix), data)
+            })
+        };
+        let versions: Vec<_> = batch.rows().iter().filter(|row| target.is_version(row)).collect();
+        let versions = insert_beside(names::HISTORY, target.history_fields(), versions);
         let mut rows = batch.into_rows();
         rows.retain(|row| target.is_change(row));
         let counted = if counting == Counting::Exact { &rows[..] } else { &[] };
         let counts = counted.chunks(KEYS_PER_COUNT).map(|rows| self.count_winners(target, rows));
         let deletes: Vec<_> = rows.iter().filter(|row| is_set(&row[slot::DELETED])).collect();
-        let tombstones = (!deletes.is_empty()).then(|| {
-            let mut data = RowBinary::new(self, target, target.tombstone_fields(), &[&guard]);
-            deletes.iter().for_each(|row| data.push(row, &[0]));
-            self.insert(&target.table(names::TOMBSTONES), data)
-        });
+        let tombstones = insert_beside(names::TOMBSTONES, target.tombstone_fields(), deletes);
         let mut data = RowBinary::new(self, target, target.row_fields(), &[MARKER, &guard]);
         rows.iter().for_each(|row| data.push(row, &[u8::from(!is_set(&row[slot::KEPT])), 0]));
         let changes = (!rows.is_empty()).then(|| self.insert(&target.name, data));
@@ -99,61 +94,39 @@ impl Protocol for ClickHouse {
         floor: OrderToken,
         also: Option<String>,
     ) -> Vec<Script> {
-        let swept = format!(
-            "(SELECT * FROM {}) WHERE {}",
-            self.newest_versions(target),
-            self.is_live_below("", target, floor)
-        );
-        let copy = |table: &str, fields: String, flag: &str, value: &str| {
-            format!(
-                "INSERT INTO {} ({fields}, {flag}) SELECT {fields}, {value} FROM {swept}",
-                self.table(table)
-            )
+        let is_swept = self.is_live_below("", target, floor);
+        let swept = format!("(SELECT * FROM {}) WHERE {is_swept}", self.newest_versions(target));
+        let copy = |table: &str, fields: &str, flag: &str, value: &str| {
+            let table = self.table(table);
+            format!("INSERT INTO {table} ({fields}, {flag}) SELECT {fields}, {value} FROM {swept}")
         };
+        let copied = self.names(tombstone_copies(target));
         let [deleted, expired] =
             [slot::DELETED, slot::EXPIRED].map(|slot| self.column("", target.field(slot)));
         let removal = if target.state.policy.keeps(false) {
-            let content = target
-                .row_fields()
-                .into_iter()
-                .filter(|field| ![slot::DELETED, slot::LOADED_AT].contains(&field.slot));
-            copy(&target.name, self.names(content), &deleted, "true")
+            let mut content = target.row_fields();
+            content.retain(|field| ![slot::DELETED, slot::LOADED_AT].contains(&field.slot));
+            copy(&target.name, &self.names(content), &deleted, "true")
         } else {
-            copy(&target.name, self.names(marker_fields(target)), MARKER, "1")
+            copy(&target.name, &copied, MARKER, "1")
         };
         let new_guards = tables::item_prefixes(&next.policy).map(|prefix| {
             self.replace_guard(&target.table(prefix), &[guard(&target.state)], &guard(next))
         });
-        let statements = [
-            copy(
-                &target.table(names::TOMBSTONES),
-                self.names(marker_fields(target)),
-                &expired,
-                "false",
-            ),
-            removal,
-        ];
-        let statements = new_guards.chain(statements).chain(also).map(Script::command);
+        let tombstones = copy(&target.table(names::TOMBSTONES), &copied, &expired, "false");
+        let statements = new_guards.chain([tombstones, removal]).chain(also).map(Script::command);
         [self.swap_state(target, next)].into_iter().chain(statements).collect()
     }
 
-    fn stage(
-        &self,
-        _target: &Target,
-        fields: &[Field],
-        rows: Vec<Row>,
-        script: &mut Script,
-    ) -> String {
+    fn stage(&self, fields: &[Field], rows: Vec<Row>, script: &mut Script) -> String {
         self.stage_fields(&fields.iter().collect::<Vec<_>>(), &rows, script)
     }
 
     // A join would not use the table's index.
     fn choose(&self, fields: &[&Field], staged: &str) -> String {
-        format!(
-            "WHERE ({}) IN (SELECT {} FROM ({staged}))",
-            list(fields, |field| self.column("t", field)),
-            list(fields, |field| field_name(field.slot))
-        )
+        let columns = list(fields, |field| self.column("t", field));
+        let names = list(fields, |field| field_name(field.slot));
+        format!("WHERE ({columns}) IN (SELECT {names} FROM ({staged}))")
     }
 
     // A mutation runs part by part, so deletes are removed after puts, or an item would reappear for a while. Delete
@@ -189,10 +162,8 @@ impl Protocol for ClickHouse {
         let (key, pair) = (self.names(target.identity()), self.names(identity_and_token(target)));
         let is_old =
             format!("{} < {}", self.column("", target.field(slot::TOKEN)), self.token(horizon));
-        let is_marked = format!(
-            "({key}) IN (SELECT {key} FROM {} WHERE {MARKER} = 1 AND {is_old})",
-            self.table(&target.name)
-        );
+        let markers = format!("{} WHERE {MARKER} = 1 AND {is_old}", self.table(&target.name));
+        let is_marked = format!("({key}) IN (SELECT {key} FROM {markers})");
         let newest = format!("SELECT {pair} FROM {} AND {is_marked}", self.newest_versions(target));
         [
             format!("{MARKER} = 0 AND {is_old} AND {is_marked} AND ({pair}) NOT IN ({newest})"),
@@ -212,21 +183,14 @@ impl Protocol for ClickHouse {
     }
 
     fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script {
-        Script::command(format!(
-            "INSERT INTO {} SELECT {}, {}",
-            self.table(&target.table(names::CHECKPOINTS)),
-            self.literal(name),
-            self.literal(text)
-        ))
+        let table = self.table(&target.table(names::CHECKPOINTS));
+        let (name, text) = (self.literal(name), self.literal(text));
+        Script::command(format!("INSERT INTO {table} SELECT {name}, {text}"))
     }
 
     // Each insert creates a part, so few large inserts leave the server the least to merge.
     fn buffer_bytes(&self) -> Option<usize> {
         Some(96 << 20)
-    }
-
-    fn has_transactions(&self) -> bool {
-        false
     }
 
     fn prepare_table(&self, target: &Target, catalogue: &Catalogue) -> Vec<String> {
@@ -239,7 +203,7 @@ impl Protocol for ClickHouse {
         // No writer can insert without a guard column, so the delete markers are restored before any stale row arrives.
         if guards(&target.name).is_empty() && catalogue.has(&target.table(names::TOMBSTONES)) {
             let (fields, identity) =
-                (self.names(marker_fields(target)), self.names(target.identity()));
+                (self.names(tombstone_copies(target)), self.names(target.identity()));
             statements.push(format!(
                 "INSERT INTO {table} ({fields}, {MARKER}) SELECT {fields}, 1 FROM {} WHERE ({identity}) NOT IN (SELECT {identity} FROM {table})",
                 self.tombstones(target)
@@ -271,10 +235,6 @@ fn guard(state: &State) -> String {
     format!("{GUARD}{}", hash::short(&rules.to_string(), 12))
 }
 
-fn marker_fields(target: &Target) -> impl Iterator<Item = &Field> {
-    target.key_fields().iter().chain([slot::TOKEN, slot::CHANGED_AT].map(|slot| target.field(slot)))
-}
-
 impl ClickHouse {
     fn alias(&self, column: &str, text: &str) -> String {
         format!("{} String ALIAS {}", self.quote(column), self.literal(text))
@@ -295,15 +255,10 @@ impl ClickHouse {
     }
 
     fn replace_guard(&self, table: &str, present: &[String], wanted: &str) -> String {
-        let drops = present
-            .iter()
-            .filter(|guard| *guard != wanted)
-            .map(|guard| format!(", DROP COLUMN IF EXISTS {}", self.quote(guard)));
-        format!(
-            "ALTER TABLE {} ADD COLUMN IF NOT EXISTS {wanted} UInt8 EPHEMERAL{}",
-            self.table(table),
-            drops.collect::<String>()
-        )
+        let stale = present.iter().filter(|guard| *guard != wanted);
+        let drops = stale.map(|guard| format!(", DROP COLUMN IF EXISTS {}", self.quote(guard)));
+        let (table, drops) = (self.table(table), drops.collect::<String>());
+        format!("ALTER TABLE {table} ADD COLUMN IF NOT EXISTS {wanted} UInt8 EPHEMERAL{drops}")
     }
 
     fn insert(&self, table: &str, data: RowBinary) -> Script {
@@ -313,12 +268,9 @@ impl ClickHouse {
             let guard = data.columns.last().map(|guard| self.quote(guard)).unwrap_or_default();
             columns = format!("* EXCEPT (_skippr_loaded_at, {guard}), {guard}");
         }
-        let mut script = Script::command(format!(
-            "INSERT INTO {} ({columns}) FORMAT RowBinaryWithNamesAndTypes",
-            self.table(table)
-        ));
-        script.attach(Payload::Binary(data.bytes));
-        script
+        let table = self.table(table);
+        let insert = format!("INSERT INTO {table} ({columns}) FORMAT RowBinaryWithNamesAndTypes");
+        Script { payloads: vec![Payload::Binary(data.bytes)], ..Script::command(insert) }
     }
 
     fn stage_fields(&self, fields: &[&Field], rows: &[Row], script: &mut Script) -> String {

@@ -24,28 +24,17 @@ impl<'a> RowBinary<'a> {
     ) -> Self {
         fields.retain(|field| field.slot != slot::LOADED_AT);
         let identity: Vec<_> = target.identity().collect();
-        let columns: Vec<String> = fields
-            .iter()
-            .map(|field| field.name.as_str())
-            .chain(extras.iter().copied())
-            .map(String::from)
-            .collect();
-        let types = fields
-            .iter()
-            .map(|field| syntax.column_type(field, &identity))
-            .chain(extras.iter().map(|_| "UInt8".to_owned()));
+        let names = fields.iter().map(|field| field.name.as_str()).chain(extras.iter().copied());
+        let columns: Vec<String> = names.map(String::from).collect();
+        let types = fields.iter().map(|field| syntax.column_type(field, &identity));
+        let types = types.chain(extras.iter().map(|_| "UInt8".to_owned()));
         let mut bytes = Vec::new();
         push_length(&mut bytes, columns.len());
-        columns
-            .iter()
-            .cloned()
-            .chain(types)
-            .for_each(|text| push_string(&mut bytes, text.as_bytes()));
-        let fields = fields
-            .into_iter()
-            .map(|field| (field, ClickHouse::is_nullable(field, &identity)))
-            .collect();
-        Self { columns, bytes, fields }
+        for text in columns.iter().cloned().chain(types) {
+            push_string(&mut bytes, text.as_bytes());
+        }
+        let fields = fields.iter().map(|field| (*field, ClickHouse::is_nullable(field, &identity)));
+        Self { columns, bytes, fields: fields.collect() }
     }
 
     pub fn push(&mut self, row: &Row, extras: &[u8]) {

@@ -3,8 +3,8 @@
 use crate::base::time::DAY;
 use crate::change::OrderToken;
 use crate::destination::Setting;
-use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::syntax::{Syntax, backslashed, list};
+use crate::destination::sql::syntax::backslashed;
+use crate::destination::sql::{Syntax, list};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
 
@@ -43,10 +43,6 @@ impl ClickHouse {
 }
 
 impl Syntax for ClickHouse {
-    fn expressions(&self) -> &dyn Expressions {
-        self
-    }
-
     fn rules(&self) -> Rules {
         Rules {
             // A table's name becomes a folder's name, in which each non-ASCII byte takes three characters.
@@ -78,10 +74,6 @@ impl Syntax for ClickHouse {
 
     fn namespace(&self) -> (Option<&str>, &str) {
         (None, &self.database)
-    }
-
-    fn table(&self, name: &str) -> String {
-        format!("{}.{}", self.quote(&self.database), self.quote(name))
     }
 
     fn literal(&self, text: &str) -> String {
@@ -177,9 +169,9 @@ impl Syntax for ClickHouse {
             Role::Log => "ReplacingMergeTree".to_owned(),
         };
         let order = self.names(table.identity.iter().copied());
+        let name = self.table(&table.name);
         format!(
-            "CREATE TABLE IF NOT EXISTS {} ({columns}) ENGINE = {engine} ORDER BY ({order})",
-            self.table(&table.name)
+            "CREATE TABLE IF NOT EXISTS {name} ({columns}) ENGINE = {engine} ORDER BY ({order})"
         )
     }
 
@@ -197,27 +189,18 @@ impl Syntax for ClickHouse {
 
     // The floor is read from the state, so that storing it hides the swept rows at once.
     fn rows(&self, target: &Target) -> String {
-        let floor = format!(
-            "(SELECT toUInt256OrZero(any(`floor`)) FROM {})",
-            self.table(&target.table(names::STATE))
-        );
-        let (token, is_live) =
-            (self.column("", target.field(slot::TOKEN)), self.is_live("", target));
-        format!(
-            "(SELECT * FROM {} AND ({token} >= {floor} OR NOT ({is_live})))",
-            self.newest_versions(target)
-        )
+        let state = self.table(&target.table(names::STATE));
+        let floor = format!("(SELECT toUInt256OrZero(any(`floor`)) FROM {state})");
+        let token = self.column("", target.field(slot::TOKEN));
+        let (newest, is_live) = (self.newest_versions(target), self.is_live("", target));
+        format!("(SELECT * FROM {newest} AND ({token} >= {floor} OR NOT ({is_live})))")
     }
 
     fn tombstones(&self, target: &Target) -> String {
-        let (table, token) = (
-            self.table(&target.table(names::TOMBSTONES)),
-            self.column("", target.field(slot::TOKEN)),
-        );
-        format!(
-            "(SELECT * FROM {table} ORDER BY {token} DESC LIMIT 1 BY {})",
-            self.names(target.identity())
-        )
+        let table = self.table(&target.table(names::TOMBSTONES));
+        let token = self.column("", target.field(slot::TOKEN));
+        let key = self.names(target.identity());
+        format!("(SELECT * FROM {table} ORDER BY {token} DESC LIMIT 1 BY {key})")
     }
 
     fn latest(&self, table: &str) -> String {

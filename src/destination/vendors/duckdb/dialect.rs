@@ -1,15 +1,12 @@
 //! DuckDB's SQL.
 
-use super::statements::{delete_then_insert, in_order, winners_first};
+use super::statements::{in_order, winners_first};
 use crate::change::OrderToken;
 use crate::destination::Limits;
-use crate::destination::sql::Script;
-use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::merging::{
-    Changes, Dialect, Replacement, Steps, apply_in_steps, field_name,
-};
-use crate::destination::sql::syntax::{Syntax, doubling, list};
+use crate::destination::sql::protocol::merging::{Changes, Dialect, Steps, apply_in_steps};
+use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::destination::sql::{Script, Syntax, field_name, list};
 use crate::target::{ColumnType, Field, Row, Rules};
 
 pub struct DuckDb {
@@ -27,10 +24,6 @@ pub fn literal(text: &str) -> String {
 }
 
 impl Syntax for DuckDb {
-    fn expressions(&self) -> &dyn Expressions {
-        self
-    }
-
     fn rules(&self) -> Rules {
         // Measurements show that full rows still load at 1.5 columns per megabyte.
         let megabytes = super::database::function_megabytes().filter(|_| self.hosted.is_none());
@@ -38,22 +31,8 @@ impl Syntax for DuckDb {
         Rules { columns_in_memory, ..Rules::PLAIN }
     }
 
-    fn quote(&self, name: &str) -> String {
-        quote(name)
-    }
-
     fn namespace(&self) -> (Option<&str>, &str) {
         (self.hosted.as_deref(), &self.schema)
-    }
-
-    fn table(&self, name: &str) -> String {
-        self.hosted
-            .iter()
-            .map(String::as_str)
-            .chain([&self.schema, name])
-            .map(quote)
-            .collect::<Vec<_>>()
-            .join(".")
     }
 
     fn literal(&self, text: &str) -> String {
@@ -138,14 +117,8 @@ impl Syntax for DuckDb {
     }
 
     fn add_columns(&self, table: &str, fields: &[&Field]) -> Vec<String> {
-        let add = |field| {
-            format!(
-                "ALTER TABLE {} ADD COLUMN IF NOT EXISTS {}",
-                self.table(table),
-                self.column_definition(field)
-            )
-        };
-        fields.iter().copied().map(add).collect()
+        let add = format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS", self.table(table));
+        fields.iter().map(|field| format!("{add} {}", self.column_definition(field))).collect()
     }
 
     // The name is unqualified, since the file may be opened under any name, and a view looks in its own schema first.
@@ -226,7 +199,7 @@ impl Dialect for DuckDb {
         format!("DELETE FROM {table} AS t USING ({source}) AS s WHERE {matches}")
     }
 
-    fn replace_without_merge(&self, replacement: &Replacement) -> Option<Vec<String>> {
-        self.hosted.as_ref().map(|_| delete_then_insert(replacement))
+    fn has_merge(&self) -> bool {
+        self.hosted.is_none()
     }
 }

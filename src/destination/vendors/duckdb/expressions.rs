@@ -44,10 +44,7 @@ impl Expressions for DuckDb {
 
 impl DuckDb {
     fn replace_all(&self, text: &str, (pattern, replacement): (&str, &str)) -> String {
-        format!(
-            "regexp_replace({text}, {}, {}, 'g')",
-            self.literal(pattern),
-            self.literal(replacement)
-        )
+        let (pattern, replacement) = (self.literal(pattern), self.literal(replacement));
+        format!("regexp_replace({text}, {pattern}, {replacement}, 'g')")
     }
 }

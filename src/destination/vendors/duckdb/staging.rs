@@ -9,8 +9,7 @@ use duckdb::core::{DataChunkHandle, Inserter, LogicalTypeHandle, LogicalTypeId};
 use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab};
 use duckdb::{Connection, appender_params_from_iter};
 
-use crate::destination::sql::protocol::merging::field_name;
-use crate::destination::sql::syntax::list;
+use crate::destination::sql::{field_name, list};
 use crate::target::Row;
 
 const FUNCTION: &str = "_skippr_lent";
@@ -28,9 +27,8 @@ pub fn append(
     connection.execute_batch(&format!("CREATE OR REPLACE TEMP TABLE {table} ({columns})"))?;
     let mut appender = connection.appender_to_catalog_and_db(table, "temp", "main")?;
     for row in rows {
-        appender.append_row(appender_params_from_iter(
-            slots.iter().map(|slot| row[*slot].as_deref()),
-        ))?;
+        let cells = slots.iter().map(|slot| row[*slot].as_deref());
+        appender.append_row(appender_params_from_iter(cells))?;
     }
     appender.flush()
 }
@@ -92,10 +90,8 @@ impl VTab for Lent {
     }
 
     fn bind(bind: &BindInfo) -> Result<Arc<Rows>, Box<dyn Error>> {
-        let lent = Self::all()
-            .get(&bind.get_parameter(0).to_int64())
-            .cloned()
-            .ok_or("these rows are no longer lent")?;
+        let lent = Self::all().get(&bind.get_parameter(0).to_int64()).cloned();
+        let lent = lent.ok_or("these rows are no longer lent")?;
         lent.slots.iter().for_each(|slot| {
             bind.add_result_column(&field_name(*slot), LogicalTypeId::Varchar.into())
         });

@@ -1,18 +1,11 @@
-//! Two forms of the guarded write: one that is fast on a DuckDB file, and one that MotherDuck is sure to run.
+//! The statements that make the guarded write fast on a DuckDB file, and keep a stream's changes in order.
 
 use crate::change::OrderToken;
-use crate::destination::sql::Script;
-use crate::destination::sql::protocol::merging::{
-    Changes, Replacement, Steps, field_name, with_times,
-};
-use crate::destination::sql::syntax::{all, list};
+use crate::destination::sql::protocol::merging::{Changes, Steps, with_times};
+use crate::destination::sql::{Script, all, field_name};
 use crate::target::{Field, slot};
 
 const MOVED: &str = "temp.main._skippr_moved";
-
-fn staged_key(steps: &Steps) -> String {
-    list(steps.target.identity(), |field| format!("s.{}", field_name(field.slot)))
-}
 
 /// Like `Steps::same_key`, but for a relation `alias` that also has the staged field names.
 fn is_key_of(steps: &Steps, alias: &str) -> String {
@@ -30,7 +23,7 @@ fn is_key_of(steps: &Steps, alias: &str) -> String {
 pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     const KNOWN: &str = "temp.main._skippr_known";
     let (table, all_changes) = (steps.dialect.table(&steps.target.name), &changes.all);
-    let key = staged_key(steps);
+    let key = steps.key();
     let [token, deleted] = [slot::TOKEN, slot::DELETED].map(field_name);
     let as_they_came = changes.unordered.as_ref().unwrap_or(all_changes);
     let left_out = changes.unordered.as_ref().map(|changes| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of(steps, "c")));
@@ -53,15 +46,14 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
         "SELECT CAST(COUNT(*) - (SELECT COUNT(*) FROM {KNOWN}) AS VARCHAR) FROM ({as_they_came})"
     ));
     if let Some(deletes) = &changes.deletes {
-        script.statements.extend(steps.write_tombstones(&format!(
-            "SELECT * FROM ({deletes}) AS s WHERE {}",
-            steps.is_set(slot::DELETED)
-        )));
+        let deletes =
+            format!("SELECT * FROM ({deletes}) AS s WHERE {}", steps.is_set(slot::DELETED));
+        script.statements.extend(steps.write_tombstones(&deletes));
     }
     let without_losers = |changes: &str| {
+        let is_known = is_key_of(steps, "k");
         format!(
-            "(SELECT * FROM {changes} AS s ANTI JOIN {KNOWN} AS k ON k.loses AND {}) AS s",
-            is_key_of(steps, "k")
+            "(SELECT * FROM {changes} AS s ANTI JOIN {KNOWN} AS k ON k.loses AND {is_known}) AS s"
         )
     };
     let winners = without_losers(&format!("({as_they_came})"));
@@ -94,7 +86,7 @@ pub fn in_order(
     earliest: OrderToken,
     script: &mut Script,
 ) -> String {
-    let key = staged_key(steps);
+    let key = steps.key();
     let [own_token, own_time] = [slot::TOKEN, slot::CHANGED_AT].map(field_name);
     let (from, [token, time], follows) = steps.placing(changes, earliest);
     script.push(format!(
@@ -103,24 +95,10 @@ pub fn in_order(
          WHERE NOT ({follows}) OR {token} <> s.{own_token} GROUP BY {key}"
     ));
     let same_key = is_key_of(steps, "m");
-    let columns = with_times(
-        fields,
-        &format!("COALESCE(m.token, s.{own_token})"),
-        &format!("COALESCE(m.changed_at, s.{own_time})"),
-    );
+    let token = format!("COALESCE(m.token, s.{own_token})");
+    let columns = with_times(fields, &token, &format!("COALESCE(m.changed_at, s.{own_time})"));
     format!(
         "SELECT {columns} FROM ({changes}) AS s LEFT JOIN {MOVED} AS m ON {same_key} \
          WHERE m.follows IS NOT FALSE"
     )
-}
-
-pub fn delete_then_insert(replacement: &Replacement) -> Vec<String> {
-    let Replacement { table, changes, same_key, newer, columns, values, is_kept } = replacement;
-    let is_vacant = format!("NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})");
-    vec![
-        format!("DELETE FROM {table} AS t USING ({changes}) AS s WHERE {same_key} AND {newer}"),
-        format!(
-            "INSERT INTO {table} ({columns}) SELECT {values} FROM ({changes}) AS s WHERE {is_vacant}{is_kept}"
-        ),
-    ]
 }

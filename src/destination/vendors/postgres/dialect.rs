@@ -1,11 +1,10 @@
 //! PostgreSQL's SQL.
 
 use super::dependents;
-use crate::destination::sql::Script;
-use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::merging::{Dialect, field_name, stage_as_json};
-use crate::destination::sql::syntax::{DependentsSql, Syntax, ViewSpec, doubling, list};
+use crate::destination::sql::protocol::merging::{Dialect, stage_as_json};
+use crate::destination::sql::syntax::{DependentsSql, ViewSpec, doubling};
 use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::destination::sql::{Script, Syntax, field_name, list};
 use crate::destination::{Limits, Setting};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Row, Rules, Target, names, slot};
@@ -72,10 +71,6 @@ impl Postgres {
 }
 
 impl Syntax for Postgres {
-    fn expressions(&self) -> &dyn Expressions {
-        self
-    }
-
     // A row is limited to 8,160 bytes, and a value that is too short to be stored out of line takes up to 27.
     fn rules(&self) -> Rules {
         Rules {
@@ -89,16 +84,8 @@ impl Syntax for Postgres {
         }
     }
 
-    fn quote(&self, name: &str) -> String {
-        doubling("\"", name, '"')
-    }
-
     fn namespace(&self) -> (Option<&str>, &str) {
         (None, &self.schema)
-    }
-
-    fn table(&self, name: &str) -> String {
-        format!("{}.{}", self.quote(&self.schema), self.quote(name))
     }
 
     // In a plain literal, a setting decides what a backslash means, so text with one gets an `E` literal.
@@ -224,16 +211,12 @@ impl Syntax for Postgres {
                 "CREATE TABLE {name} ({columns}); ALTER TABLE {name} REPLICA IDENTITY FULL"
             );
         }
-        if let Some(last) = table
-            .fields
-            .last()
-            .filter(|last| table.role == Role::Log && last.kind == ColumnType::Text)
-        {
+        let is_log_text =
+            |field: &&&Field| table.role == Role::Log && field.kind == ColumnType::Text;
+        if let Some(last) = table.fields.last().filter(is_log_text) {
             // Compressing an append would take longer than all the rest of it.
-            create += &format!(
-                "; ALTER TABLE {name} ALTER {} SET STORAGE EXTERNAL",
-                self.quote(&last.name)
-            );
+            let column = self.quote(&last.name);
+            create += &format!("; ALTER TABLE {name} ALTER {column} SET STORAGE EXTERNAL");
         }
         block(&format!("BEGIN {} END", self.unless_made(&table.name, table.target, &create)))
     }

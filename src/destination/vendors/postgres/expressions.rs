@@ -25,12 +25,8 @@ impl Expressions for Postgres {
 
     fn members(&self, json: &str) -> (String, String) {
         let array = format!("CASE WHEN jsonb_typeof({json}) = 'array' THEN {json} END");
-        (
-            format!(
-                "CROSS JOIN jsonb_array_elements({array}) WITH ORDINALITY AS m ({MEMBER}, {PLACE})"
-            ),
-            format!("{PLACE} - 1"),
-        )
+        let members = format!("jsonb_array_elements({array}) WITH ORDINALITY");
+        (format!("CROSS JOIN {members} AS m ({MEMBER}, {PLACE})"), format!("{PLACE} - 1"))
     }
 
     fn member(&self, field: Option<&str>, reading: Extract) -> String {

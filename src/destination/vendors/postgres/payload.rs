@@ -8,9 +8,8 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error};
 
 use super::dialect::setting_name;
-use crate::destination::sql::Payload;
-use crate::destination::sql::script::{field_name, stage_name};
-use crate::destination::sql::syntax::list;
+use crate::destination::sql::script::stage_name;
+use crate::destination::sql::{Payload, field_name, list};
 use crate::target::Row;
 
 /// COPY's binary format: a signature, no flags and no extension.

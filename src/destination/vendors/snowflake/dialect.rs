@@ -2,11 +2,10 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::destination::sql::Script;
-use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::merging::{Dialect, field_name};
+use crate::destination::sql::protocol::merging::Dialect;
 use crate::destination::sql::script::inline_marker;
-use crate::destination::sql::syntax::{Syntax, ViewSpec, doubling, list};
+use crate::destination::sql::syntax::{ViewSpec, doubling};
+use crate::destination::sql::{Script, Syntax, field_name, list};
 use crate::destination::{Limits, Setting};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, names};
@@ -27,10 +26,6 @@ fn exactly(name: &str) -> String {
 }
 
 impl Syntax for Snowflake {
-    fn expressions(&self) -> &dyn Expressions {
-        self
-    }
-
     fn rules(&self) -> Rules {
         Rules {
             forbidden_names: &[
@@ -132,19 +127,13 @@ impl Syntax for Snowflake {
     }
 
     fn columns_of_schema(&self) -> String {
-        format!(
-            "FROM {}.INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {}",
-            exactly(&self.database),
-            self.literal(&self.schema)
-        )
+        let (database, schema) = (exactly(&self.database), self.literal(&self.schema));
+        format!("FROM {database}.INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {schema}")
     }
 
     fn grants(&self) -> String {
-        let name = |name: &Option<String>, otherwise: &str| {
-            name.as_deref().map_or(otherwise.to_owned(), exactly)
-        };
-        let (warehouse, role) =
-            (name(&self.warehouse, "<warehouse>"), name(&self.role, "<the user's default role>"));
+        let warehouse = self.warehouse.as_deref().map_or("<warehouse>".to_owned(), exactly);
+        let role = self.role.as_deref().map_or("<the user's default role>".to_owned(), exactly);
         let (database, schema) = (exactly(&self.database), exactly(&self.schema));
         format!(
             "CREATE SCHEMA IF NOT EXISTS {database}.{schema};\n\
@@ -226,13 +215,8 @@ impl Dialect for Snowflake {
     }
 
     fn make_atomic(&self, script: &mut Script) {
-        script.surround(
-            &[
-                "ALTER SESSION SET TRANSACTION_ABORT_ON_ERROR = TRUE, LOCK_TIMEOUT = 30",
-                "BEGIN TRANSACTION",
-            ],
-            &["COMMIT"],
-        );
+        let settings = "ALTER SESSION SET TRANSACTION_ABORT_ON_ERROR = TRUE, LOCK_TIMEOUT = 30";
+        script.surround(&[settings, "BEGIN TRANSACTION"], &["COMMIT"]);
     }
 
     // With base64 and the statements themselves, a write stays within the advised 1 MB of SQL.

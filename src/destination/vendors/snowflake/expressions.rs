@@ -15,10 +15,8 @@ impl Expressions for Snowflake {
     }
 
     fn members(&self, json: &str) -> (String, String) {
-        (
-            format!(", LATERAL FLATTEN(INPUT => {json}, MODE => 'ARRAY') AS {MEMBER}"),
-            format!("{MEMBER}.index"),
-        )
+        let join = format!(", LATERAL FLATTEN(INPUT => {json}, MODE => 'ARRAY') AS {MEMBER}");
+        (join, format!("{MEMBER}.index"))
     }
 
     fn member(&self, field: Option<&str>, reading: Extract) -> String {

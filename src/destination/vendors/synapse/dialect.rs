@@ -1,10 +1,9 @@
 //! The part of T-SQL that a dedicated SQL pool supports.
 
-use crate::destination::sql::Script;
-use crate::destination::sql::expressions::Expressions;
-use crate::destination::sql::protocol::merging::{Dialect, field_name};
-use crate::destination::sql::syntax::{Syntax, ViewSpec, doubling, list};
+use crate::destination::sql::protocol::merging::Dialect;
+use crate::destination::sql::syntax::{ViewSpec, doubling};
 use crate::destination::sql::vendor_error::STALE_MARKER;
+use crate::destination::sql::{Script, Syntax, field_name, list};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules};
 
@@ -28,10 +27,6 @@ pub fn parameter_name(position: usize) -> String {
 }
 
 impl Syntax for Synapse {
-    fn expressions(&self) -> &dyn Expressions {
-        self
-    }
-
     // A row is limited to 8,060 bytes, and a value that is stored off-row still takes 24.
     fn rules(&self) -> Rules {
         Rules { max_name_bytes: 128, max_columns: 290, matches_on_digest: true, ..Rules::PLAIN }
@@ -43,10 +38,6 @@ impl Syntax for Synapse {
 
     fn namespace(&self) -> (Option<&str>, &str) {
         (None, &self.schema)
-    }
-
-    fn table(&self, name: &str) -> String {
-        format!("{}.{}", self.quote(&self.schema), self.quote(name))
     }
 
     fn literal(&self, text: &str) -> String {
@@ -103,10 +94,8 @@ impl Syntax for Synapse {
     }
 
     fn columns_of_schema(&self) -> String {
-        format!(
-            "FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {}",
-            self.literal(&self.schema)
-        )
+        let schema = self.literal(&self.schema);
+        format!("FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {schema}")
     }
 
     fn grants(&self) -> String {
@@ -147,10 +136,8 @@ impl Syntax for Synapse {
             format!("WITH (CLUSTERED INDEX ({key}), DISTRIBUTION = HASH({key}))")
         };
         let (object, columns) = (self.object(&table.name), self.column_definitions(&table.fields));
-        format!(
-            "IF {object} IS NULL CREATE TABLE {} ({columns}) {storage}",
-            self.table(&table.name)
-        )
+        let name = self.table(&table.name);
+        format!("IF {object} IS NULL CREATE TABLE {name} ({columns}) {storage}")
     }
 
     fn add_columns(&self, table: &str, fields: &[&Field]) -> Vec<String> {
@@ -200,10 +187,7 @@ impl Dialect for Synapse {
     }
 
     fn create_table_as(&self, name: &str, select: &str) -> String {
-        format!(
-            "IF {} IS NULL CREATE TABLE {} {UNKEYED} AS {select}",
-            self.object(name),
-            self.table(name)
-        )
+        let (object, table) = (self.object(name), self.table(name));
+        format!("IF {object} IS NULL CREATE TABLE {table} {UNKEYED} AS {select}")
     }
 }

@@ -60,9 +60,7 @@ impl Expressions for Synapse {
         };
         let Some(name) = field else { return value };
         let object = format!("CASE WHEN {MEMBER}.[type] = 5 THEN {MEMBER}.[value] END");
-        format!(
-            "(SELECT {value} FROM OPENJSON({object}) AS f WHERE {})",
-            self.same_text("f.[key]", &self.literal(name))
-        )
+        let is_named = self.same_text("f.[key]", &self.literal(name));
+        format!("(SELECT {value} FROM OPENJSON({object}) AS f WHERE {is_named})")
     }
 }

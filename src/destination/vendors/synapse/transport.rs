@@ -14,8 +14,7 @@ use super::dialect::parameter_name;
 use super::errors::translate;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
-use crate::destination::sql::syntax::list;
-use crate::destination::sql::{Pages, Payload, Script, Transport};
+use crate::destination::sql::{Pages, Payload, Script, Transport, list};
 use crate::destination::vendors::idle::Idle;
 use crate::item::Text;
 
@@ -37,9 +36,8 @@ impl Transport for Tds {
         let mut connection = match self.idle.take() {
             Some(connection) => connection,
             None => {
-                deadline
-                    .limit(Deadline::after(CONNECT_TIMEOUT).limit(self.connect(deadline)))
-                    .await?
+                let connecting = Deadline::after(CONNECT_TIMEOUT).limit(self.connect(deadline));
+                deadline.limit(connecting).await?
             }
         };
         deadline.limit(execute(&mut connection, &script, &pages)).await?;

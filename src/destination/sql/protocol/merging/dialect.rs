@@ -1,12 +1,11 @@
 //! What differs between the warehouses that have transactions.
 
-use super::{Changes, Replacement, Steps, apply_in_steps};
+use super::{Changes, Steps, apply_in_steps};
 use crate::change::OrderToken;
 use crate::destination::Limits;
 use crate::destination::sql::script::rows_to_json;
-use crate::destination::sql::syntax::Syntax;
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Payload, Script};
+use crate::destination::sql::{Payload, Script, Syntax};
 use crate::target::{ColumnType, Field, Row};
 
 pub trait Dialect: Syntax {
@@ -86,9 +85,9 @@ pub trait Dialect: Syntax {
         apply_in_steps(steps, changes, counts, script);
     }
 
-    /// Returns statements to use in place of MERGE, for a service on which MERGE is not certain to run.
-    fn replace_without_merge(&self, _replacement: &Replacement) -> Option<Vec<String>> {
-        None
+    /// Returns whether MERGE is certain to run. If not, rows are replaced by `delete_matching` and an INSERT.
+    fn has_merge(&self) -> bool {
+        true
     }
 
     /// Returns a statement that deletes each row `t` that matches one row `s` of `source`.

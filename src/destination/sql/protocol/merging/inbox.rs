@@ -1,11 +1,10 @@
 //! The statements that append to an inbox and merge it.
 
-use super::steps::{Changes, Steps};
-use super::{Dialect, Merging, field_name};
+use super::steps::{Changes, Steps, typed};
+use super::{Dialect, Merging};
 use crate::destination::sql::protocol::inbox::{COLUMNS, InboxSql, column};
 use crate::destination::sql::script::rows_to_json;
-use crate::destination::sql::syntax::list;
-use crate::destination::sql::{Payload, Script};
+use crate::destination::sql::{Payload, Script, field_name, list};
 use crate::destination::{Counting, Limits};
 use crate::target::{Row, Target, names, slot};
 
@@ -46,24 +45,17 @@ impl<D: Dialect> InboxSql for Merging<D> {
         let chosen =
             format!("{} IN ({})", dialect.quote(column::ID), list(ids, |id| dialect.literal(id)));
         // An append of another shape was never acknowledged, so it is deleted with the rest and not merged.
-        let shape = format!(
-            "{} = {}",
-            dialect.quote(column::SHAPE),
-            dialect.literal(&target.state.status.shape)
-        );
-        let appends = format!(
-            "(SELECT {} AS appended FROM {inbox} WHERE {chosen} AND {shape}) AS i",
-            dialect.quote(column::ROWS)
-        );
+        let [shape_column, rows] = [column::SHAPE, column::ROWS].map(|name| dialect.quote(name));
+        let shape = format!("{shape_column} = {}", dialect.literal(&target.state.status.shape));
+        let appends =
+            format!("(SELECT {rows} AS appended FROM {inbox} WHERE {chosen} AND {shape}) AS i");
         let steps = Steps::new(dialect, target);
-        let changes = steps.typed(
-            &dialect.unnest("i.appended", Some(&appends), target.fields().len()),
-            target.fields(),
-        );
+        let staged = dialect.unnest("i.appended", Some(&appends), target.fields().len());
+        let changes = typed(dialect, &staged, target.fields());
 
         let (token, deleted) = (field_name(slot::TOKEN), field_name(slot::DELETED));
         let earliest = target.state.status.streams.starts().last();
-        let key = list(target.identity(), |field| format!("s.{}", field_name(field.slot)));
+        let key = steps.key();
         let newest = |changes: String| {
             let changes = if earliest.is_some() { steps.at_one_time(&changes) } else { changes };
             format!(
@@ -78,13 +70,9 @@ impl<D: Dialect> InboxSql for Merging<D> {
             if let Some(earliest) = earliest {
                 newest = dialect.in_order(&steps, &newest, target.fields(), earliest, script);
             }
-            let newest = steps.above_floor(newest);
-            dialect.apply(
-                &steps,
-                &Changes { deletes: Some(newest.clone()), all: newest, unordered, stamp: None },
-                self.counts(counting),
-                script,
-            );
+            let all = steps.above_floor(newest);
+            let changes = Changes { deletes: Some(all.clone()), all, unordered, stamp: None };
+            dialect.apply(&steps, &changes, self.counts(counting), script);
             script.push(format!("DELETE FROM {inbox} WHERE {chosen}"));
         })
     }

@@ -9,15 +9,13 @@ mod sweep;
 pub use dialect::{Dialect, stage_as_json};
 #[cfg(feature = "duckdb")]
 pub use order::with_times;
-pub use steps::{Changes, Replacement, Steps, apply_in_steps};
+pub use steps::{Changes, Steps, apply_in_steps};
 
 use super::{InboxSql, NAME, NOTE, Protocol};
 use crate::change::OrderToken;
 use crate::destination::Counting;
 use crate::destination::sql::removal::{identity_and_token, match_column};
-pub use crate::destination::sql::script::field_name;
-use crate::destination::sql::syntax::{Syntax, all, list};
-use crate::destination::sql::{Script, state_row};
+use crate::destination::sql::{Script, Syntax, all, list, state_row};
 use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot};
 
 /// Every transaction increments this one column, since DuckDB detects conflicts per column.
@@ -32,22 +30,19 @@ impl<D: Dialect> Protocol for Merging<D> {
 
     fn create_state(&self, target: &Target) -> Vec<Script> {
         let dialect = &self.0;
-        let numbers = [(state_row::FORMAT_COLUMN, target.state.format), (COUNTER, 0)];
-        let number = |(column, value): (_, u32)| (column, value.to_string(), ColumnType::Integer);
-        let hints = state_row::hints(target);
-        let texts = state_row::texts(&target.state)
-            .map(|(column, text)| (column, dialect.literal(&text), ColumnType::Text));
-        let hints = hints.iter().map(|hint| number((hint.as_str(), 0)));
-        let texts = texts.map(|(column, value, kind)| (column as &str, value, kind));
-        let row = list(
-            numbers.map(number).into_iter().chain(texts).chain(hints),
-            |(column, value, kind)| {
-                format!("CAST({value} AS {}) AS {}", dialect.cast_type(kind), dialect.quote(column))
-            },
-        );
-        vec![Script::command(
-            dialect.create_table_as(&target.table(names::STATE), &format!("SELECT {row}")),
-        )]
+        let cell = |column: &str, value: &str, kind| {
+            format!("CAST({value} AS {}) AS {}", dialect.cast_type(kind), dialect.quote(column))
+        };
+        let number =
+            |column: &str, value: u32| cell(column, &value.to_string(), ColumnType::Integer);
+        let mut row =
+            vec![number(state_row::FORMAT_COLUMN, target.state.format), number(COUNTER, 0)];
+        for (column, text) in state_row::texts(&target.state) {
+            row.push(cell(column, &dialect.literal(&text), ColumnType::Text));
+        }
+        row.extend(state_row::hints(target).iter().map(|hint| number(hint, 0)));
+        let select = format!("SELECT {}", row.join(", "));
+        vec![Script::command(dialect.create_table_as(&target.table(names::STATE), &select))]
     }
 
     fn swap_state(&self, target: &Target, next: &State) -> Script {
@@ -89,21 +84,17 @@ impl<D: Dialect> Protocol for Merging<D> {
                 let width = target.rescued().slot;
                 let keys = batch.rows().iter().filter(is_delete).map(|row| row[..width].to_vec());
                 let fields = &target.fields()[..width];
-                in_order(steps.stage(script, keys.collect(), fields), fields, script)
+                in_order(self.stage(fields, keys.collect(), script), fields, script)
             });
-            let mut all = steps.stage(script, batch.into_rows(), &staged);
+            let mut all = self.stage(&staged, batch.into_rows(), script);
             if target.state.policy.history {
                 all = steps.append_versions(dialect.keep_for_reuse(all, script), script);
             }
             let unordered = earliest.map(|_| all.clone());
             let all = in_order(all, &staged, script);
             let deletes = has_deletes.then(|| deletes.unwrap_or_else(|| all.clone()));
-            dialect.apply(
-                &steps,
-                &Changes { all, deletes, unordered, stamp },
-                self.counts(counting),
-                script,
-            );
+            let changes = Changes { all, deletes, unordered, stamp };
+            dialect.apply(&steps, &changes, self.counts(counting), script);
         })]
     }
 
@@ -120,14 +111,8 @@ impl<D: Dialect> Protocol for Merging<D> {
         })]
     }
 
-    fn stage(
-        &self,
-        target: &Target,
-        fields: &[Field],
-        rows: Vec<Row>,
-        script: &mut Script,
-    ) -> String {
-        Steps::new(&self.0, target).stage(script, rows, fields)
+    fn stage(&self, fields: &[Field], rows: Vec<Row>, script: &mut Script) -> String {
+        steps::typed(&self.0, &self.0.stage(script, rows, fields), fields)
     }
 
     fn delete(&self, target: &Target, prefix: &str, selected: &str) -> Vec<String> {
@@ -154,23 +139,17 @@ impl<D: Dialect> Protocol for Merging<D> {
     fn save_checkpoint(&self, target: &Target, name: &str, text: &str) -> Script {
         let dialect = &self.0;
         let table = dialect.table(&target.table(names::CHECKPOINTS));
-        let ([name_column, text_column], name) =
-            ([NAME, NOTE].map(|column| dialect.quote(column)), dialect.literal(name));
+        let [name_column, text_column] = [NAME, NOTE].map(|column| dialect.quote(column));
+        let (name, text) = (dialect.literal(name), dialect.literal(text));
+        let columns = format!("{name_column}, {text_column}");
         self.transaction(target, |script| {
             script.push(format!("DELETE FROM {table} WHERE {name_column} = {name}"));
-            script.push(format!(
-                "INSERT INTO {table} ({name_column}, {text_column}) SELECT {name}, {}",
-                dialect.literal(text)
-            ));
+            script.push(format!("INSERT INTO {table} ({columns}) SELECT {name}, {text}"));
         })
     }
 
     fn buffer_bytes(&self) -> Option<usize> {
         self.0.buffer_bytes()
-    }
-
-    fn has_transactions(&self) -> bool {
-        true
     }
 
     fn inbox(&self) -> Option<&(dyn InboxSql + Sync)> {
@@ -204,12 +183,10 @@ impl<D: Dialect> Merging<D> {
 
     fn check_version(&self, target: &Target) -> String {
         let dialect = &self.0;
+        let state = dialect.table(&target.table(names::STATE));
         let (column, version) =
             (dialect.quote(state_row::VERSION), dialect.literal(&target.state.version));
-        dialect.abort_unless_any(&format!(
-            "{} WHERE {column} = {version}",
-            dialect.table(&target.table(names::STATE))
-        ))
+        dialect.abort_unless_any(&format!("{state} WHERE {column} = {version}"))
     }
 
     fn store(&self, target: &Target, next: &State) -> String {

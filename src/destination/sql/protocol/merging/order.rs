@@ -3,10 +3,9 @@
 //! A change that follows a stored one takes the stored time, if that is later than its own. A change that comes before
 //! a stored one is left out. After that, the guards need only compare tokens.
 
-use super::field_name;
 use super::steps::Steps;
 use crate::change::{OrderToken, SEQUENCE_DIGITS, TIME_DIGITS};
-use crate::destination::sql::syntax::list;
+use crate::destination::sql::{field_name, list, staged_field};
 use crate::target::{Field, slot};
 
 impl Steps<'_> {
@@ -20,7 +19,7 @@ impl Steps<'_> {
     /// Returns the parts of `in_order`: its FROM clause, the new token and time, and its WHERE condition.
     pub fn placing(&self, changes: &str, earliest: OrderToken) -> (String, [String; 2], String) {
         let (dialect, target) = (self.dialect, self.target);
-        let own = format!("s.{}", field_name(slot::TOKEN));
+        let own = staged_field(slot::TOKEN);
         let tables = [("t", dialect.table(&target.name)), ("g", dialect.tombstones(target))];
         let joins = tables.map(|(alias, table)| {
             let is_recent = format!("{} >= {}", self.token(alias), dialect.token(earliest));
@@ -35,33 +34,22 @@ impl Steps<'_> {
         // A row's token is never below that of its key's tombstone, so the row is checked first.
         let lifted = |value: &dyn Fn(&str) -> String, otherwise: &str| {
             let cases = ["t", "g"].map(|alias| {
-                format!(
-                    "WHEN {} > {own} AND {} THEN {}",
-                    self.token(alias),
-                    same_stream(alias),
-                    value(alias)
-                )
+                let theirs = self.token(alias);
+                format!("WHEN {theirs} > {own} AND {} THEN {}", same_stream(alias), value(alias))
             });
             format!("CASE {} ELSE {otherwise} END", cases.join(" "))
         };
         let token = lifted(&|alias| self.at_time_of(&self.token(alias), &own), &own);
-        let changed_at = lifted(
-            &|alias| dialect.column(alias, target.field(slot::CHANGED_AT)),
-            &format!("s.{}", field_name(slot::CHANGED_AT)),
-        );
-        (
-            format!("({changes}) AS s {}", joins.join(" ")),
-            [token, changed_at],
-            follows.join(" AND "),
-        )
+        let stored_time = |alias: &str| dialect.column(alias, target.field(slot::CHANGED_AT));
+        let changed_at = lifted(&stored_time, &staged_field(slot::CHANGED_AT));
+        let from = format!("({changes}) AS s {}", joins.join(" "));
+        (from, [token, changed_at], follows.join(" AND "))
     }
 
     /// Gives all the changes of one key and one stream the latest of their times.
     pub fn at_one_time(&self, changes: &str) -> String {
-        let [own, time] =
-            [slot::TOKEN, slot::CHANGED_AT].map(|slot| format!("s.{}", field_name(slot)));
-        let key = list(self.target.identity(), |field| format!("s.{}", field_name(field.slot)));
-        let stream = self.stream_of(&own);
+        let [own, time] = [slot::TOKEN, slot::CHANGED_AT].map(staged_field);
+        let (key, stream) = (self.key(), self.stream_of(&own));
         let latest = |value: &str| format!("MAX({value}) OVER (PARTITION BY {key}, {stream})");
         let unless_unknown = |own: &str, lifted: String| {
             format!("CASE WHEN {stream} IS NULL THEN {own} ELSE {lifted} END")
@@ -75,10 +63,8 @@ impl Steps<'_> {
     pub fn above_floor(&self, changes: String) -> String {
         let Some(floor) = self.target.state.floor else { return changes };
         let (token, floor) = (field_name(slot::TOKEN), self.dialect.token(floor));
-        format!(
-            "SELECT s.* FROM ({changes}) AS s WHERE {} OR s.{token} >= {floor}",
-            self.is_set(slot::DELETED)
-        )
+        let is_delete = self.is_set(slot::DELETED);
+        format!("SELECT s.* FROM ({changes}) AS s WHERE {is_delete} OR s.{token} >= {floor}")
     }
 
     /// Returns an expression that numbers the token's stream, and is NULL if the stream is not known.
@@ -88,11 +74,8 @@ impl Steps<'_> {
         let starts = streams.starts().enumerate().map(|(number, start)| {
             format!(" WHEN {token} >= {} THEN {number}", dialect.token(start))
         });
-        format!(
-            "CASE WHEN {} < {least} THEN NULL{} END",
-            self.sequence_of(token),
-            starts.collect::<String>()
-        )
+        let (sequence, starts) = (self.sequence_of(token), starts.collect::<String>());
+        format!("CASE WHEN {sequence} < {least} THEN NULL{starts} END")
     }
 
     fn at_time_of(&self, other: &str, token: &str) -> String {

@@ -1,11 +1,10 @@
 //! The guarded statements, which write tombstones first and then rows. In all of them `s` is a change, `t` the row that
 //! it may replace, and `g` its key's tombstone.
 
-use super::{Dialect, field_name};
+use super::Dialect;
 use crate::change::OrderToken;
-use crate::destination::sql::Script;
-use crate::destination::sql::syntax::{all, list};
-use crate::target::{ColumnType, Field, Row, Target, names, slot};
+use crate::destination::sql::{Script, all, field_name, list, staged_field};
+use crate::target::{ColumnType, Field, Target, names, slot};
 
 /// The changes to apply, as SELECTs of typed fields with at most one row per key.
 pub struct Changes {
@@ -19,16 +18,13 @@ pub struct Changes {
     pub stamp: Option<OrderToken>,
 }
 
-/// The pieces of SQL from which a guarded replacement of rows is put together.
-pub struct Replacement<'a> {
-    pub table: &'a str,
-    pub changes: &'a str,
-    pub same_key: &'a str,
-    pub newer: &'a str,
-    pub columns: &'a str,
-    pub values: &'a str,
-    /// Empty, or `AND` and the condition that the change leaves a row.
-    pub is_kept: &'a str,
+/// Wraps a SELECT of staged text in one that casts each field to its type.
+pub fn typed(dialect: &dyn Dialect, staged: &str, fields: &[Field]) -> String {
+    let columns = list(fields.iter().filter(|field| field.slot != slot::LOADED_AT), |field| {
+        let name = field_name(field.slot);
+        format!("{} AS {name}", dialect.parse(&format!("r.{name}"), field.kind))
+    });
+    format!("SELECT {columns} FROM ({staged}) AS r")
 }
 
 pub fn apply_in_steps(steps: &Steps, changes: &Changes, counts: bool, script: &mut Script) {
@@ -46,17 +42,10 @@ pub fn apply_in_steps(steps: &Steps, changes: &Changes, counts: bool, script: &m
             format!("SELECT s.* FROM ({deletes}) AS s WHERE {}", steps.is_set(slot::DELETED));
         script.statements.extend(steps.write_tombstones(&deletes));
     }
-    let newer_than_tombstone = format!(
-        "SELECT s.* FROM ({changed}) AS s {} WHERE {}",
-        steps.join_tombstone(),
-        steps.beats_tombstone()
-    );
-    script.statements.extend(steps.replace(
-        &target.name,
-        &target.row_fields(),
-        &newer_than_tombstone,
-        Some(slot::KEPT),
-    ));
+    let (join, is_newer) = (steps.join_tombstone(), steps.beats_tombstone());
+    let newer = format!("SELECT s.* FROM ({changed}) AS s {join} WHERE {is_newer}");
+    let statements = steps.replace(&target.name, &target.row_fields(), &newer, Some(slot::KEPT));
+    script.statements.extend(statements);
 }
 
 pub struct Steps<'a> {
@@ -69,20 +58,6 @@ pub struct Steps<'a> {
 impl<'a> Steps<'a> {
     pub fn new(dialect: &'a dyn Dialect, target: &'a Target) -> Self {
         Self { dialect, target, staged: target.fields() }
-    }
-
-    /// Attaches the rows to the script, and returns a SELECT of these fields with their types.
-    pub fn stage(&self, script: &mut Script, rows: Vec<Row>, fields: &[Field]) -> String {
-        self.typed(&self.dialect.stage(script, rows, fields), fields)
-    }
-
-    /// Wraps a SELECT of staged text in one that casts each field to its type.
-    pub fn typed(&self, staged: &str, fields: &[Field]) -> String {
-        let columns = list(fields.iter().filter(|field| field.slot != slot::LOADED_AT), |field| {
-            let name = field_name(field.slot);
-            format!("{} AS {name}", self.dialect.parse(&format!("r.{name}"), field.kind))
-        });
-        format!("SELECT {columns} FROM ({staged}) AS r")
     }
 
     /// Adds a statement that appends the history's rows, and returns a SELECT of the rows for the target table.
@@ -99,12 +74,8 @@ impl<'a> Steps<'a> {
 
     /// Returns statements that merge `deletes` into the tombstones. The greater token wins.
     pub fn write_tombstones(&self, deletes: &str) -> Vec<String> {
-        self.replace(
-            &self.target.table(names::TOMBSTONES),
-            &self.target.tombstone_fields(),
-            deletes,
-            None,
-        )
+        let table = self.target.table(names::TOMBSTONES);
+        self.replace(&table, &self.target.tombstone_fields(), deletes, None)
     }
 
     /// Returns statements in which each change replaces an older row of its key, or is inserted if there is no row. A
@@ -121,17 +92,12 @@ impl<'a> Steps<'a> {
         let (same_key, newer) = (self.same_key("t"), self.beats("t"));
         let (columns, values) = self.columns_and_values(fields);
         let is_kept = kept.map(|slot| format!(" AND {}", self.is_set(slot))).unwrap_or_default();
-        let parts = Replacement {
-            table: &table,
-            changes,
-            same_key: &same_key,
-            newer: &newer,
-            columns: &columns,
-            values: &values,
-            is_kept: &is_kept,
-        };
-        if let Some(statements) = dialect.replace_without_merge(&parts) {
-            return statements;
+        if !dialect.has_merge() {
+            let is_vacant = format!("NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {same_key})");
+            let rows = format!("SELECT {values} FROM ({changes}) AS s WHERE {is_vacant}{is_kept}");
+            let delete =
+                dialect.delete_matching(&table, changes, &format!("{same_key} AND {newer}"));
+            return vec![delete, format!("INSERT INTO {table} ({columns}) {rows}")];
         }
         let delete = kept.map(|slot| {
             format!("\nWHEN MATCHED AND {newer} AND NOT ({}) THEN DELETE", self.is_set(slot))
@@ -155,13 +121,14 @@ impl<'a> Steps<'a> {
 
     /// Returns the condition that no tombstone is as new as the change, other than a delete's own.
     pub fn beats_tombstone(&self) -> String {
-        let own = format!(
-            "s.{} = {} AND {}",
-            field_name(slot::TOKEN),
-            self.token("g"),
-            self.is_set(slot::DELETED)
-        );
+        let (token, is_delete) = (staged_field(slot::TOKEN), self.is_set(slot::DELETED));
+        let own = format!("{token} = {} AND {is_delete}", self.token("g"));
         format!("({} OR ({own}))", self.beats_or_lacks("g"))
+    }
+
+    /// Lists the fields of `s` that identify its key.
+    pub fn key(&self) -> String {
+        list(self.target.identity(), |field| staged_field(field.slot))
     }
 
     pub fn same_key(&self, alias: &str) -> String {
@@ -187,10 +154,8 @@ impl<'a> Steps<'a> {
     }
 
     pub fn columns_and_values(&self, fields: &[&Field]) -> (String, String) {
-        (
-            list(fields, |field| self.dialect.quote(&field.name)),
-            list(fields, |field| self.value(field)),
-        )
+        let columns = list(fields, |field| self.dialect.quote(&field.name));
+        (columns, list(fields, |field| self.value(field)))
     }
 
     fn value(&self, field: &Field) -> String {
@@ -199,7 +164,7 @@ impl<'a> Steps<'a> {
             slot if self.staged.binary_search_by_key(&slot, |field| field.slot).is_err() => {
                 "NULL".to_owned()
             }
-            slot => format!("s.{}", field_name(slot)),
+            slot => staged_field(slot),
         }
     }
 }
