@@ -6,8 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Pipeline, SourceTable};
+use super::{Opened, Pipeline, SourceTable};
 use crate::base::error::{Error, Result};
+use crate::base::hash::random_id;
 use crate::target::Target;
 use crate::target::tables::Log;
 
@@ -40,21 +41,15 @@ impl<'a> Checkpoint<'a> {
     ) -> Result<(Self, Target, Option<T>)> {
         let read = async || {
             let opened = pipeline.writer.opener.reopen(source_table).await?;
-            Ok((
-                opened.target.clone(),
-                pipeline
-                    .destination
-                    .writes()
-                    .checkpoint(&opened.target, &opened.catalogue, name)
-                    .await?,
-            ))
+            let Opened { target, catalogue, .. } = &*opened;
+            let text = pipeline.destination.writes().checkpoint(target, catalogue, name).await?;
+            Ok((target.clone(), text))
         };
         let (target, text) = pipeline.retry.run(read).await?;
         let generation = target.state.status.generation.clone();
         let envelope = text.and_then(|text| serde_json::from_str::<Envelope<T>>(&text).ok());
-        let progress = envelope
-            .filter(|envelope| envelope.generation == generation)
-            .map(|envelope| envelope.progress);
+        let current = envelope.filter(|envelope| envelope.generation == generation);
+        let progress = current.map(|envelope| envelope.progress);
         let next_save = Cell::new(Instant::now());
         Ok((Self { pipeline, source_table, name, generation, next_save }, target, progress))
     }
@@ -62,21 +57,14 @@ impl<'a> Checkpoint<'a> {
     /// Saves `progress`. Call this only after the data that `progress` describes is committed.
     pub async fn save(&self, progress: &impl Serialize) -> Result<()> {
         let (pipeline, opener) = (self.pipeline, &self.pipeline.writer.opener);
-        let envelope = Envelope {
-            generation: self.generation.clone(),
-            saved: crate::base::hash::random_id(),
-            progress,
-        };
+        let envelope =
+            Envelope { generation: self.generation.clone(), saved: random_id(), progress };
         let text = serde_json::to_string(&envelope).unwrap_or_default();
         let save = async || {
             let (opened, _) = opener.open(self.source_table, &[], false).await?;
             opener.ensure_log(&opened, Log::Checkpoints).await?;
-            pipeline
-                .destination
-                .writes()
-                .save_checkpoint(&opened.target, self.name, &text)
-                .await
-                .map(|()| opened)
+            pipeline.destination.writes().save_checkpoint(&opened.target, self.name, &text).await?;
+            Ok(opened)
         };
         let save = async || opener.evicting(&self.source_table.source, save().await);
         self.check(&pipeline.retry.run(save).await?.target)

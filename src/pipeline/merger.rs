@@ -100,16 +100,10 @@ impl Merger {
             }
         }
         for (done, (name, mut merged)) in later.iter().cloned().enumerate() {
-            let share = self
-                .locks
-                .retry
-                .deadline
-                .remaining()
-                .map(|left| left / (later.len() - done) as u32);
-            let retry = Retry {
-                deadline: share.map_or(Deadline::NONE, Deadline::after),
-                ..self.locks.retry.clone()
-            };
+            let left = self.locks.retry.deadline.remaining();
+            let share = left.map(|left| left / (later.len() - done) as u32);
+            let deadline = share.map_or(Deadline::NONE, Deadline::after);
+            let retry = Retry { deadline, ..self.locks.retry.clone() };
             let locks = Locks { destination: self.locks.destination.until(retry.deadline), retry };
             let outcome = Self { locks, ..*self }.merge_counting(&name, &mut merged).await;
             outcomes.push((name, outcome.map(|()| merged)));

@@ -9,9 +9,11 @@ use crate::aws::Table;
 use crate::base::deadline::Deadline;
 use crate::base::error::Result;
 use crate::base::retry::Retry;
+use crate::change::OrderToken;
 use crate::config::Config;
 use crate::destination::{Capabilities, Checks, Destination, Reads, Schema};
-use crate::target::Target;
+use crate::target::{Reach, Target};
+
 mod bisection;
 mod bulk;
 mod checkpoint;
@@ -60,10 +62,8 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(destination: Arc<dyn Destination>, settings: Arc<Settings>, caller: Caller) -> Self {
         let (retry, warnings) = Default::default();
-        Self::assemble(
-            Registry { destination, settings, retry, warnings, caller },
-            Default::default(),
-        )
+        let registry = Registry { destination, settings, retry, warnings, caller };
+        Self::assemble(registry, Default::default())
     }
 
     /// Returns a pipeline on the same connections, with no cached targets and no record of earlier warnings.
@@ -74,10 +74,8 @@ impl Pipeline {
     /// Returns the same pipeline, which retries and gives up as `retry` says.
     pub fn with_retry(&self, retry: Retry) -> Self {
         let destination = self.destination.until(retry.deadline);
-        Self::assemble(
-            Registry { destination, retry, ..self.registry.clone() },
-            self.writer.opener.cache.clone(),
-        )
+        let registry = Registry { destination, retry, ..self.registry.clone() };
+        Self::assemble(registry, self.writer.opener.cache.clone())
     }
 
     pub fn until(&self, deadline: Deadline) -> Self {
@@ -94,10 +92,8 @@ impl Pipeline {
         let Registry { destination, settings, retry, warnings, caller } = registry.clone();
         let locks = Locks::of(&registry);
         let merger = Merger { locks: locks.clone(), caller };
-        let writer = Writer::new(
-            Opener { registry: registry.clone(), cache, staging: None },
-            merger.clone(),
-        );
+        let opener = Opener { registry: registry.clone(), cache, staging: None };
+        let writer = Writer { opener, merger: merger.clone(), reach: Reach::Both };
         Self { settings, retry, registry, locks, merger, writer, warnings, destination }
     }
 
@@ -137,6 +133,25 @@ impl Pipeline {
     /// Finds a table's target, with retries.
     pub async fn target(&self, table: &str) -> Result<Target> {
         self.retry.run(async || self.registry.find(table).await).await
+    }
+
+    /// Finds a table's target like `target`, but fails if it belongs to another table.
+    pub async fn own_target(&self, table: &str) -> Result<Target> {
+        self.retry.run(async || self.registry.find_own(table).await).await
+    }
+
+    /// Opens a table's target afresh, with retries, and creates it if need be.
+    pub async fn reopen(&self, table: &SourceTable) -> Result<Arc<Opened>> {
+        self.retry.run(async || self.writer.opener.reopen(table).await).await
+    }
+
+    /// Returns the target's greatest token that is below `limit`, if one is given. This makes one attempt.
+    pub async fn newest(
+        &self,
+        target: &Target,
+        limit: Option<OrderToken>,
+    ) -> Result<Option<OrderToken>> {
+        self.reads().newest(target, &self.schema().catalogue(target).await?, limit).await
     }
 
     /// Asks DynamoDB about a table, with retries.

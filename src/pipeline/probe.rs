@@ -10,6 +10,7 @@ use crate::item::{Item, Key, KeyType, Value};
 use crate::target::{
     Batch, ColumnType, Concealer, Layout, Observations, Policy, State, Storable, Target, names,
 };
+
 pub async fn probe(pipeline: &Pipeline) -> Result<()> {
     let (destination, rules) = (&*pipeline.destination, &pipeline.settings.rules);
     let name = format!("{}{}", names::PROBE, &random_id()[..8]);
@@ -38,11 +39,8 @@ async fn exercise(destination: &dyn Destination, draft: &Target) -> Result<()> {
     let origin = Origin::unstreamed(&target.state.source, Timing::Exact);
     let (key, token) = (Key::new(item.clone())?, OrderToken::first_at(time::now()));
     let change = Change::new(origin, key, token, Action::Delete { old: Some(item), expired: true });
-    let change = change
-        .to_stored(Concealer { target: &target, hash_key: None }, &mut Observations::unsampled())?;
-    destination
-        .writes()
-        .write(&target, Batch::new(&target, &[change]), Counting::Exact)
-        .await
-        .map(drop)
+    let concealer = Concealer { target: &target, hash_key: None };
+    let change = change.to_stored(concealer, &mut Observations::unsampled())?;
+    let batch = Batch::new(&target, &[change]);
+    destination.writes().write(&target, batch, Counting::Exact).await.map(drop)
 }

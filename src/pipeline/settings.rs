@@ -11,6 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::config::{Config, Section};
 use crate::destination::{Access, Address, Capabilities, Destination};
 use crate::target::{HashKey, Policy, Rules, names};
+
 pub struct Settings {
     pub config: Option<Config>,
     pub hash_key: Secret,
@@ -40,8 +41,8 @@ impl Settings {
         let destination = destination.map_err(|error| error.at(name("DESTINATION", "--to")))?;
         let config = config.map(Config::load).transpose();
         let config = config.map_err(|error| error.at(name("CONFIG", "--config")))?;
-        let settings =
-            Self::new(&*destination, config, Secret::from_environment(aws, "DYNAMERGE_HASH_KEY")?);
+        let hash_key = Secret::from_environment(aws, "DYNAMERGE_HASH_KEY")?;
+        let settings = Self::new(&*destination, config, hash_key);
         Ok((destination, settings))
     }
 
@@ -51,18 +52,18 @@ impl Settings {
         hash_key: Secret,
     ) -> Arc<Self> {
         let Capabilities { rules, inbox, .. } = destination.capabilities();
-        Arc::new(Self {
-            config,
-            aws: hash_key.aws.clone(),
-            hash_key,
-            rules,
-            has_inbox: inbox.is_some(),
-        })
+        let aws = hash_key.aws.clone();
+        Arc::new(Self { config, aws, hash_key, rules, has_inbox: inbox.is_some() })
     }
 
     /// Returns the table's section, or `None` if there is no configuration at all.
     pub fn section(&self, table: &str) -> Result<Option<&Section>> {
         self.config.as_ref().map(|config| config.section(table)).transpose()
+    }
+
+    /// Returns the names that the table's `keys` setting declares, if any.
+    pub fn declared_keys(&self, table: &str) -> Result<Vec<String>> {
+        Ok(self.section(table)?.map(|section| section.policy.keys.clone()).unwrap_or_default())
     }
 
     pub fn uses_inbox(&self, table: &str) -> bool {
@@ -130,24 +131,19 @@ impl Settings {
             return Vec::new();
         };
         let (policy, limit) = (&section.policy, self.rules.max_columns);
-        let without_effect = [
-            (
-                section.inbox && !self.has_inbox,
-                "`inbox` has no effect: this warehouse takes every write without a lock".to_owned(),
-            ),
-            (
-                policy.max_columns > limit && !policy.packed,
-                format!(
-                    "`max_columns` has no effect above {limit}, which is this warehouse's limit"
-                ),
-            ),
-        ];
-        let config_warnings =
-            without_effect.into_iter().filter_map(|(applies, text)| applies.then_some(text));
+        let mut warnings = Vec::new();
+        if section.inbox && !self.has_inbox {
+            let warning = "`inbox` has no effect: this warehouse takes every write without a lock";
+            warnings.push(warning.to_owned());
+        }
+        if policy.max_columns > limit && !policy.packed {
+            warnings.push(format!(
+                "`max_columns` has no effect above {limit}, which is this warehouse's limit"
+            ));
+        }
         let is_key = |place: &&str| policy.keys.iter().any(|key| key == place);
-        let listed = section
-            .views
-            .values()
+        let views = section.views.values();
+        let listed = views
             .flat_map(|view| view.columns.iter().flatten().map(String::as_str).chain(view.needs()));
         let listed = listed.filter(|name| !policy.nested.contains_key(*name));
         let places: BTreeSet<_> =
@@ -157,6 +153,7 @@ impl Settings {
             Some(format!("table {table:?}: `{setting}` leaves out {place:?}, so unless that is a key, or one name with a dot in it, no column or view gets a value of it"))
         });
         let joined = policy.private_paths().filter(|path| path.contains(", ")).map(|path| format!("table {table:?}: {path:?} is taken as one path; if it is several, put each in its own quotes"));
-        config_warnings.chain(withheld).chain(joined).chain(config.config_warnings(table)).collect()
+        warnings.extend(withheld.chain(joined).chain(config.config_warnings(table)));
+        warnings
     }
 }

@@ -51,10 +51,8 @@ pub async fn sync_schema(
         target = writes.revise(stored, next.revised(|_| {})).await?;
     }
     if is_damaged {
-        warn_backfill_due(
-            &target,
-            "lost a table or column, which was dropped and comes back empty",
-        );
+        let cause = "lost a table or column, which was dropped and comes back empty";
+        warn_backfill_due(&target, cause);
     }
 
     let built = target.state.revised(|state| {

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use super::Settings;
 use crate::base::threads::locked;
 use crate::target::{Observations, Target};
+
 /// A few items may well lack an attribute, so fewer than this say nothing about a path.
 const ENOUGH_ITEMS: u64 = 100;
 

@@ -62,15 +62,13 @@ impl<C> Buffer<C> {
         while room > 0
             && let Some((part, mut encoded)) = self.0.pop_front()
         {
-            if let Some(first) =
-                encoded.as_mut().filter(|encoded| encoded.batch.rows().len() > room)
+            if let Some(first) = &mut encoded
+                && first.batch.rows().len() > room
             {
-                let (batch, opened, keys) =
-                    (first.batch.split_off(room), first.opened.clone(), first.keys.clone());
-                self.0.push_front((
-                    Part { make: part.make.clone(), ..part },
-                    Some(Encoded { opened, batch, keys, ..*first }),
-                ));
+                let batch = first.batch.split_off(room);
+                let (opened, keys) = (first.opened.clone(), first.keys.clone());
+                let rest = Encoded { opened, batch, keys, ..*first };
+                self.0.push_front((Part { make: part.make.clone(), ..part }, Some(rest)));
             }
             room -= encoded.as_ref().map_or(0, |encoded| encoded.batch.rows().len());
             taken.add(part, encoded);

@@ -23,7 +23,6 @@ use crate::target::Storable;
 pub struct Bulk<C = Change> {
     shared: Arc<Shared<C>>,
     pool: ThreadPool<Counts>,
-
     has_begun: bool,
     merges: bool,
     pub counts: Counts,
@@ -96,11 +95,10 @@ impl<C: Storable + 'static> Bulk<C> {
     pub async fn merge(&mut self) -> Result<()> {
         self.flush().await?;
         let Shared { writer: Writer { opener, merger, .. }, table, .. } = &*self.shared;
+        let registry = &opener.registry;
         let name = match &opener.staging {
             Some(name) => name.clone(),
-            None => {
-                opener.registry.retry.run(async || opener.registry.find(table).await).await?.name
-            }
+            None => registry.retry.run(async || registry.find(table).await).await?.name,
         };
         self.counts.settle(merger.merge(&name).await?);
         Ok(())
@@ -134,12 +132,8 @@ impl<C: Storable> Shared<C> {
         let numbered: Vec<_> = changes.iter().map(|change| change as _).enumerate().collect();
         let admitted = self.writer.admit(&numbered, false).await?;
         let rows = self.writer.plan_rows(&admitted.opened, &admitted.changes).await?;
-        let encoded = Encoded::new(
-            admitted.opened.clone(),
-            &rows,
-            self.writer.encode(&admitted, &rows),
-            most_bytes,
-        );
+        let batches = self.writer.encode(&admitted, &rows);
+        let encoded = Encoded::new(admitted.opened.clone(), &rows, batches, most_bytes);
         Ok(encoded.filter(|_| admitted.refused.is_empty()))
     }
 
@@ -154,14 +148,10 @@ impl<C: Storable> Shared<C> {
                 .map(|mut buffer| buffer.take());
             let Some((parts, encoded)) = taken.map(Buffer::into_batch) else { break };
             let written = match encoded {
-                Some(encoded) => self
-                    .deliver(encoded)
-                    .await
-                    .map(Some)
-                    .or_else(|error| self.leave_to_apply(error))?,
-                None => None,
+                Some(encoded) => self.deliver(encoded).await.map(Some),
+                None => Ok(None),
             };
-            total += match written {
+            total += match written.or_else(|error| self.leave_to_apply(error))? {
                 Some(counts) => counts,
                 None => Counts { read: 0, ..self.apply(&parts).await? },
             };

@@ -10,7 +10,8 @@ use crate::destination::{Admin, Catalogue, KEYS_AT_ONCE};
 use crate::item::Key;
 use crate::pipeline::{Ending, Locks, Merged, Merger, Pipeline, lock_lost, sync_schema};
 use crate::target::tables::Log;
-use crate::target::{Erasure, Purpose, Status, Target};
+use crate::target::{Erasure, Lock, Purpose, Status, Target};
+
 /// A handle to one lock. The lock can be lost at any time, so each use checks the stored state.
 pub struct Guard<'a> {
     locks: &'a Locks,
@@ -34,7 +35,7 @@ impl<'a> Guard<'a> {
         stop: impl Future<Output = ()>,
     ) -> Result<T> {
         let Pipeline { retry, registry, locks, merger, .. } = pipeline;
-        let name = retry.run(async || registry.find_own(table).await).await?.name;
+        let name = pipeline.own_target(table).await?.name;
         let guard = Guard::new(locks, &name, &random_id());
         let acquire = async || {
             let target = match guard.locked().await? {
@@ -74,19 +75,16 @@ impl<'a> Guard<'a> {
     /// Returns the target, if it has this lock.
     pub async fn locked(&self) -> Result<Option<Target>> {
         let target = self.locks.destination.schema().load(&self.name).await?;
-        Ok(target.filter(|target| {
-            target.state.status.lock.as_ref().is_some_and(|lock| lock.id == self.id)
-        }))
+        let is_ours = |lock: &Lock| lock.id == self.id;
+        Ok(target.filter(|target| target.state.status.lock.as_ref().is_some_and(is_ours)))
     }
 
     /// Runs `work` and renews the lease meanwhile. Fails as soon as a renewal finds the lock lost.
     pub async fn renewing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let renew = async {
             loop {
-                tokio::time::sleep(Duration::from_micros(
-                    self.locks.lease_length().unsigned_abs() / 6,
-                ))
-                .await;
+                let pause = Duration::from_micros(self.locks.lease_length().unsigned_abs() / 6);
+                tokio::time::sleep(pause).await;
                 // The next renewal makes up for one that fails.
                 match self.locked().await {
                     Ok(Some(locked)) => drop(self.locks.renew(&locked).await),

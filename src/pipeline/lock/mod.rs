@@ -13,8 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
 use crate::base::retry::Retry;
 use crate::base::suggest::quote;
-use crate::base::time;
-use crate::base::time::{Micros, SECOND};
+use crate::base::time::{self, Micros, SECOND};
 use crate::destination::Destination;
 use crate::pipeline::{Registry, Swap, sync_schema};
 use crate::target::{FORMAT, Lock, Purpose, State, Target};
@@ -121,11 +120,10 @@ impl Locks {
             Err(error) => return error,
             Ok(None) => {}
             Ok(Some(ending)) => {
-                let what = if ending == Ending::Finished { "finished" } else { "undone" };
-                let what = if lock.phase().is_some() || target.state.status.is_moving() {
-                    what
-                } else {
-                    "given up"
+                let what = match ending {
+                    _ if lock.phase().is_none() && !target.state.status.is_moving() => "given up",
+                    Ending::Finished => "finished",
+                    Ending::Undone => "undone",
                 };
                 tracing::warn!("the {work} of {} was left halfway, and is now {what}", target.name);
             }

@@ -7,13 +7,10 @@ use crate::destination::KEYS_AT_ONCE;
 use crate::pipeline::{Caller, Registry, SourceTable, check_global, warn_not_known_global};
 use crate::target::tables::Log;
 use crate::target::{Layout, State, Target, names};
-impl Registry {
-    pub(in crate::pipeline) async fn create_first(
-        &self,
-        source_table: &SourceTable,
-    ) -> Result<Target> {
-        let mut draft = self.draft(source_table).await?;
 
+impl Registry {
+    pub(in crate::pipeline) async fn create_first(&self, table: &SourceTable) -> Result<Target> {
+        let mut draft = self.draft(table).await?;
         let predecessors = self.check_neighbours(&draft).await?;
         self.inherit_erasures(&mut draft, &predecessors).await?;
         self.create(draft).await
@@ -57,10 +54,8 @@ impl Registry {
         self.destination.schema().check_vacant(&draft).await?;
         self.destination.writes().create(&draft).await?;
         self.destination.schema().load(&draft.name).await?.ok_or_else(|| {
-            Error::stale(format!(
-                "{} has no row that can be read; drop it if it is empty",
-                draft.table(names::STATE)
-            ))
+            let state = draft.table(names::STATE);
+            Error::stale(format!("{state} has no row that can be read; drop it if it is empty"))
         })
     }
 
@@ -97,18 +92,15 @@ impl Registry {
             let Some(other) = target.filter(|other| other.state.policy.is_private()) else {
                 continue;
             };
-            let (theirs, or_forget) = (&other.state.source.name, other.is_dropped());
-            let has = if or_forget {
-                "had private paths before it was dropped"
-            } else {
-                "has private paths"
+            let theirs = &other.state.source.name;
+            let or_forget = format!(", or run `dynamerge drop {} --forget`", quote(theirs));
+            let (has, forget) = match other.is_dropped() {
+                true => ("had private paths before it was dropped", or_forget.as_str()),
+                false => ("has private paths", ""),
             };
-            let forget =
-                or_forget.then(|| format!(", or run `dynamerge drop {} --forget`", quote(theirs)));
             return Err(Error::usage(format!(
                 "no configuration was given, and the target of table {theirs:?} in this schema {has}, so no target is made for table {table:?}; \
-                 name the configuration with --config or DYNAMERGE_CONFIG (an empty [tables.{table:?}] stores everything){}",
-                forget.unwrap_or_default()
+                 name the configuration with --config or DYNAMERGE_CONFIG (an empty [tables.{table:?}] stores everything){forget}"
             )));
         }
         Ok(())
@@ -121,9 +113,8 @@ impl Registry {
         others: &[Target],
     ) -> Result<()> {
         let logs = self.destination.writes();
-        for other in
-            others.iter().filter(|other| other.state.status.has_erased).map(Target::as_it_was)
-        {
+        for other in others.iter().filter(|other| other.state.status.has_erased) {
+            let other = other.as_it_was();
             draft.state.status.has_erased = true;
             logs.create_log(draft, Log::Erasures).await?;
             if other.name != draft.name {

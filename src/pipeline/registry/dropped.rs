@@ -3,6 +3,7 @@
 use crate::base::error::Result;
 use crate::pipeline::Registry;
 use crate::target::{State, Target, names};
+
 impl Registry {
     /// Stores the state that stays once the target is dropped.
     pub async fn remember_dropped(&self, target: &Target) -> Result<()> {
@@ -26,9 +27,8 @@ impl Registry {
     /// Returns the tables that are left of the table's dropped targets.
     pub async fn remains_of(&self, table: &str) -> Result<Vec<String>> {
         let mut tables = Vec::new();
-        for left in
-            self.targets_and_dropped_of(table).await?.iter().filter(|holder| holder.is_dropped())
-        {
+        let holders = self.targets_and_dropped_of(table).await?;
+        for left in holders.iter().filter(|holder| holder.is_dropped()) {
             let former = left.as_it_was();
             // A new target of the same name has taken over the table of erased keys, which must then stay.
             if left.state.status.has_erased

@@ -10,6 +10,7 @@ use crate::change::Source;
 use crate::destination::{Catalogue, Destination};
 use crate::pipeline::{Caller, Locks, Settings, Warnings, warn_backfill_due};
 use crate::target::{Erasures, Status, Target, names};
+
 mod create;
 mod dropped;
 mod policy;
@@ -82,12 +83,10 @@ impl Registry {
 
     /// Returns whether rows of deleted items are kept, according to the configuration or else the stored policy.
     pub async fn keeps_rows(&self, source: &Source) -> Result<bool> {
-        Ok(match self.settings.section(&source.name)? {
-            Some(section) => section.policy.keeps_rows(),
-            None => {
-                self.stored(source).await?.is_some_and(|target| target.state.policy.keeps_rows())
-            }
-        })
+        if let Some(section) = self.settings.section(&source.name)? {
+            return Ok(section.policy.keeps_rows());
+        }
+        Ok(self.stored(source).await?.is_some_and(|target| target.state.policy.keeps_rows()))
     }
 
     pub async fn all_targets(&self) -> Result<Vec<Target>> {
@@ -108,14 +107,8 @@ impl Registry {
     /// Returns the same as `targets_of`, plus the states that `drop` has left behind.
     pub async fn targets_and_dropped_of(&self, table: &str) -> Result<Vec<Target>> {
         let mut holders = Vec::new();
-        for neighbour in self
-            .destination
-            .schema()
-            .neighbours(table)
-            .await?
-            .iter()
-            .filter(|neighbour| neighbour.may_have_source)
-        {
+        let neighbours = self.destination.schema().neighbours(table).await?;
+        for neighbour in neighbours.iter().filter(|neighbour| neighbour.may_have_source) {
             match self.neighbour(&neighbour.name).await {
                 Err(error) if error.kind() == Kind::Fatal && !neighbour.has_hints => {
                     self.warnings.once(format!("{error}; it is taken to be another table's"))
@@ -157,10 +150,8 @@ impl Registry {
         target: &Target,
         change: impl FnOnce(&mut Status),
     ) -> Result<Target> {
-        self.destination
-            .writes()
-            .revise(target, target.state.revised(|state| change(&mut state.status)))
-            .await
+        let next = target.state.revised(|state| change(&mut state.status));
+        self.destination.writes().revise(target, next).await
     }
 
     /// Returns whether a snapshot covers the changes of `source` up to `time`. If none does, makes a backfill due.
@@ -177,9 +168,8 @@ impl Registry {
             }
             if target.state.status.backfill_due.is_none_or(|due| due.damaged_at < Some(time)) {
                 let target = Locks::of(self).writable(target).await?;
-                let target = self
-                    .update_status(&target, |status| status.require_backfill_after(time))
-                    .await?;
+                let require = |status: &mut Status| status.require_backfill_after(time);
+                let target = self.update_status(&target, require).await?;
                 warn_backfill_due(&target, "lacks changes that cannot be redriven");
             }
             Ok(false)

@@ -6,6 +6,7 @@ use crate::change::Source;
 use crate::pipeline::Registry;
 use crate::pipeline::lock::is_locked;
 use crate::target::{HashKey, Policy, Target};
+
 impl Registry {
     /// Fails for another source, a locked target or a differing policy. Returns the hash key for the stored policy.
     pub async fn check_policy(&self, target: &Target, source: &Source) -> Result<Option<HashKey>> {
@@ -15,10 +16,8 @@ impl Registry {
             return Err(is_locked(target, lock));
         }
         let configured = self.settings.configured_policy(&source.name).await?;
-        let mut differences = configured
-            .as_ref()
-            .map(|policy| policy.differences(&state.policy, &state.layout))
-            .unwrap_or_default();
+        let compare = |policy: &Policy| policy.differences(&state.policy, &state.layout);
+        let mut differences = configured.as_ref().map(compare).unwrap_or_default();
         let is_former = |policy: &Policy| {
             !differences.is_empty() && state.status.former.has_policy(policy, &state.layout)
         };
@@ -33,18 +32,12 @@ impl Registry {
       std::mem::take(&mut differences).join(", ")
    ));
         }
-        let hash_key = if differences.is_empty() {
-            self.settings.hash_key(&state.policy).await?
-        } else {
-            None
-        };
-        if differences.is_empty()
-            && hash_key.as_ref().map(HashKey::fingerprint) != state.policy.hash_key_fingerprint
-        {
-            differences.push("the hash key");
-        }
         if differences.is_empty() {
-            return Ok(hash_key);
+            let hash_key = self.settings.hash_key(&state.policy).await?;
+            if hash_key.as_ref().map(HashKey::fingerprint) == state.policy.hash_key_fingerprint {
+                return Ok(hash_key);
+            }
+            differences.push("the hash key");
         }
         self.settings.hash_key.forget().await;
         if differences == ["the hash key"] {

@@ -4,6 +4,7 @@ use crate::aws;
 use crate::change::Source;
 use crate::item::KeyType;
 use crate::target::Storable;
+
 /// A source, with the keys that a new target for it would get.
 #[derive(Clone)]
 pub struct SourceTable {
@@ -34,12 +35,7 @@ impl SourceTable {
 
     pub fn of_table(table: &aws::Table) -> Self {
         let stream = table.stream.as_ref().map(|stream| stream.label().to_owned());
-        Self {
-            source: table.source.clone(),
-            keys: table.keys.clone(),
-            stream,
-            has_key_order: true,
-            is_global: Some(table.has_replicas),
-        }
+        let keyed = Self::keyed(table.source.clone(), table.keys.clone());
+        Self { stream, has_key_order: true, is_global: Some(table.has_replicas), ..keyed }
     }
 }

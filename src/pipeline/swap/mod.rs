@@ -42,10 +42,8 @@ impl<'a> Swap<'a> {
         };
         let ending = Swap::new(locks, &lock.id).finish(&locks.renew(target).await?).await?;
         if ending == Ending::Undone {
-            tracing::warn!(
-                "an earlier migration of {} could not be finished, and is undone",
-                target.name
-            );
+            let name = &target.name;
+            tracing::warn!("an earlier migration of {name} could not be finished, and is undone");
         }
         Ok(ending == Ending::Finished)
     }
@@ -166,23 +164,15 @@ impl<'a> Swap<'a> {
     /// Swaps in the staged tables that remain. Format 1 kept no backup of the state, and no record of its renames.
     async fn swap_what_is_left(&self, locked: &Target) -> Result<Target> {
         let destination = self.destination;
-        let moves = self
-            .positions(locked, &locked.state)
-            .await?
-            .iter()
-            .flat_map(Position::swap_in_or_restore)
-            .collect();
+        let positions = self.positions(locked, &locked.state).await?;
+        let moves = positions.iter().flat_map(Position::swap_in_or_restore).collect();
         destination.admin(Some(locked)).rename_tables(moves).await?;
         let catalogue = destination.schema().catalogue(locked).await?;
         let newest = destination.reads().newest(locked, &catalogue, None).await?;
-        warn_backfill_due(
-            locked,
-            "may still have its rows from before the migration, whose copy is missing",
-        );
-        destination
-            .writes()
-            .revise(locked, locked.state.revised(|state| state.require_backfill(newest)))
-            .await
+        let cause = "may still have its rows from before the migration, whose copy is missing";
+        warn_backfill_due(locked, cause);
+        let next = locked.state.revised(|state| state.require_backfill(newest));
+        destination.writes().revise(locked, next).await
     }
 
     /// Stores the next phase with a new fence, so that no statement of the previous phase can still run.
@@ -195,12 +185,8 @@ impl<'a> Swap<'a> {
         if phase(locked) == Phase::Swapped {
             return Ok(None);
         }
-        Ok(self
-            .destination
-            .schema()
-            .load(&names::backup(self.staging))
-            .await?
-            .map(|backup| backup.state))
+        let backup = self.destination.schema().load(&names::backup(self.staging)).await?;
+        Ok(backup.map(|backup| backup.state))
     }
 
     async fn positions(&self, locked: &Target, before: &State) -> Result<Vec<Position>> {

@@ -5,6 +5,7 @@ use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
 use crate::pipeline::{Ending, Locks, sync_schema};
 use crate::target::{Purpose, Rename, Target, names, tables};
+
 impl Locks {
     /// Renames a target. An interrupted rename can be repeated from any point.
     pub async fn rename(&self, rename: &Rename) -> Result<()> {
@@ -37,10 +38,8 @@ pub async fn finish_rename(locks: &Locks, rename: &Rename) -> Result<Ending> {
     let (schema, unfenced) = (destination.schema(), destination.admin(None));
     let is_locked = |target: &Target| target.state.status.rename() == Some(rename);
     // The old name is read first, so that undoing fails if another process has gone ahead in between.
-    let new = match (
-        schema.load(from).await?.filter(is_locked),
-        schema.load(to).await?.filter(is_locked),
-    ) {
+    let old = schema.load(from).await?.filter(is_locked);
+    let new = match (old, schema.load(to).await?.filter(is_locked)) {
         (None, None) if schema.load(from).await?.is_none() => return Ok(Ending::Finished),
         (None, None) => return Ok(Ending::Undone),
         (Some(old), None) => {
@@ -53,9 +52,8 @@ pub async fn finish_rename(locks: &Locks, rename: &Rename) -> Result<Ending> {
             admin.drop_views(&old).await?;
             let catalogue = schema.catalogue_of(tables::all(from).collect()).await?;
             let is_due = |(table, _): &(String, _)| catalogue.has(table) && *table != state;
-            admin
-                .rename_tables(tables::all(from).zip(tables::all(to)).filter(is_due).collect())
-                .await?;
+            let moves = tables::all(from).zip(tables::all(to)).filter(is_due).collect();
+            admin.rename_tables(moves).await?;
             admin.drop_tables(&[state]).await?;
             new
         }

@@ -3,6 +3,7 @@
 use crate::base::error::Result;
 use crate::destination::Destination;
 use crate::target::{Policy, Target, names, tables};
+
 /// The table's present name, and its next one.
 type Move = (String, String);
 
@@ -37,13 +38,8 @@ impl Position {
         let position = |prefix| {
             let [live, staged, backup] =
                 names(prefix).map(|name| Table { exists: catalogue.has(&name), name });
-            Self {
-                live,
-                staged,
-                backup,
-                is_wanted_before: has(before, prefix),
-                is_wanted_after: has(after, prefix),
-            }
+            let (is_wanted_before, is_wanted_after) = (has(before, prefix), has(after, prefix));
+            Self { live, staged, backup, is_wanted_before, is_wanted_after }
         };
         Ok(prefixes().map(position).collect())
     }
@@ -100,8 +96,6 @@ pub async fn restore_missing(
     staging: &str,
 ) -> Result<()> {
     let positions = Position::of_all(destination, target, &target.state.policy, staging).await?;
-    destination
-        .admin(None)
-        .rename_tables(positions.iter().flat_map(Position::restore).collect())
-        .await
+    let moves = positions.iter().flat_map(Position::restore).collect();
+    destination.admin(None).rename_tables(moves).await
 }

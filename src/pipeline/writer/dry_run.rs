@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::opener::Concealed;
 use super::outcome::TableOutcome;
 use super::{Numbered, Refused, by_source, forgotten};
 use crate::base::error::Result;
@@ -30,17 +31,10 @@ impl<'a> DryRun<'a> {
             let refused = refused.unwrap_or_else(|error| {
                 changes.iter().map(|(position, _)| (*position, error.clone())).collect()
             });
-            let counts = Counts {
-                read: changes.len() as u64,
-                failed: refused.len() as u64,
-                ..Counts::default()
-            };
-            outcome.tables.push(TableOutcome {
-                table: source.name.clone(),
-                counts,
-                oldest: None,
-                is_backfill_due: None,
-            });
+            let (read, failed) = (changes.len() as u64, refused.len() as u64);
+            let counts = Counts { read, failed, ..Counts::default() };
+            let table = source.name.clone();
+            outcome.tables.push(TableOutcome { table, counts, ..TableOutcome::default() });
             outcome.failures.extend(refused);
         }
         (statements, outcome)
@@ -65,33 +59,25 @@ impl<'a> DryRun<'a> {
         let hash_key = registry.check_policy(&target, source).await?;
         let erasures = registry.erasures(&target, &catalogue).await?;
         let opened = Opened { target, catalogue, hash_key, erasures };
-        let mut concealed = writer.opener.conceal(opened.concealer(), changes);
-        let mut next = opened.target.with_state(writer.opener.next_state(
-            &opened.target,
-            &table,
-            &concealed.all(),
-            &opened.catalogue,
-        )?);
-        let admitted = forgotten::leave_out(
-            &**destination,
-            &opened,
-            concealed.changes,
-            &mut concealed.refused,
-        )
-        .await?;
+        let Opened { target, catalogue, .. } = &opened;
+        let concealed = writer.opener.conceal(opened.concealer(), changes);
+        let state = writer.opener.next_state(target, &table, &concealed.all(), catalogue)?;
+        let mut next = target.with_state(state);
+        let Concealed { changes, mut refused, mut seen } = concealed;
+        let admitted = forgotten::leave_out(&**destination, &opened, changes, &mut refused).await?;
         let admitted: Vec<_> = admitted.iter().map(|change| (change, Reach::Both)).collect();
-        let batch = Batch::of(&next, &next.entries(&admitted), &mut concealed.seen);
-        warnings.report(settings, &source.name, concealed.seen);
+        let batch = Batch::of(&next, &next.entries(&admitted), &mut seen);
+        warnings.report(settings, &source.name, seen);
         statements.extend(destination.writes().explain(
             stored.as_ref(),
             &next,
-            &opened.catalogue,
+            catalogue,
             batch,
         )?);
         next.state.status.views.are_due = false;
         let catalogue = opened.catalogue.completed(&next);
         self.imagined.insert(source.clone(), (next, catalogue));
-        Ok(concealed.refused)
+        Ok(refused)
     }
 
     /// Loads the target, if any. An unreachable warehouse is no error: people try `--dry-run` before they have access.

@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use dry_run::DryRun;
+use opener::Concealed;
 pub use opener::{Cache, Opened, Opener};
 use ordering::Placed;
 use outcome::TableOutcome;
@@ -45,10 +46,6 @@ pub(super) struct Admitted<'a> {
 }
 
 impl Writer {
-    pub(super) fn new(opener: Opener, merger: Merger) -> Self {
-        Self { opener, merger, reach: Reach::Both }
-    }
-
     /// Returns a writer for a migration's staging target, and creates that target if it does not exist.
     pub async fn for_staging(&self, staging: &Target) -> Result<Self> {
         let registry = self.opener.registry.clone();
@@ -87,25 +84,18 @@ impl Writer {
             let (read, oldest) = (changes.len() as u64, times.filter(|time| *time > 0).min());
             let defers = always_defers || self.opener.uses_inbox(source);
             let write = async |part: &[Numbered]| {
-                retry
-                    .run(async || self.opener.evicting(source, self.write(part, defers).await))
-                    .await
+                let attempt = async || self.opener.evicting(source, self.write(part, defers).await);
+                retry.run(attempt).await
             };
             let mut counts = write_around_rejects(changes, &mut outcome.failures, write).await;
             counts.read = read;
             counts.failed = (outcome.failures.len() - failed_before) as u64;
             counts.stale = read.saturating_sub(counts.changed + counts.failed);
             counts.retries = retry.count() - retries_before;
-            let is_backfill_due = self
-                .opener
-                .cached(source)
-                .map(|opened| opened.target.state.status.is_backfill_due());
-            outcome.tables.push(TableOutcome {
-                table: source.name.clone(),
-                counts,
-                oldest,
-                is_backfill_due,
-            });
+            let opened = self.opener.cached(source);
+            let is_backfill_due = opened.map(|opened| opened.target.state.status.is_backfill_due());
+            let table = source.name.clone();
+            outcome.tables.push(TableOutcome { table, counts, oldest, is_backfill_due });
         }
         outcome.failures.sort_by_key(|(position, _)| *position);
         outcome
@@ -143,14 +133,13 @@ impl Writer {
         defers: bool,
     ) -> Result<Admitted<'a>> {
         let (_, first) = changes.first().ok_or_else(|| Error::fatal("a write has no changes"))?;
-        let (opened, concealed) =
-            self.opener.open(&SourceTable::of(*first), changes, defers).await?;
-        let mut refused = concealed.refused;
+        let table = SourceTable::of(*first);
+        let (opened, concealed) = self.opener.open(&table, changes, defers).await?;
+        let Concealed { changes, mut refused, seen } = concealed;
         let changes =
-            forgotten::leave_out(self.destination(), &opened, concealed.changes, &mut refused)
-                .await?;
+            forgotten::leave_out(self.destination(), &opened, changes, &mut refused).await?;
         let changes = Box::pin(self.untie(&opened, changes)).await?;
-        Ok(Admitted { opened, changes, refused, seen: concealed.seen })
+        Ok(Admitted { opened, changes, refused, seen })
     }
 
     /// Encodes the rows in batches that fit in memory, and logs the warnings that arise.

@@ -7,8 +7,7 @@ use super::{Numbered, Refused};
 use crate::base::error::{Kind, Result};
 use crate::base::suggest::quote;
 use crate::base::threads::locked;
-use crate::base::time;
-use crate::base::time::Micros;
+use crate::base::time::{self, Micros};
 use crate::change::Source;
 use crate::config::Section;
 use crate::destination::Catalogue;
@@ -60,7 +59,7 @@ impl Opener {
         changes: &[Numbered<'a>],
         needs_inbox: bool,
     ) -> Result<(Arc<Opened>, Concealed<'a>)> {
-        let lacks_inbox = |target, catalogue: &Catalogue| {
+        let lacks_inbox = |target: &Target, catalogue: &Catalogue| {
             needs_inbox && !catalogue.has(&Log::Inbox.table(target))
         };
         if let Some(opened) = self.cached(&table.source) {
@@ -75,7 +74,7 @@ impl Opener {
         let concealed =
             self.conceal(Concealer { target: &stored, hash_key: hash_key.as_ref() }, changes);
         let (mut target, mut catalogue) = self.update(&stored, table, &concealed.all()).await?;
-        if needs_inbox && !catalogue.has(&Log::Inbox.table(&target)) {
+        if lacks_inbox(&target, &catalogue) {
             // The state records the inbox before anything is in it, so that its loss is noticed.
             let destination = &*self.registry.destination;
             destination.writes().create_log(&target, Log::Inbox).await?;
@@ -150,9 +149,8 @@ impl Opener {
         // The target has gained columns since the caller opened it.
         let opened =
             locked(&self.cache).values().find(|opened| opened.target.name == target.name).cloned();
-        self.registry
-            .warnings
-            .report_unmatched(opened.as_ref().map_or(target, |opened| &opened.target), true);
+        let target = opened.as_ref().map_or(target, |opened| &opened.target);
+        self.registry.warnings.report_unmatched(target, true);
     }
 
     /// Logs like `report_unmatched` for every open target, for a caller that has written only some items.
@@ -167,10 +165,8 @@ impl Opener {
         let (registry, locks) = (&self.registry, Locks::of(&self.registry));
         if let Some(name) = &self.staging {
             // If the staging target is gone, its migration was undone. Nothing would ever drop a recreated one.
-            return Ok((
-                registry.destination.schema().load(name).await?.ok_or_else(lock_lost)?,
-                None,
-            ));
+            let staging = registry.destination.schema().load(name).await?;
+            return Ok((staging.ok_or_else(lock_lost)?, None));
         }
         let target = match registry.stored(&table.source).await? {
             Some(target) => target,
@@ -213,10 +209,8 @@ impl Opener {
         let next = |catalogue: &Catalogue| self.next_state(stored, table, changes, catalogue);
         let (target, catalogue) = sync_schema(destination, stored, next).await?;
         if gap(&stored.state, table, changes).is_some() && !changes.is_empty() {
-            warn_backfill_due(
-                &target,
-                "gets records from a new stream, so changes before that began may be lost",
-            );
+            let cause = "gets records from a new stream, so changes before that began may be lost";
+            warn_backfill_due(&target, cause);
         }
         if let (Some(before), Some(now)) =
             (&stored.state.status.ties.window, &target.state.status.ties.window)
@@ -254,15 +248,8 @@ impl Opener {
         let is_current = |section: &&Section| {
             section.policy.differences(&state.policy, &state.layout).is_empty()
         };
-        let Some(section) = self
-            .registry
-            .settings
-            .section(&state.source.name)?
-            .filter(is_current)
-            .filter(|_| self.staging.is_none())
-        else {
-            return Ok(());
-        };
+        let section = self.registry.settings.section(&state.source.name)?.filter(is_current);
+        let Some(section) = section.filter(|_| self.staging.is_none()) else { return Ok(()) };
         state.add_views(&section.views)?;
         if state.status.views.configured != section.views {
             let table = quote(&state.source.name);

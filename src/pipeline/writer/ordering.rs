@@ -15,6 +15,7 @@ use crate::target::ties::{Carrier, Link, Logged, Placement, Window, arrange};
 use crate::target::{
     Observations, PlannedRow, Reach, StoredChange, StoredItem, Winner, is_set, names, slot,
 };
+
 /// Keeps a request within every warehouse's size limit.
 const LINKS_AT_ONCE: usize = 1500;
 
@@ -29,17 +30,14 @@ impl Writer {
         placed: &'a [Placed<'a>],
     ) -> Result<Vec<PlannedRow<'a>>> {
         let (target, streams) = (&opened.target, &opened.target.state.status.streams);
-        let entries = target
-            .entries(&placed.iter().map(|(change, reach)| (change, *reach)).collect::<Vec<_>>());
+        let placed: Vec<_> = placed.iter().map(|(change, reach)| (change, *reach)).collect();
+        let entries = target.entries(&placed);
         let rows = || {
             entries.iter().filter(|(_, reach)| *reach != Reach::History).map(|(winner, _)| winner)
         };
         let earliest = streams.earliest_competing_token(rows().map(|winner| winner.token));
-        let Some(earliest) =
-            earliest.filter(|_| !self.destination().capabilities().has_transactions)
-        else {
-            return Ok(entries);
-        };
+        let has_transactions = self.destination().capabilities().has_transactions;
+        let Some(earliest) = earliest.filter(|_| !has_transactions) else { return Ok(entries) };
 
         let keys: Vec<_> = rows().map(|winner| winner.change.key()).collect();
         let mut stored = HashMap::<_, Vec<_>>::new();
@@ -48,11 +46,8 @@ impl Writer {
         }
         let (mut versions, mut rows) = (Vec::new(), Vec::new());
         for (winner @ Winner { change, token }, reach) in entries {
-            let same_stream = stored
-                .get(change.key())
-                .into_iter()
-                .flatten()
-                .filter(|other| streams.are_from_same_stream(**other, token));
+            let others = stored.get(change.key()).into_iter().flatten();
+            let same_stream = others.filter(|other| streams.are_from_same_stream(**other, token));
             let latest = same_stream.fold(token, |latest, other| streams.later(latest, *other));
             let wins = reach != Reach::History
                 && latest.sequence() == token.sequence()
@@ -80,11 +75,9 @@ impl Writer {
         };
         let linker = Linker { opened, window };
         let links: Vec<_> = changes.iter().map(|change| linker.link(change)).collect();
-        let linked: Vec<_> = changes
-            .iter()
-            .zip(&links)
-            .filter_map(|(change, link)| Some((change, link.clone()?)))
-            .collect();
+        let pairs = changes.iter().zip(&links);
+        let linked: Vec<_> =
+            pairs.filter_map(|(change, link)| Some((change, link.clone()?))).collect();
         let log = self.log_links(&linker, &linked).await?;
         let mut at_hand = HashMap::<_, Vec<_>>::new();
         linked
@@ -157,16 +150,12 @@ impl Writer {
     ) -> Result<Vec<Logged>> {
         let (Opened { target, catalogue, .. }, reads) = (linker.opened, self.destination().reads());
         let mut early = HashMap::<_, Vec<_>>::new();
-        for (change, _) in
-            linked.iter().filter(|(change, _)| change.token.time() < linker.window.since)
-        {
+        let since = linker.window.since;
+        for (change, _) in linked.iter().filter(|(change, _)| change.token.time() < since) {
             early.entry((change.key(), change.token.time() / SECOND)).or_default().push(*change);
         }
-        let Some(earliest) =
-            early.keys().map(|(_, second)| OrderToken::first_at(*second * SECOND)).min()
-        else {
-            return Ok(Vec::new());
-        };
+        let starts = early.keys().map(|(_, second)| OrderToken::first_at(*second * SECOND));
+        let Some(earliest) = starts.min() else { return Ok(Vec::new()) };
         self.merger.merge_once(target, catalogue, &mut Default::default()).await?;
         let keys = Vec::from_iter(early.keys().map(|(key, _)| *key).collect::<HashSet<_>>());
         let tombstones = reads.tokens(target, names::TOMBSTONES, &keys, earliest).await?;
@@ -174,17 +163,10 @@ impl Writer {
             tombstones.into_iter().map(|(key, token)| (key, token, None)).collect();
         for keys in keys.chunks(KEYS_AT_ONCE) {
             let keys = RowSet::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
-            for row in reads
-                .rows(target, catalogue, keys)
-                .await?
-                .iter()
-                .filter(|row| !is_set(&row[slot::DELETED]))
-            {
-                stored.extend(
-                    target
-                        .key_and_token(row)
-                        .map(|(key, token)| (key, token, Some(target.digest(row)))),
-                );
+            let rows = reads.rows(target, catalogue, keys).await?;
+            for row in rows.iter().filter(|row| !is_set(&row[slot::DELETED])) {
+                let Some((key, token)) = target.key_and_token(row) else { continue };
+                stored.push((key, token, Some(target.digest(row))));
             }
         }
         // Sort newest first, since `distinct` uses only the first row link of a group.
@@ -201,14 +183,10 @@ impl Writer {
         let (target, state) = (&opened.target, &opened.target.state);
         let recorded = state.status.backfill_due.and_then(|due| due.refill_above);
         if recorded.max(state.floor) < Some(token) {
-            self.opener
-                .registry
-                .update_status(target, |status| status.require_backfill_above(token))
-                .await?;
-            warn_backfill_due(
-                target,
-                "got changes of one item whose times and images do not say which came last",
-            );
+            let registry = &self.opener.registry;
+            registry.update_status(target, |status| status.require_backfill_above(token)).await?;
+            let cause = "got changes of one item whose times and images do not say which came last";
+            warn_backfill_due(target, cause);
             return Err(Error::stale("a backfill has just fallen due"));
         }
         Ok(())
@@ -275,12 +253,8 @@ impl Linker<'_> {
     fn link(&self, change: &StoredChange) -> Option<Logged> {
         let carrier = Carrier::of(change).filter(|_| change.token.time() < self.window.until)?;
         let before = change.before(self.opened.concealer()).map(|item| self.digest(item.as_ref()));
-        let link = Link {
-            carrier,
-            token: Link::token_of(change),
-            before,
-            after: self.digest(change.after()),
-        };
+        let after = self.digest(change.after());
+        let link = Link { carrier, token: Link::token_of(change), before, after };
         Some(Logged { key_digest: self.key_digest(change.key()), link, is_row: false })
     }
 
@@ -295,11 +269,8 @@ impl Linker<'_> {
         let target = &self.opened.target;
         let after = content.map_or(ABSENT, |content| {
             let gives_row = |item: &StoredItem| {
-                target.digest(&target.encode_content(
-                    key,
-                    Some(item),
-                    &mut Observations::unsampled(),
-                )) == content
+                let row = target.encode_content(key, Some(item), &mut Observations::unsampled());
+                target.digest(&row) == content
             };
             let images = changes.iter().flat_map(|change| {
                 [change.after().cloned(), change.before(self.opened.concealer()).flatten()]
@@ -308,11 +279,8 @@ impl Linker<'_> {
         });
         let carrier =
             if token.fraction().is_some() { self.window.unlogged } else { Carrier::Streams };
-        Logged {
-            key_digest: self.key_digest(key),
-            link: Link { carrier, token, before: None, after },
-            is_row: true,
-        }
+        let link = Link { carrier, token, before: None, after };
+        Logged { key_digest: self.key_digest(key), link, is_row: true }
     }
 
     fn digest(&self, item: Option<&StoredItem>) -> i64 {

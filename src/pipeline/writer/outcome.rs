@@ -6,6 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::time::Micros;
 use crate::pipeline::Merged;
 use crate::target::{Batch, Row, Target};
+
 /// Every record read counts as changed, stale or failed. A record is stale if a newer change of its key, in the table
 /// or in the same batch, supersedes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,7 +32,7 @@ pub struct Outcome {
     pub unreadable: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct TableOutcome {
     pub table: String,
     pub counts: Counts,
