@@ -7,6 +7,7 @@ use crate::change::Source;
 use crate::pipeline::{Guard, Pipeline};
 use crate::target::{State, Target, names};
 
+#[derive(Default)]
 pub struct DropPlan {
     /// `None` if the target was already dropped.
     pub target: Option<Target>,
@@ -24,13 +25,7 @@ pub async fn plan(pipeline: &Pipeline, table: &str, forgets: bool) -> Result<Dro
             if forgets { pipeline.registry.remains_of(table).await? } else { Vec::new() };
         if !forgotten.is_empty() && pipeline.registry.stored(&Source::named(table)).await?.is_none()
         {
-            return Ok(DropPlan {
-                target: None,
-                views: Vec::new(),
-                tables: Vec::new(),
-                forgotten,
-                remembers: false,
-            });
+            return Ok(DropPlan { forgotten, ..DropPlan::default() });
         }
         let target = pipeline.registry.find_own(table).await?;
         let (views, mut tables) = pipeline.schema().owned_objects(&target).await?;

@@ -27,10 +27,8 @@ impl Pruner<'_> {
         let plan = async || {
             let target = self.pipeline.registry.find_own(self.table).await?;
             if self.with_history && !target.state.policy.history {
-                return Err(Error::usage(format!(
-                    "{} has no history; leave out --history",
-                    target.name
-                )));
+                let message = format!("{} has no history; leave out --history", target.name);
+                return Err(Error::usage(message));
             }
             let catalogue = self.pipeline.schema().catalogue(&target).await?;
             self.count(&target, &catalogue).await.map(|pruned| (target, pruned))

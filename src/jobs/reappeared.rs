@@ -19,13 +19,10 @@ pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
         let catalogue = pipeline.schema().catalogue(&target).await?;
         let erasures = pipeline.registry.erasures(&target, &catalogue).await?;
         let mut take = async |page: Vec<Row>| {
-            let live = page
-                .iter()
-                .filter(|row| !is_set(&row[slot::DELETED]))
-                .filter_map(|row| target.key_of(row));
-            keys.extend(
-                live.filter(|key| erasures.erased_at(key).is_some_and(|time| time <= adopted_at)),
-            );
+            let live = page.iter().filter(|row| !is_set(&row[slot::DELETED]));
+            let is_back =
+                |key: &Key| erasures.erased_at(key).is_some_and(|time| time <= adopted_at);
+            keys.extend(live.filter_map(|row| target.key_of(row)).filter(is_back));
             Ok(())
         };
         pipeline.reads().read_whole(&target, &catalogue, RowSet::All, &mut take).await?;
@@ -50,8 +47,8 @@ pub fn error(keys: &[Key], table: &str) -> Option<Error> {
     })
 }
 
-/// Returns the same as `error` with a pointer to `verify`, for a caller that cannot list the keys.
-pub fn unlisted(keys: &[Key], table: &str) -> Option<Error> {
-    error(keys, table)
-        .map(|error| error.and(&format!("`dynamerge verify {}` lists their keys", quote(table))))
+/// Returns the `error` for the table's `keys`, with a pointer to `verify`, for a caller that cannot list them.
+pub async fn unlisted(pipeline: &Pipeline, table: &str) -> Result<Option<Error>> {
+    let pointer = format!("`dynamerge verify {}` lists their keys", quote(table));
+    Ok(error(&keys(pipeline, table).await?, table).map(|error| error.and(&pointer)))
 }

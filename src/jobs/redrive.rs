@@ -100,9 +100,8 @@ impl<S: Store> FailureBucket<S> {
         let Some(bytes) = deadline.limit(self.store.get(key)).await? else { return Ok(()) };
         let batch = FailedBatch::read(&bytes);
         let failures = run.apply(pipeline, &batch, mapping_of(object)).await;
-        let Some((_, error)) =
-            failures.iter().min_by_key(|(_, error)| error.kind() == Kind::Rejected)
-        else {
+        let reported = failures.iter().min_by_key(|(_, error)| error.kind() == Kind::Rejected);
+        let Some((_, error)) = reported else {
             for gap in batch.gaps {
                 run.close(pipeline, gap, object.written_at).await?;
             }
@@ -140,9 +139,7 @@ impl Run {
     ) -> Vec<(usize, Error)> {
         let unless_blocked = |record: &Result<Change>| {
             let change = record.as_ref().map_err(Error::clone)?;
-            self.blocked
-                .get(&change.origin.source)
-                .map_or_else(|| Ok(change.clone()), |error| Err(error.clone()))
+            self.blocked.get(&change.origin.source).cloned().map_or_else(|| Ok(change.clone()), Err)
         };
         let records: Vec<_> = batch.records.iter().map(unless_blocked).collect();
         let failures = pipeline.writer.apply(&records).await.failures;
@@ -167,10 +164,9 @@ impl Run {
             sources.extend(targets.into_iter().map(|target| target.state.source));
         }
         let mut is_closed = !sources.is_empty();
+        let until = gap.until.unwrap_or(written_at);
         for source in &sources {
-            is_closed &= self
-                .is_covered_or_require_backfill(pipeline, source, gap.until.unwrap_or(written_at))
-                .await;
+            is_closed &= self.is_covered_or_require_backfill(pipeline, source, until).await;
         }
         if is_closed { Ok(()) } else { Err(gap.error) }
     }

@@ -40,14 +40,8 @@ impl<'a> Selection<'a> {
             return self.in_dynamodb(&pipeline.settings.aws).await;
         };
         let list = async || {
-            Ok(Vec::from_iter(
-                pipeline
-                    .registry
-                    .all_targets()
-                    .await?
-                    .into_iter()
-                    .map(|target| target.state.source.name),
-            ))
+            let targets = pipeline.registry.all_targets().await?;
+            Ok(targets.into_iter().map(|target| target.state.source.name).collect())
         };
         self.choose(among, pipeline.retry.run(list)).await
     }
@@ -76,12 +70,10 @@ impl<'a> Selection<'a> {
     }
 
     pub fn among(self, known: &[String]) -> Vec<String> {
-        let tables = self
-            .0
-            .iter()
-            .flat_map(|name| if is_pattern(name) { matches(name, known) } else { vec![name] });
+        let expand =
+            |name: &'a String| if is_pattern(name) { matches(name, known) } else { vec![name] };
         let mut seen = HashSet::new();
-        tables.filter(|table| seen.insert(*table)).cloned().collect()
+        self.0.iter().flat_map(expand).filter(|table| seen.insert(*table)).cloned().collect()
     }
 }
 

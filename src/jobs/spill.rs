@@ -37,14 +37,8 @@ impl List {
             let mut file = file.into_inner()?;
             file.rewind().map(|()| BufReader::new(file))
         };
-        let lines = self
-            .file
-            .map(rewound)
-            .transpose()
-            .map_err(failed)?
-            .into_iter()
-            .flat_map(BufRead::lines);
-        Ok(lines.map(|line| {
+        let file = self.file.map(rewound).transpose().map_err(failed)?;
+        Ok(file.into_iter().flat_map(BufRead::lines).map(|line| {
             let line = line.map_err(failed)?;
             let (digest, key) = line.split_once(' ').unwrap_or_default();
             Ok((key.to_owned(), digest.to_owned()))
@@ -130,11 +124,10 @@ async fn mismatches_within(items: List, rows: List, limit: u64) -> Result<List> 
 
 fn compare(items: List, rows: List, limit: u64, level: u8, found: &mut List) -> Result<()> {
     if items.bytes + rows.bytes > limit && level < MOST_LEVELS {
-        return items
-            .split(level)?
-            .into_iter()
-            .zip(rows.split(level)?)
-            .try_for_each(|(items, rows)| compare(items, rows, limit, level + 1, found));
+        for (items, rows) in items.split(level)?.into_iter().zip(rows.split(level)?) {
+            compare(items, rows, limit, level + 1, found)?;
+        }
+        return Ok(());
     }
     let mut sides: HashMap<String, (String, Vec<String>)> = HashMap::new();
     for entry in items.read()? {

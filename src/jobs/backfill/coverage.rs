@@ -105,16 +105,12 @@ impl<'a> Coverage<'a> {
     }
 
     async fn has_stream_changes(&self, from: Micros, until: Micros) -> Result<bool> {
-        if !self.is_streamed()
-            || self.begun.spans.iter().any(|span| span.0 < until && span.1 > from)
-        {
+        let overlaps = |span: &Span| span.0 < until && span.1 > from;
+        if !self.is_streamed() || self.begun.spans.iter().any(overlaps) {
             return Ok(false);
         }
-        let (pipeline, end) = (self.pipeline, OrderToken::first_at(until - SECOND));
-        let newest = async || {
-            let catalogue = pipeline.schema().catalogue(&self.target).await?;
-            pipeline.reads().newest(&self.target, &catalogue, Some(end)).await
-        };
+        let end = OrderToken::first_at(until - SECOND);
+        let newest = async || self.pipeline.newest(&self.target, Some(end)).await;
         Ok(self.pipeline.retry.run(newest).await?.is_some_and(|token| token.time() > from))
     }
 

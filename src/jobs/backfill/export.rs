@@ -34,18 +34,13 @@ pub async fn from_exports(
     locations: &[String],
     options: Options,
 ) -> Result<Report> {
-    let (exports, mut identities) =
-        (export_load::open_all(&pipeline.settings.aws, locations).await?, Vec::<String>::new());
+    let exports = export_load::open_all(&pipeline.settings.aws, locations).await?;
+    let mut identities = Vec::<String>::new();
     for export in &exports {
-        let own = format!(
-            "{} {} {:?}",
-            export.arn,
-            locations.join(" "),
-            export.stamp.map(|stamp| stamp.time())
-        );
-        identities.push(
-            identities.last().map_or(own.clone(), |before| hash::sha256_hex(before.clone() + &own)),
-        );
+        let time = export.stamp.map(|stamp| stamp.time());
+        let own = format!("{} {} {time:?}", export.arn, locations.join(" "));
+        let chained = identities.last().map(|before| hash::sha256_hex(before.clone() + &own));
+        identities.push(chained.unwrap_or(own));
     }
     let (mut report, mut spans) = (Report::default(), Vec::new());
     for (position, export) in exports.iter().enumerate() {
@@ -55,12 +50,9 @@ pub async fn from_exports(
         let plan = plan.bounded(bound);
         let (checkpoint, target, saved) =
             Checkpoint::open::<Progress>(pipeline, &plan.source_table, "export").await?;
-        let is_usable = |saved: &Progress| match identities[position..]
-            .iter()
-            .position(|identity| *identity == saved.export)
-        {
-            Some(0) => saved.bound == bound,
-            later => later.is_some(),
+        let is_usable = |saved: &Progress| {
+            let ahead = identities[position..].iter().position(|other| *other == saved.export);
+            ahead.is_some_and(|ahead| ahead > 0 || saved.bound == bound)
         };
         let fresh = Progress { export: identities[position].clone(), files_done: 0, bound };
         let progress = saved.filter(|saved| is_usable(saved) && !options.restart).unwrap_or(fresh);
@@ -72,11 +64,8 @@ pub async fn from_exports(
         }
         let has_resumed = progress.files_done > 0;
         if has_resumed {
-            tracing::info!(
-                "resuming the backfill of {} after {} files",
-                target.name,
-                progress.files_done
-            );
+            let files = progress.files_done;
+            tracing::info!("resuming the backfill of {} after {files} files", target.name);
         } else if exports.len() > 1 {
             tracing::info!("loading {}", export.summary);
         }
@@ -108,10 +97,8 @@ async fn load(
     mut progress: Progress,
 ) -> Result<Counts> {
     let export = &plan.loader.export;
-    let bar = crate::base::progress::bar(
-        "backfill",
-        export.files.iter().skip(progress.files_done).map(|file| file.item_count).sum(),
-    );
+    let items = export.files.iter().skip(progress.files_done).map(|file| file.item_count).sum();
+    let bar = crate::base::progress::bar("backfill", items);
     let mut bulk = Bulk::new(&pipeline.writer, &plan.source_table.source.name);
     let (mut files, mut last_save) = (export.fetch_from(progress.files_done), Instant::now());
     while let Some(file) = files.try_next().await? {

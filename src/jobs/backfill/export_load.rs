@@ -7,8 +7,7 @@ use foldhash::HashSet;
 use super::Options;
 use super::coverage::Span;
 use super::sweep::{Snapshot, sweep};
-use crate::aws;
-use crate::aws::Aws;
+use crate::aws::{self, Aws};
 use crate::base::error::{Error, Result};
 use crate::base::threads::blocking;
 use crate::change::{Change, OrderToken, Origin, Source, Timing};
@@ -87,10 +86,8 @@ async fn with_filters(aws: &Aws, mut export: Export) -> Result<Arc<Export>> {
 
 impl ExportLoad {
     pub async fn new(pipeline: &Pipeline, name: &str, export: Arc<Export>) -> Result<Self> {
-        let stored = pipeline
-            .retry
-            .run(async || pipeline.registry.stored(&Source::named(name)).await)
-            .await?;
+        let load = async || pipeline.registry.stored(&Source::named(name)).await;
+        let stored = pipeline.retry.run(load).await?;
         let is_own = |source: &Source| {
             source.name == name
                 && stored.as_ref().is_none_or(|target| target.state.source.matches(source))
@@ -120,11 +117,8 @@ impl ExportLoad {
             ..SourceTable::keyed(own_source.clone().unwrap_or_else(|| Source::named(name)), keys)
         };
         let is_whole = own_source.is_some() && !export.is_filtered;
-        Ok(Self {
-            loader: Loader::new(export, &source_table.source, &source_table.keys),
-            source_table,
-            is_whole,
-        })
+        let loader = Loader::new(export, &source_table.source, &source_table.keys);
+        Ok(Self { loader, source_table, is_whole })
     }
 
     /// See `Export::bounded`.
@@ -214,11 +208,7 @@ async fn key_schema(
     name: &str,
     export: &Arc<Export>,
 ) -> Result<Vec<(String, KeyType)>> {
-    let declared = pipeline
-        .settings
-        .section(name)?
-        .map(|section| section.policy.keys.clone())
-        .unwrap_or_default();
+    let declared = pipeline.settings.declared_keys(name)?;
     if !declared.is_empty() || export.stamp.is_none() {
         let (mut files, mut keys) = (export.files.iter(), Vec::new());
         while keys.len() < SAMPLE_ITEMS

@@ -28,27 +28,23 @@ pub async fn from_files(
 ) -> Result<Report> {
     // Stream records have whole seconds, and a record from the same second as `as_of` must win.
     let stamp = OrderToken::first_at(as_of.map_or(0, |time| time - time % SECOND));
-    let (source, mut batches) =
-        (Source::named(name), files::read_items(&pipeline.settings.aws, paths, name, stamp)?);
+    let source = Source::named(name);
+    let mut batches = files::read_items(&pipeline.settings.aws, paths, name, stamp)?;
     // Saving the files took time, so they may hold a change from after `as_of`.
     let read_by = as_of.map_or(Micros::MAX, |time| time + DAY).min(time::now());
     let [timed, stamped] =
         [Timing::Exact, Timing::ReadBy(read_by)].map(|timing| Origin::unstreamed(&source, timing));
-    let (mut bulk, mut opened, mut failed, mut has_problems) =
-        (Bulk::new(&pipeline.writer, name), None, 0, false);
-    let mut seen = List::default();
+    let (mut bulk, mut seen) = (Bulk::new(&pipeline.writer, name), List::default());
+    let (mut opened, mut names, mut failed, mut has_problems) = (None, Vec::new(), 0, false);
     while let Some(batch) = batches.next().await? {
         batch.problems.iter().for_each(|problem| tracing::error!("{problem}"));
         has_problems |= !batch.problems.is_empty();
         if opened.is_none() && batch.records.iter().any(Result::is_ok) {
-            opened = Some(open(pipeline, &source, &batch).await?);
+            let target = open(pipeline, &source, &batch).await?;
+            names = target.state.layout.key_schema().into_iter().map(|key| key.0).collect();
+            opened = Some(target);
         }
         let (bytes, mut changes) = (batch.bytes(), Vec::new());
-        let names: Vec<_> = opened
-            .iter()
-            .flat_map(|target| target.state.layout.key_schema())
-            .map(|key| key.0)
-            .collect();
         for (item, (file, line)) in batch.records.into_iter().zip(batch.places) {
             let change = item.and_then(|FileItem { entry, key_names }| {
                 let key = entry.key(if key_names.is_empty() { &names } else { &key_names })?;
@@ -65,10 +61,8 @@ pub async fn from_files(
                 Err(_) => failed += 1,
             }
         }
-        check_agreeing(
-            changes.iter().map(|change| ((&change.key, change.token), &change.action)),
-            &names,
-        )?;
+        let actions = changes.iter().map(|change| ((&change.key, change.token), &change.action));
+        check_agreeing(actions, &names)?;
         for Change { key, token, action, .. } in &changes {
             let digest = FixedState::default().hash_one(action);
             seen.push(&(key.to_json() + &token.to_text()), &digest.to_string())?;
@@ -79,8 +73,6 @@ pub async fn from_files(
         bulk.merge().await?;
         pipeline.writer.opener.report_unmatched(target);
         if blocking(move || seen.disagrees()).await? {
-            let names: Vec<_> =
-                target.state.layout.key_schema().into_iter().map(|key| key.0).collect();
             return Err(disagreement(&names).and("of each such pair, the target now has one"));
         }
     }
@@ -107,12 +99,7 @@ async fn open(pipeline: &Pipeline, source: &Source, batch: &FileBatch<FileItem>)
     };
     let source_table =
         SourceTable { has_key_order: true, ..SourceTable::keyed(source.clone(), keys) };
-    Ok(pipeline
-        .retry
-        .run(async || pipeline.writer.opener.reopen(&source_table).await)
-        .await?
-        .target
-        .clone())
+    Ok(pipeline.reopen(&source_table).await?.target.clone())
 }
 
 async fn key_schema(
@@ -121,11 +108,7 @@ async fn key_schema(
     batch: &FileBatch<FileItem>,
 ) -> Result<Vec<(String, KeyType)>> {
     let items = || batch.records.iter().flatten();
-    let declared = pipeline
-        .settings
-        .section(name)?
-        .map(|section| section.policy.keys.clone())
-        .unwrap_or_default();
+    let declared = pipeline.settings.declared_keys(name)?;
     let mut known =
         items().map(|item| &item.key_names).chain([&declared]).filter(|names| !names.is_empty());
     let names = match known.next() {
@@ -143,23 +126,18 @@ async fn key_schema(
         },
     };
     let keyed: Vec<_> = items().map(|item| Ok((item.entry.key(names)?, &item.entry))).collect();
-    check_agreeing(
-        keyed.iter().flatten().map(|(key, entry)| ((key, entry.token), &entry.action)),
-        names,
-    )?;
+    let actions = keyed.iter().flatten().map(|(key, entry)| ((key, entry.token), &entry.action));
+    check_agreeing(actions, names)?;
     // The key's types are those that most items have, so that a bad first item fails alone.
     let mut counts = BTreeMap::<Vec<_>, (usize, &Key)>::new();
     for (key, _) in keyed.iter().flatten() {
-        counts
-            .entry(key.schema().map(|(_, key_type)| key_type as u8).collect())
-            .or_insert((0, key))
-            .0 += 1;
+        let types = key.schema().map(|(_, key_type)| key_type as u8).collect();
+        counts.entry(types).or_insert((0, key)).0 += 1;
     }
     let Some((_, key)) = counts.into_values().rev().max_by_key(|(count, _)| *count) else {
-        let error = keyed
-            .into_iter()
-            .find_map(Result::err)
-            .map_or("no item could be read".to_owned(), |error: Error| error.to_string());
+        let error = keyed.into_iter().find_map(Result::err);
+        let error =
+            error.map_or("no item could be read".to_owned(), |error: Error| error.to_string());
         return Err(Error::usage(format!("{error}; check the spelling of `keys`")));
     };
     let mut schema: Vec<_> =

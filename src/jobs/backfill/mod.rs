@@ -33,14 +33,6 @@ pub struct Options {
     pub restart: bool,
 }
 
-/// Suggests `--restart` if the failed work was resumed, since the saved progress may be the cause.
-fn with_restart_hint(error: Error, has_resumed: bool) -> Error {
-    if !has_resumed {
-        return error;
-    }
-    error.and("to start again from the beginning, run `backfill` with --restart")
-}
-
 #[derive(Debug, Default)]
 pub struct Report {
     pub counts: Counts,

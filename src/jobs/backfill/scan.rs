@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::stamp::late_enough_stamp;
 use super::sweep::{Snapshot, sweep};
-use super::{Options, Report, with_restart_hint};
+use super::{Options, Report};
 use crate::aws::Table;
 use crate::base::error::Result;
 use crate::base::time::{Micros, STREAM_RETENTION};
@@ -53,14 +53,8 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         }
         None => {
             let stamp = late_enough_stamp(pipeline, table, &target).await?;
-            Progress {
-                table_id: table.id.clone(),
-                stream,
-                stamp,
-                saved_at: table.now,
-                items: 0,
-                segments: reader.segments(),
-            }
+            let (table_id, segments) = (table.id.clone(), reader.segments());
+            Progress { table_id, stream, stamp, saved_at: table.now, items: 0, segments }
         }
     };
     checkpoint.save(&progress).await?;
@@ -75,17 +69,12 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         progress.items += page.items.len() as u64;
         bar.set_position(progress.items);
         let origin = Origin::unstreamed(&table.source, Timing::ReadBy(table.clock()));
-        changes.extend(
-            page.items
-                .into_iter()
-                .map(|(key, item)| Change::new(origin.clone(), key, stamp, Action::Put(item))),
-        );
+        for (key, item) in page.items {
+            changes.push(Change::new(origin.clone(), key, stamp, Action::Put(item)));
+        }
         let is_last = progress.segments.iter().all(|position| *position == Position::Done);
-        if is_last
-            || changes.len() >= PART_ITEMS
-            || bytes >= PART_BYTES
-            || last_write.elapsed() >= WRITE_EVERY
-        {
+        let is_full = changes.len() >= PART_ITEMS || bytes >= PART_BYTES;
+        if is_last || is_full || last_write.elapsed() >= WRITE_EVERY {
             let part = std::mem::take(&mut changes);
             bulk.load(bytes, move || Ok(part.clone())).await?;
             progress.saved_at = table.clock();
@@ -94,7 +83,10 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
         }
         Ok(())
     };
-    reader.scan(segments, take).await.map_err(|error| with_restart_hint(error, has_resumed))?;
+    // If resumed work fails, the saved progress may be the cause.
+    let hint = "to start again from the beginning, run `backfill` with --restart";
+    let scanned = reader.scan(segments, take).await;
+    scanned.map_err(|error| if has_resumed { error.and(hint) } else { error })?;
     bulk.flush().await?;
     checkpoint.save(&progress).await?;
     bulk.merge().await?;

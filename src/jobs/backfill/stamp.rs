@@ -17,11 +17,8 @@ pub async fn late_enough_stamp(
     target: &Target,
 ) -> Result<OrderToken> {
     let state = &target.state;
-    let label = table
-        .stream
-        .as_ref()
-        .map(|stream| stream.label())
-        .filter(|label| state.status.stream.as_deref() != Some(label));
+    let label = table.stream.as_ref().map(|stream| stream.label());
+    let label = label.filter(|label| state.status.stream.as_deref() != Some(label));
     let re_enabled =
         label.and_then(time::from_iso).and_then(|at| OrderToken::new(at.micros, Sequence::ZERO));
     let mut from_earlier_stream = None;
@@ -29,18 +26,11 @@ pub async fn late_enough_stamp(
     if re_enabled.is_some() || is_disabled {
         // The earlier stream's last changes may still wait in the inbox.
         pipeline.merger.merge(&target.name).await?;
-        let newest = async || {
-            pipeline
-                .reads()
-                .newest(target, &pipeline.schema().catalogue(target).await?, re_enabled)
-                .await
-        };
+        let newest = async || pipeline.newest(target, re_enabled).await;
         from_earlier_stream = pipeline.retry.run(newest).await?;
     }
-    let to_beat = state
-        .floor
-        .max(state.status.backfill_due.and_then(|due| due.refill_above))
-        .max(from_earlier_stream);
+    let refill_above = state.status.backfill_due.and_then(|due| due.refill_above);
+    let to_beat = state.floor.max(refill_above).max(from_earlier_stream);
     let to_beat = to_beat.map_or(0, OrderToken::time).min(table.now);
     let mut stamp = table.stamp()?;
     if to_beat - stamp.time() > 2 * SECOND {
@@ -52,10 +42,8 @@ pub async fn late_enough_stamp(
     }
     while stamp.time() <= to_beat {
         // The wait ends by DynamoDB's clock, which is asked again, and not by this machine's.
-        tokio::time::sleep(Duration::from_micros(
-            (to_beat - stamp.time() + SECOND / 4).min(5 * SECOND).unsigned_abs(),
-        ))
-        .await;
+        let pause = (to_beat - stamp.time() + SECOND / 4).min(5 * SECOND);
+        tokio::time::sleep(Duration::from_micros(pause.unsigned_abs())).await;
         stamp = pipeline.describe(&table.source.name).await?.stamp()?;
     }
     Ok(stamp)

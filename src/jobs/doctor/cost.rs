@@ -21,20 +21,14 @@ const STATEMENTS_PER_10_SECONDS: u64 = 25;
 
 pub async fn check(table: &Table, limits: Limits, uses_inbox: bool) -> Option<Finding> {
     let arn = &table.stream.as_ref()?.arn;
-    let shards =
-        table.aws.shards(arn).await.ok()?.iter().filter(|shard| shard.is_open).count().max(1)
-            as u64;
+    let shards = table.aws.shards(arn).await.ok()?;
+    let shards = shards.iter().filter(|shard| shard.is_open).count().max(1) as u64;
     let mappings = stream::mappings(&table.aws, arn).await.unwrap_or_default();
     let window = mappings.first().map(|mapping| {
         u64::from(mapping.maximum_batching_window_in_seconds().unwrap_or(0).unsigned_abs())
     });
-    Some(estimate(
-        table,
-        shards,
-        window.unwrap_or(DEFAULT_WINDOW_SECONDS).max(1),
-        limits.bills_table_per_merge,
-        uses_inbox,
-    ))
+    let window = window.unwrap_or(DEFAULT_WINDOW_SECONDS).max(1);
+    Some(estimate(table, shards, window, limits.bills_table_per_merge, uses_inbox))
 }
 
 fn estimate(
@@ -55,33 +49,27 @@ fn estimate(
         let bytes = bills_table.then(|| format!(", billed for at least {bytes}"));
         format!("{merges} MERGEs a day{}", bytes.unwrap_or_default())
     };
+    let (direct, deferred) = (describe(batches, 0), describe(scheduled, batches));
+    let minutes = SCHEDULE_SECONDS / 60;
     let message = format!(
-        "{shards} busy shards at a window of {window} s make {}; the inbox, merged every {} minutes, makes {}",
-        describe(batches, 0),
-        SCHEDULE_SECONDS / 60,
-        describe(scheduled, batches)
+        "{shards} busy shards at a window of {window} s make {direct}; the inbox, merged every {minutes} minutes, makes {deferred}"
     );
     let shortest_window = (shards * 10).div_ceil(STATEMENTS_PER_10_SECONDS);
     if bills_table && uses_inbox && window < shortest_window {
         let message = format!(
             "{message}; but an inbox takes only {STATEMENTS_PER_10_SECONDS} appends in 10 seconds"
         );
-        let fix = format!(
-            "sam deploy --guided  # with BatchWindowSeconds={}",
-            (2 * shortest_window).min(300)
-        );
+        let seconds = (2 * shortest_window).min(300);
+        let fix = format!("sam deploy --guided  # with BatchWindowSeconds={seconds}");
         return Finding::warning("cost", message, fix);
     }
     let is_lock_half_full = 2 * shards * COMMIT_SECONDS > window;
-    if uses_inbox
-        || !(is_lock_half_full || (bills_table && billed(batches, 0) > BYTES_WORTH_SAVING))
-    {
+    let is_expensive = bills_table && billed(batches, 0) > BYTES_WORTH_SAVING;
+    if uses_inbox || !(is_lock_half_full || is_expensive) {
         return Finding::ok("cost", message);
     }
-    let fix = format!(
-        "[tables.{:?}]\ninbox = true  # and deploy with MergeEveryMinutes={}",
-        table.source.name,
-        SCHEDULE_SECONDS / 60
-    );
+    let name = &table.source.name;
+    let fix =
+        format!("[tables.{name:?}]\ninbox = true  # and deploy with MergeEveryMinutes={minutes}");
     Finding::warning("cost", message, fix)
 }

@@ -28,10 +28,8 @@ impl Checked {
             Ok(true) => vec![Finding::ok("secret", "it can be read")],
             Ok(false) => vec![Finding::ok("secret", "none is set")],
             Err(error) => {
-                return Self {
-                    findings: vec![Finding::failed("secret", &error, SET_SECRET)],
-                    answers: false,
-                };
+                let findings = vec![Finding::failed("secret", &error, SET_SECRET)];
+                return Self { findings, answers: false };
             }
         };
         if let Err(error) = within(pipeline, 60).schema().targets().await {
@@ -71,10 +69,10 @@ impl Checked {
         }
         let source = table.map_or_else(|| Source::named(name), |table| table.source.clone());
         match check_target(&within(pipeline, 60), &source).await {
-            Ok((finding, Some(target))) => (
-                [finding].into_iter().chain(check_readers(pipeline, &target).await).collect(),
-                Some(target),
-            ),
+            Ok((finding, Some(target))) => {
+                let privacy = check_readers(pipeline, &target).await;
+                ([finding].into_iter().chain(privacy).collect(), Some(target))
+            }
             Ok((finding, None)) => (vec![finding], None),
             Err(error) => {
                 (vec![Finding::failed("target", &error, "dynamerge migrate TABLE --dry-run")], None)
@@ -97,10 +95,8 @@ fn fix_for(pipeline: &Pipeline, error: &Error) -> String {
 
 async fn check_target(pipeline: &Pipeline, source: &Source) -> Result<(Finding, Option<Target>)> {
     let Some(target) = pipeline.registry.stored(source).await? else {
-        return Ok((
-            Finding::ok("target", "there is none yet; the first record or backfill creates it"),
-            None,
-        ));
+        let message = "there is none yet; the first record or backfill creates it";
+        return Ok((Finding::ok("target", message), None));
     };
     pipeline.registry.check_policy(&target, source).await?;
     let repairs =

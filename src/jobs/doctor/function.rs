@@ -7,8 +7,7 @@ use super::stream::Mapping;
 use super::{Finding, stream};
 use crate::aws::Aws;
 use crate::base::time::{self, DAY, SECOND};
-use crate::config;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::pipeline::Pipeline;
 use crate::target::{Policy, Target};
 
@@ -29,11 +28,10 @@ pub async fn check(
         let section = inline.map(|text| Config::load(text)?.section(name).cloned()).transpose();
         let mut uses_inbox = pipeline.settings.uses_inbox(name);
         match section {
-            Err(error) => findings.push(Finding::failed(
-                "function",
-                &error.at("its DYNAMERGE_CONFIG"),
-                PACKAGE_CONFIG,
-            )),
+            Err(error) => {
+                let error = error.at("its DYNAMERGE_CONFIG");
+                findings.push(Finding::failed("function", &error, PACKAGE_CONFIG));
+            }
             Ok(Some(section)) => {
                 uses_inbox = section.inbox;
                 if policy.is_some_and(|policy| !section.policy.conceals_as_much_as(policy)) {
@@ -52,19 +50,16 @@ pub async fn check(
 
 /// Looks for the permission that an EventBridge rule needs on the function, as Lambda shows no more of a schedule.
 async fn check_schedule(aws: &Aws, client: &Client, mapping: &Mapping) -> Finding {
-    let policy =
-        match client.get_policy().set_function_name(mapping.function_arn.clone()).send().await {
-            Ok(reply) => reply.policy.unwrap_or_default(),
-            Err(error) if error.code() == Some("ResourceNotFoundException") => String::new(),
-            Err(error) => {
-                let error = aws.failed("lambda:GetPolicy")(error);
-                return Finding::warning(
-                    "inbox",
-                    format!("the schedule that merges it cannot be seen: {error}"),
-                    SCHEDULE,
-                );
-            }
-        };
+    let request = client.get_policy().set_function_name(mapping.function_arn.clone());
+    let policy = match request.send().await {
+        Ok(reply) => reply.policy.unwrap_or_default(),
+        Err(error) if error.code() == Some("ResourceNotFoundException") => String::new(),
+        Err(error) => {
+            let error = aws.failed("lambda:GetPolicy")(error);
+            let message = format!("the schedule that merges it cannot be seen: {error}");
+            return Finding::warning("inbox", message, SCHEDULE);
+        }
+    };
     let policy: serde_json::Value = serde_json::from_str(&policy).unwrap_or_default();
     let mut statements =
         policy["Statement"].as_array().into_iter().flatten().map(ToString::to_string);
@@ -83,11 +78,8 @@ async fn check_schedule(aws: &Aws, client: &Client, mapping: &Mapping) -> Findin
 
 /// Checks the age of the oldest change in the inbox. An old change shows that nothing merges it.
 pub async fn check_waiting(pipeline: &Pipeline, target: &Target) -> Option<Finding> {
-    let waiting = pipeline
-        .reads()
-        .waiting(target, &pipeline.schema().catalogue(target).await.ok()?)
-        .await
-        .ok()?;
+    let catalogue = pipeline.schema().catalogue(target).await.ok()?;
+    let waiting = pipeline.reads().waiting(target, &catalogue).await.ok()?;
     let since = waiting.first()?.since;
     let message = format!("changes have waited in the inbox since {}", time::to_iso(since));
     let fix = format!("dynamerge merge TABLE\n{SCHEDULE}");

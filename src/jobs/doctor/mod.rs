@@ -10,7 +10,8 @@ pub use destination::Checked;
 
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
-use crate::pipeline::Pipeline;
+use crate::pipeline::{Pipeline, check_global};
+use crate::target::Policy;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Severity {
@@ -38,13 +39,7 @@ impl Finding {
     }
 
     fn problem(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            check,
-            status: Severity::Problem,
-            message: message.into(),
-            said: None,
-            fix: Some(fix.into()),
-        }
+        Self { status: Severity::Problem, fix: Some(fix.into()), ..Self::ok(check, message) }
     }
 
     /// Reports an error with the vendor's own text, which is safe to show because no check sends an item.
@@ -59,37 +54,26 @@ pub async fn examine(pipeline: &Pipeline, warehouse: &Checked, name: &str) -> Re
     let section = pipeline.settings.section(name)?;
     let table = Table::describe(&pipeline.settings.aws, name).await;
     let (mut findings, target) = warehouse.check_target(pipeline, name, table.as_ref().ok()).await;
-    let policy = section
-        .map(|section| &section.policy)
-        .or(target.as_ref().map(|target| &target.state.policy));
-    let mut mappings = Vec::new();
-    match &table {
-        Ok(table) => {
-            let of_stream;
-            (of_stream, mappings) =
-                stream::check(table, policy.is_some_and(|policy| policy.keeps_rows())).await;
-            findings.extend(of_stream);
+    let stored = target.as_ref().map(|target| &target.state.policy);
+    let policy = section.map(|section| &section.policy).or(stored);
+    let (of_stream, mappings) = match &table {
+        Ok(table) => stream::check(table, policy.is_some_and(Policy::keeps_rows)).await,
+        Err(error) => {
+            let aws = pipeline.settings.aws.cli();
+            let fix = format!("{aws} sts get-caller-identity && {aws} dynamodb list-tables");
+            (vec![Finding::failed("table", error, fix)], Vec::new())
         }
-        Err(error) => findings.push(Finding::failed(
-            "table",
-            error,
-            format!(
-                "{0} sts get-caller-identity && {0} dynamodb list-tables",
-                pipeline.settings.aws.cli()
-            ),
-        )),
+    };
+    findings.extend(of_stream);
+    for doubt in pipeline.settings.config_warnings(name) {
+        findings.push(Finding::warning("settings", doubt, "# edit the configuration"));
     }
-    let config_warnings = pipeline.settings.config_warnings(name).into_iter();
-    findings.extend(
-        config_warnings
-            .map(|doubt| Finding::warning("settings", doubt, "# edit the configuration")),
-    );
     if let Ok(table) = &table {
         findings.extend(function::check(pipeline, &table.source.name, &mappings, policy).await);
         findings.extend(items::check(pipeline, table, policy).await);
     }
-    let keeps_only_expired = policy.is_some_and(|policy| policy.keeps_only_expired());
-    if keeps_only_expired && table.as_ref().is_ok_and(|table| table.has_replicas) {
+    let is_global = table.as_ref().ok().map(|table| table.has_replicas);
+    if policy.is_some_and(|policy| check_global(policy, is_global).is_err()) {
         findings.push(Finding::problem(
             "table",
             "this is a global table, whose stream marks a TTL delete only in the region that made it, so `keep_expired` loses rows",

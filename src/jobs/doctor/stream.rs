@@ -16,24 +16,20 @@ pub type Mapping = EventSourceMappingConfiguration;
 
 /// Two hours short of the stream's retention, as in the template.
 const RECORD_AGE_SECONDS: i32 = 79_200;
+const BACKFILL: &str = "dynamerge backfill TABLE";
 
 /// Returns the findings, and the mappings that bring the table's changes.
 pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mapping>) {
     let (aws, mut findings, mut all) = (table.aws.cli(), Vec::new(), Vec::new());
     // This call may be denied, since most users of a DynamoDB stream have no need to allow it.
     let kinesis = Kinesis::of(table).await;
-    let may_have_kinesis = if kinesis.is_err() {
-        ", and DynamoDB does not say whether it sends to Kinesis"
-    } else {
-        ""
+    let may_have_kinesis = match kinesis {
+        Ok(_) => "",
+        Err(_) => ", and DynamoDB does not say whether it sends to Kinesis",
     };
-    let kinesis = kinesis.ok().flatten();
-    let arns: Vec<_> = table
-        .stream
-        .iter()
-        .map(|stream| &stream.arn)
-        .chain(kinesis.iter().map(|kinesis| &kinesis.arn))
-        .collect();
+    let (stream, kinesis) = (table.stream.as_ref(), kinesis.ok().flatten());
+    let mut arns = Vec::from_iter(stream.map(|stream| &stream.arn));
+    arns.extend(kinesis.as_ref().map(|kinesis| &kinesis.arn));
     let Some(first) = arns.first() else {
         let message = format!("the table has no stream{may_have_kinesis}");
         return (vec![Finding::problem("stream", message, table.stream_commands())], Vec::new());
@@ -41,11 +37,12 @@ pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mappin
     for arn in &arns {
         match mappings(&table.aws, arn).await {
             Ok(mappings) => all.extend(mappings.into_iter().map(|mapping| (*arn, mapping))),
-            Err(error) => findings.push(Finding::failed(
-                "mapping",
-                &error,
-                format!("{aws} sts get-caller-identity  # needs lambda:ListEventSourceMappings"),
-            )),
+            Err(error) => {
+                let fix = format!(
+                    "{aws} sts get-caller-identity  # needs lambda:ListEventSourceMappings"
+                );
+                findings.push(Finding::failed("mapping", &error, fix));
+            }
         }
     }
     if all.is_empty() && findings.is_empty() {
@@ -62,15 +59,10 @@ pub async fn check(table: &Table, keeps_rows: bool) -> (Vec<Finding>, Vec<Mappin
     let is_read = |arn: &String| {
         all.iter().any(|(read, _)| *read == arn) || (all.is_empty() && arn == *first)
     };
-    let images = table
-        .stream
-        .iter()
-        .filter(|stream| is_read(&stream.arn))
-        .map(|stream| check_images(table, stream, keeps_rows));
-    let precision = kinesis
-        .iter()
-        .filter(|kinesis| is_read(&kinesis.arn))
-        .map(|kinesis| check_precision(table, kinesis));
+    let stream = stream.filter(|stream| is_read(&stream.arn));
+    let images = stream.iter().map(|stream| check_images(table, stream, keeps_rows));
+    let kinesis = kinesis.as_ref().filter(|kinesis| is_read(&kinesis.arn));
+    let precision = kinesis.map(|kinesis| check_precision(table, kinesis));
     let of_mappings =
         all.iter().flat_map(|(_, mapping)| check_mapping(&table.aws, mapping, &table.source.name));
     let findings = images.chain(precision).chain(findings).chain(of_mappings).collect();
@@ -82,32 +74,23 @@ fn check_images(table: &Table, stream: &Stream, keeps_rows: bool) -> Finding {
     if stream.has_images(keeps_rows) {
         return Finding::ok("stream", format!("the view type is {view_type}"));
     }
-    Finding::problem(
-        "stream",
-        format!("the view type is {view_type}, which lacks the images that rows are made of"),
-        format!(
-            "{}\n# then deploy with the new stream's ARN, and:\n{}",
-            table.stream_commands(),
-            "dynamerge backfill TABLE"
-        ),
-    )
+    let message =
+        format!("the view type is {view_type}, which lacks the images that rows are made of");
+    let commands = table.stream_commands();
+    let fix = format!("{commands}\n# then deploy with the new stream's ARN, and:\n{BACKFILL}");
+    Finding::problem("stream", message, fix)
 }
 
 fn check_precision(table: &Table, kinesis: &Kinesis) -> Finding {
     let name = kinesis.name();
     if kinesis.has_microseconds {
-        return Finding::ok(
-            "stream",
-            format!("the Kinesis stream {name} gets times in microseconds"),
-        );
+        let message = format!("the Kinesis stream {name} gets times in microseconds");
+        return Finding::ok("stream", message);
     }
-    Finding::warning(
-        "stream",
-        format!(
-            "the Kinesis stream {name} gets times in milliseconds, so each batch takes two more requests to order changes that share one"
-        ),
-        kinesis.precision_command(table),
-    )
+    let message = format!(
+        "the Kinesis stream {name} gets times in milliseconds, so each batch takes two more requests to order changes that share one"
+    );
+    Finding::warning("stream", message, kinesis.precision_command(table))
 }
 
 /// Returns whether the pattern is the one that `stack` writes to choose Kinesis records by table, and lists `table`.
@@ -124,12 +107,8 @@ const TO_BUCKET: &str =
 /// Returns the stream's mappings, without those of functions that are known not to be dynamerge's.
 pub async fn mappings(aws: &Aws, stream: &str) -> Result<Vec<Mapping>> {
     let client = Client::new(aws.config().await);
-    let pages = client
-        .list_event_source_mappings()
-        .event_source_arn(stream)
-        .into_paginator()
-        .items()
-        .send();
+    let request = client.list_event_source_mappings().event_source_arn(stream);
+    let pages = request.into_paginator().items().send();
     let all: Vec<Mapping> =
         pages.try_collect().await.map_err(aws.failed("lambda:ListEventSourceMappings"))?;
     let (mut ours, mut unknown) = (Vec::new(), Vec::new());
@@ -161,7 +140,6 @@ fn check_mapping(aws: &Aws, mapping: &Mapping, table: &str) -> Vec<Finding> {
     let subject = format!("{uuid}, of the function {function},");
     let update =
         |flags: &str| format!("{aws} lambda update-event-source-mapping --uuid {uuid} {flags}");
-    let backfill = "dynamerge backfill TABLE";
     let problem = |message: &str, fix: String| {
         Finding::problem("mapping", format!("{subject} {message}"), fix)
     };
@@ -170,11 +148,8 @@ fn check_mapping(aws: &Aws, mapping: &Mapping, table: &str) -> Vec<Finding> {
     };
     let mut findings = Vec::new();
     if !mapping.function_response_types().contains(&FunctionResponseType::ReportBatchItemFailures) {
-        let fix = format!(
-            "{}\n{}",
-            update("--function-response-types ReportBatchItemFailures"),
-            "dynamerge verify TABLE --repair"
-        );
+        let command = update("--function-response-types ReportBatchItemFailures");
+        let fix = format!("{command}\ndynamerge verify TABLE --repair");
         findings.push(problem("lacks ReportBatchItemFailures, so Lambda takes a failed record for a success and loses it", fix));
     }
     if mapping.state().is_some_and(|state| state.starts_with("Disabl")) {
@@ -183,45 +158,35 @@ fn check_mapping(aws: &Aws, mapping: &Mapping, table: &str) -> Vec<Finding> {
     }
     let filters = mapping.filter_criteria().map(|criteria| criteria.filters()).unwrap_or_default();
     let is_from_kinesis = mapping.event_source_arn().is_some_and(|arn| arn.contains(":kinesis:"));
-    let is_let_through = filters
-        .iter()
-        .filter_map(|filter| filter.pattern())
-        .any(|pattern| lets_table_through(pattern, table));
+    let mut patterns = filters.iter().filter_map(|filter| filter.pattern());
+    let is_let_through = patterns.any(|pattern| lets_table_through(pattern, table));
     if is_from_kinesis && !filters.is_empty() && !is_let_through {
         let stack = "dynamerge stack TABLE --source kinesis";
         findings.push(problem(
             "has a filter that does not let all of this table's records through",
-            format!("{stack}  # with the stack's other tables too; deploy it, and:\n{backfill}"),
+            format!("{stack}  # with the stack's other tables too; deploy it, and:\n{BACKFILL}"),
         ));
     } else if !is_from_kinesis && !filters.is_empty() {
-        findings.push(problem(
-            "filters records, so the table misses changes",
-            format!("{}\n{backfill}", update("--filter-criteria '{}'")),
-        ));
+        let fix = format!("{}\n{BACKFILL}", update("--filter-criteria '{}'"));
+        findings.push(problem("filters records, so the table misses changes", fix));
     }
     let on_failure =
         mapping.destination_config().and_then(|config| config.on_failure()?.destination());
     if !on_failure.is_some_and(|arn| arn.contains(":s3:")) {
-        findings.push(warning(
-            "has no S3 on-failure destination, so records that keep failing are lost",
-            update(TO_BUCKET),
-        ));
+        let message = "has no S3 on-failure destination, so records that keep failing are lost";
+        findings.push(warning(message, update(TO_BUCKET)));
     }
     if !mapping.maximum_record_age_in_seconds().is_some_and(|age| (0..86_400).contains(&age)) {
         let fix = update(&format!("--maximum-record-age-in-seconds {RECORD_AGE_SECONDS}"));
-        findings.push(warning(
-            "has no age limit below 24 hours, so in a long outage records expire unseen",
-            fix,
-        ));
+        let message = "has no age limit below 24 hours, so in a long outage records expire unseen";
+        findings.push(warning(message, fix));
     }
     if mapping.tumbling_window_in_seconds().is_some_and(|seconds| seconds > 0) {
-        findings.push(warning(
-            "has a tumbling window, which only adds invocations",
-            update("--tumbling-window-in-seconds 0"),
-        ));
+        let fix = update("--tumbling-window-in-seconds 0");
+        findings.push(warning("has a tumbling window, which only adds invocations", fix));
     }
     if mapping.starting_position() == Some(&EventSourcePosition::Latest) {
-        findings.push(warning("started at LATEST, which can miss records", backfill.to_owned()));
+        findings.push(warning("started at LATEST, which can miss records", BACKFILL.to_owned()));
     }
     if let Some(result) =
         mapping.last_processing_result().filter(|result| result.starts_with("PROBLEM"))
@@ -232,10 +197,8 @@ fn check_mapping(aws: &Aws, mapping: &Mapping, table: &str) -> Vec<Finding> {
         ));
     }
     if findings.is_empty() {
-        findings.push(Finding::ok(
-            "mapping",
-            format!("{subject} reports failed records, and keeps them in S3"),
-        ));
+        let message = format!("{subject} reports failed records, and keeps them in S3");
+        findings.push(Finding::ok("mapping", message));
     }
     findings
 }

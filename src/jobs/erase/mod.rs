@@ -60,18 +60,12 @@ impl Eraser<'_> {
             Key::new(attributes).ok().filter(|trimmed| !requested.contains(trimmed))
         };
         let is_padded = |key: &&Key| {
-            key.attributes()
-                .iter()
-                .any(|(_, value)| matches!(value, Value::S(text) if text.trim() != text))
+            let mut attributes = key.attributes().iter();
+            attributes.any(|(_, value)| matches!(value, Value::S(text) if text.trim() != text))
         };
         let requests: HashSet<_> = unknown.iter().filter(is_padded).filter_map(trimmed).collect();
-        if requests.is_empty()
-            || (Eraser { requests: Vec::from_iter(requests), ..*self })
-                .plan()
-                .await?
-                .items
-                .is_empty()
-        {
+        let eraser = Eraser { requests: Vec::from_iter(requests), ..*self };
+        if eraser.requests.is_empty() || eraser.plan().await?.items.is_empty() {
             return Ok(());
         }
         Err(Error::usage(
@@ -85,12 +79,10 @@ impl Eraser<'_> {
             let mut names = Vec::new();
             for other in self.pipeline.registry.targets_of(self.table).await? {
                 if other.name != erased.name && other.state.source.matches(&erased.state.source) {
-                    let found =
-                        self.find(&other, &self.pipeline.schema().catalogue(&other).await?).await?;
-                    names.extend(
-                        (!found.live.is_empty() || found.kept_rows + found.versions > 0)
-                            .then_some(other.name),
-                    );
+                    let catalogue = self.pipeline.schema().catalogue(&other).await?;
+                    let found = self.find(&other, &catalogue).await?;
+                    let has_values = !found.live.is_empty() || found.kept_rows + found.versions > 0;
+                    names.extend(has_values.then_some(other.name));
                 }
             }
             Ok(names)
@@ -139,13 +131,8 @@ impl Eraser<'_> {
             live.extend(others.into_iter().filter_map(|row| target.key_of(row)));
             self.pipeline.retry.record_progress();
         }
-        found.live = found
-            .items
-            .iter()
-            .map(|(key, _)| key)
-            .filter(|key| live.contains(*key))
-            .cloned()
-            .collect();
+        let keys = found.items.iter().map(|(key, _)| key);
+        found.live = keys.filter(|key| live.contains(*key)).cloned().collect();
         Ok(found)
     }
 
@@ -170,10 +157,8 @@ impl Eraser<'_> {
                     }
                 };
                 let partition = partition.and_then(|attribute| target.key_text(attribute));
-                self.pipeline
-                    .reads()
-                    .traces(target, catalogue, &rows, partition, &mut take)
-                    .await?;
+                let reads = self.pipeline.reads();
+                reads.traces(target, catalogue, &rows, partition, &mut take).await?;
                 self.pipeline.retry.record_progress();
             }
         }

@@ -75,19 +75,16 @@ fn typed(schema: &[(String, KeyType)], attributes: &Item) -> Result<Key, String>
 /// Fails unless `name` is known to be the partition key. A sort key alone would select other people's items.
 async fn check_partition_key(pipeline: &Pipeline, target: &Target, name: &str) -> Result<()> {
     let (state, table) = (&target.state, &target.state.source.name);
-    let configured = pipeline.settings.section(table)?.map(|section| section.policy.keys.clone());
-    let mut declared = configured.into_iter().flatten().chain(state.policy.keys.clone());
+    let configured = pipeline.settings.declared_keys(table)?;
+    let mut declared = configured.into_iter().chain(state.policy.keys.clone());
     // A record does not say which key is which. If the order was not known, the layout sorts the keys by name.
     let keys: Vec<_> = state.layout.keys.iter().map(|key| &key.column.attribute).collect();
     let stored = keys.first().filter(|first| !keys.is_sorted() || first.eq_ignore_ascii_case("pk"));
     let known = match declared.next().or(stored.map(|first| (*first).clone())) {
-        None => pipeline
-            .settings
-            .aws
-            .describe_within(table, 2)
-            .await
-            .ok()
-            .and_then(|table| table.key_names().next().map(String::from)),
+        None => {
+            let described = pipeline.settings.aws.describe_within(table, 2).await.ok();
+            described.and_then(|table| table.key_names().next().map(String::from))
+        }
         first => first,
     };
     match known {

@@ -39,13 +39,8 @@ struct Followed {
 
 impl<'a> Followers<'a> {
     pub fn new(pipeline: &'a Pipeline, selection: Selection<'a>, options: Options) -> Self {
-        Self {
-            pipeline,
-            selection,
-            options,
-            scheduler: Scheduler::of_many(),
-            followed: RefCell::default(),
-        }
+        let scheduler = Scheduler::of_many();
+        Self { pipeline, selection, options, scheduler, followed: RefCell::default() }
     }
 
     /// Follows the tables. Returns only if every table has failed for good and no pattern can add another.
@@ -79,12 +74,8 @@ impl<'a> Followers<'a> {
 
     async fn next_new_tables(&self) -> Vec<String> {
         sleep(LOOK_EVERY).await;
-        let known = match self
-            .pipeline
-            .retry
-            .run(async || self.pipeline.settings.aws.table_names().await)
-            .await
-        {
+        let list = async || self.pipeline.settings.aws.table_names().await;
+        let known = match self.pipeline.retry.run(list).await {
             Ok(known) => known,
             Err(error) => {
                 tracing::warn!("{error} (new tables are not seen meanwhile)");
@@ -93,9 +84,8 @@ impl<'a> Followers<'a> {
         };
         let followed = self.followed.borrow();
         for (table, state) in followed.iter() {
-            state
-                .was_deleted
-                .update(|was| was || (state.has_ended.get() && !known.contains(table)));
+            let is_gone = state.has_ended.get() && !known.contains(table);
+            state.was_deleted.update(|was| was || is_gone);
         }
         let is_new = |table: &String| {
             known.contains(table) && followed.get(table).is_none_or(|state| state.was_deleted.get())
@@ -111,14 +101,8 @@ impl<'a> Followers<'a> {
 
     async fn follow(&self, table: &str, followed: &Followed) {
         let (pipeline, options) = (&self.pipeline.restarted(Caller::Command), self.options);
-        let follower = Follower {
-            pipeline,
-            table,
-            once: false,
-            options,
-            scheduler: &self.scheduler,
-            counts: &followed.counts,
-        };
+        let (scheduler, counts) = (&self.scheduler, &followed.counts);
+        let follower = Follower { pipeline, table, once: false, options, scheduler, counts };
         loop {
             let (outcome, lacks_stream) = match follower.describe().await {
                 Ok(described) if described.is_being_created => (Ok(()), false),
@@ -132,17 +116,11 @@ impl<'a> Followers<'a> {
                 Err(error) => (Err(error), false),
             };
             if let Err(error) = outcome {
-                followed.has_ended.set(!lacks_stream && error.kind() != Kind::Transient);
-                let sentence = if followed.has_ended.get() {
-                    "it is not followed"
-                } else {
-                    "it is tried again"
-                };
-                if followed
-                    .error
-                    .replace(Some(error.clone()))
-                    .is_none_or(|last| last.to_string() != error.to_string())
-                {
+                let has_ended = !lacks_stream && error.kind() != Kind::Transient;
+                followed.has_ended.set(has_ended);
+                let sentence = if has_ended { "it is not followed" } else { "it is tried again" };
+                let last = followed.error.replace(Some(error.clone()));
+                if last.is_none_or(|last| last.to_string() != error.to_string()) {
                     tracing::error!("{error} ({sentence}, and the other tables go on)");
                 }
             }

@@ -12,8 +12,7 @@ pub use scheduler::Scheduler;
 use serde::{Deserialize, Serialize};
 use shards::{ShardPosition, Shards};
 
-use super::backfill;
-use super::backfill::Options;
+use super::backfill::{self, Options};
 use crate::aws::{Stream, Table};
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, Micros, SECOND, STREAM_RETENTION};
@@ -103,9 +102,7 @@ impl Follower<'_> {
                 let report =
                     backfill::from_scan(pipeline, &self.describe().await?, self.options).await?;
                 self.count(report.counts);
-                if let Some(error) =
-                    reappeared::unlisted(&reappeared::keys(pipeline, self.table).await?, self.table)
-                {
+                if let Some(error) = reappeared::unlisted(pipeline, self.table).await? {
                     tracing::error!("{error}");
                 }
                 let caught_up_at = report.stamp.map_or(0, |stamp| stamp.time());
@@ -138,19 +135,14 @@ impl Follower<'_> {
                 if is_caught_up && !is_overtaken() {
                     positions.caught_up_at = latest.now;
                 }
-                let reopen = async || {
-                    pipeline
-                        .retry
-                        .run(async || pipeline.writer.opener.reopen(&source_table).await)
-                        .await
-                };
                 let is_heartbeat = latest.now - saved_at > HEARTBEAT;
                 if is_heartbeat {
-                    reopen().await?;
+                    pipeline.reopen(&source_table).await?;
                 }
                 if has_advanced || self.once || is_heartbeat {
                     let saved = checkpoint.save(&positions).await;
-                    is_lost = saved.is_err() && !checkpoint.is_for(&reopen().await?.target);
+                    is_lost = saved.is_err()
+                        && !checkpoint.is_for(&pipeline.reopen(&source_table).await?.target);
                     saved_at = latest.now;
                     return saved;
                 }

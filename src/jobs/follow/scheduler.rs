@@ -42,11 +42,8 @@ impl Scheduler {
     }
 
     pub(super) async fn pause(&self) {
-        let until_beat =
-            |first: Instant| BEAT_MILLISECONDS - first.elapsed().as_millis() % BEAT_MILLISECONDS;
-        sleep(
-            self.first_beat.map_or(PAUSE, |first| Duration::from_millis(until_beat(first) as u64)),
-        )
-        .await;
+        let Some(first) = self.first_beat else { return sleep(PAUSE).await };
+        let until_beat = BEAT_MILLISECONDS - first.elapsed().as_millis() % BEAT_MILLISECONDS;
+        sleep(Duration::from_millis(until_beat as u64)).await;
     }
 }

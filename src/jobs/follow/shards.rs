@@ -74,12 +74,9 @@ impl<'a> Shards<'a> {
         let (mut changes, mut bytes) = (Vec::new(), 0);
         let (mut left, mut empty_pages) = (HashSet::new(), HashMap::new());
         loop {
-            let ready: Vec<Shard> = listed
-                .iter()
-                .filter(|shard| !left.contains(&shard.id) && self.is_ready(shard))
-                .take(SHARDS_AT_ONCE)
-                .cloned()
-                .collect();
+            let is_due = |shard: &&Shard| !left.contains(&shard.id) && self.is_ready(shard);
+            let ready: Vec<_> =
+                listed.iter().filter(is_due).take(SHARDS_AT_ONCE).cloned().collect();
             if ready.is_empty() {
                 return commit(changes, &self.positions, true).await.map(|()| true);
             }
@@ -115,16 +112,12 @@ impl<'a> Shards<'a> {
 
     /// Lists the shards. Returns `None` if a shard has expired before it was read to its end.
     async fn list(&mut self) -> Result<Option<Vec<Shard>>> {
-        let listed = self
-            .pipeline
-            .retry
-            .run(async || self.pipeline.settings.aws.shards(&self.stream.arn).await)
-            .await?;
+        let list = async || self.pipeline.settings.aws.shards(&self.stream.arn).await;
+        let listed = self.pipeline.retry.run(list).await?;
         let ids: HashSet<_> = listed.iter().map(|shard| &shard.id).collect();
-        let is_whole = self
-            .positions
-            .iter()
-            .all(|(id, position)| ids.contains(id) || !matches!(position, ShardPosition::After(_)));
+        let is_begun = |position: &ShardPosition| matches!(position, ShardPosition::After(_));
+        let is_whole =
+            self.positions.iter().all(|(id, position)| ids.contains(id) || !is_begun(position));
         self.positions.retain(|id, _| ids.contains(id));
         for shard in &listed {
             self.positions.entry(shard.id.clone()).or_insert(ShardPosition::Start);
@@ -142,25 +135,15 @@ impl<'a> Shards<'a> {
 
     /// Reads one page of each shard.
     async fn read(&mut self, shards: &[Shard]) -> Result<Vec<ShardPage>> {
-        let mut readers = Vec::new();
+        let (aws, arn, mut readers) = (&self.pipeline.settings.aws, &self.stream.arn, Vec::new());
         for Shard { id, .. } in shards {
-            let position = if let Some(ShardPosition::After(sequence)) = self.positions.get(id) {
-                Some(sequence.clone())
-            } else {
-                None
+            let position = match self.positions.get(id) {
+                Some(ShardPosition::After(sequence)) => Some(sequence.clone()),
+                _ => None,
             };
             readers.push(match self.readers.remove(id) {
                 Some(reader) => reader,
-                None => {
-                    ShardReader::new(
-                        &self.pipeline.settings.aws,
-                        &self.stream.arn,
-                        id,
-                        self.origin.clone(),
-                        position,
-                    )
-                    .await
-                }
+                None => ShardReader::new(aws, arn, id, self.origin.clone(), position).await,
             });
         }
         let pages = try_join_all(readers.iter_mut().zip(shards).map(|(reader, shard)| {
@@ -171,10 +154,9 @@ impl<'a> Shards<'a> {
             if matches!(page, ShardPage::Records { is_last: true, .. }) {
                 self.positions.insert(reader.id, ShardPosition::End);
             } else {
-                self.positions.insert(
-                    reader.id.clone(),
-                    reader.position.clone().map_or(ShardPosition::Start, ShardPosition::After),
-                );
+                let position =
+                    reader.position.clone().map_or(ShardPosition::Start, ShardPosition::After);
+                self.positions.insert(reader.id.clone(), position);
                 self.readers.insert(reader.id.clone(), reader);
             }
         }

@@ -45,28 +45,17 @@ pub fn find<'a>(sample: &'a Sample, is_plain: &dyn Fn(&str) -> bool) -> Vec<Enti
     }
     let kinds: Vec<_> = groups.keys().filter_map(|kind| kind.as_ref().ok().copied()).collect();
     let entity = |(kind, members): (&Result<&str, Vec<Vec<&str>>>, &Vec<usize>)| {
-        let mut entity = Entity {
-            name: kind.as_ref().map_or_else(|labels| name_of(labels), |kind| names::fold(kind)),
-            items: members.iter().map(|item| &items[*item]).collect(),
-            view: View::default(),
-            overlaps: false,
-        };
-        let mut namer = Namer {
-            sample,
-            items: entity.items.clone(),
-            kinds: &kinds,
-            is_plain,
-            named: Vec::new(),
-        };
-        entity
-            .view
-            .templates
-            .extend(shapes.iter().filter_map(|shapes| namer.template(shapes, members)));
-        match reader.kind.zip(kind.as_ref().ok()) {
-            Some((attribute, kind)) => {
-                drop(entity.view.equals.insert(attribute.to_owned(), (*kind).into()))
-            }
-            None => entity.keep_apart(items, is_plain),
+        let name = kind.as_ref().map_or_else(|labels| name_of(labels), |kind| names::fold(kind));
+        let own: Vec<_> = members.iter().map(|item| &items[*item]).collect();
+        let mut namer =
+            Namer { sample, items: own.clone(), kinds: &kinds, is_plain, named: Vec::new() };
+        let mut view = View::default();
+        view.templates.extend(shapes.iter().filter_map(|shapes| namer.template(shapes, members)));
+        let mut entity = Entity { name, items: own, view, overlaps: false };
+        if let (Some(attribute), Ok(kind)) = (reader.kind, kind) {
+            entity.view.equals.insert(attribute.to_owned(), (*kind).into());
+        } else {
+            entity.keep_apart(items, is_plain);
         }
         entity
     };
@@ -110,12 +99,8 @@ fn sets_apart<'a>(
 
 fn name_of(labels: &[Vec<&str>]) -> String {
     let mut labels = labels.iter().flatten().rev();
-    labels
-        .clone()
-        .find(|label| !words::is(label, FILLERS))
-        .or(labels.next())
-        .map(|label| names::fold(label))
-        .unwrap_or_default()
+    let telling = labels.clone().find(|label| !words::is(label, FILLERS));
+    telling.or(labels.next()).map(|label| names::fold(label)).unwrap_or_default()
 }
 
 impl Entity<'_> {
@@ -127,11 +112,8 @@ impl Entity<'_> {
             })
         };
         let own: BTreeSet<_> = self.items.iter().map(|item| std::ptr::from_ref(*item)).collect();
-        let other_kinds: Vec<_> = all
-            .iter()
-            .filter(fits)
-            .filter(|item| !own.contains(&std::ptr::from_ref(*item)))
-            .collect();
+        let is_other = |item: &&Item| !own.contains(&std::ptr::from_ref(*item));
+        let other_kinds: Vec<_> = all.iter().filter(fits).filter(is_other).collect();
         let is_telling = |name: &&str| {
             is_plain(name)
                 && !self.view.variables().contains(&names::fold(name))
@@ -172,9 +154,8 @@ impl<'a> Namer<'a> {
                 }
                 Piece::Variable => {
                     let part = |item: &&'a Item| {
-                        text(item, shapes.attribute)?
-                            .splitn(pieces.len(), shapes.separator)
-                            .nth(place)
+                        let key = text(item, shapes.attribute)?;
+                        key.splitn(pieces.len(), shapes.separator).nth(place)
                     };
                     let values = self.items.iter().map(part).collect::<Option<_>>()?;
                     let fallback = format!("{} part {}", shapes.attribute, place + 1);
@@ -182,10 +163,8 @@ impl<'a> Namer<'a> {
                 }
             });
         }
-        Some((
-            shapes.attribute.to_owned(),
-            Template::try_from(texts.join(&shapes.separator.to_string())).ok()?,
-        ))
+        let template = Template::try_from(texts.join(&shapes.separator.to_string())).ok()?;
+        Some((shapes.attribute.to_owned(), template))
     }
 
     fn name(&mut self, label: &str, fallback: &str, values: Vec<&'a str>) -> String {
@@ -214,13 +193,10 @@ impl<'a> Namer<'a> {
         let attributes: BTreeSet<_> =
             self.items.iter().flat_map(|item| item.iter().map(|(name, _)| name)).collect();
         let is_copy = |name: &&str| {
+            let texts = self.items.iter().map(|item| text(item, name));
             !self.sample.is_key(name)
                 && (self.is_plain)(name)
-                && self
-                    .items
-                    .iter()
-                    .map(|item| text(item, name))
-                    .eq(values.iter().copied().map(Some))
+                && texts.eq(values.iter().copied().map(Some))
         };
         let is_free = |name: &String| {
             let is_its_column = |other: &str| names::fold(other) == names::fold(name);
@@ -232,11 +208,8 @@ impl<'a> Namer<'a> {
         let (own, copies): (Vec<_>, Vec<_>) = copies.partition(|name| *name == wanted);
         let copies = own.into_iter().chain(copies.into_iter().filter(|_| is_telling));
         let numbered = (2..).map(|number| format!("part{number}"));
-        let name = copies
-            .chain([wanted.clone(), format!("{wanted}InKey")])
-            .chain(numbered)
-            .find(is_free)
-            .unwrap_or_default();
+        let usual = [wanted.clone(), format!("{wanted}InKey")];
+        let name = copies.chain(usual).chain(numbered).find(is_free).unwrap_or_default();
         self.named.push((name.clone(), values));
         name
     }

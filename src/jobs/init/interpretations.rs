@@ -23,10 +23,8 @@ impl Interpretation {
     }
 
     pub fn of_ttl() -> Self {
-        Self::encoded(
-            ColumnType::Timestamp,
-            Encoding { unit: Some(Unit::Seconds), ..Encoding::default() },
-        )
+        let seconds = Encoding { unit: Some(Unit::Seconds), ..Encoding::default() };
+        Self::encoded(ColumnType::Timestamp, seconds)
     }
 
     fn encoded(kind: ColumnType, encoding: Encoding) -> Self {
@@ -62,10 +60,7 @@ pub fn interpretation(name: &str, values: &[&Value]) -> Option<Interpretation> {
         ColumnType::Binary => of_compressed(values, false),
         _ => Vec::new(),
     };
-    let tried: Vec<_> = candidates
-        .into_iter()
-        .map(|interpretation| (interpretation.misfits(values), interpretation))
-        .collect();
+    let tried = candidates.into_iter().map(|candidate| (candidate.misfits(values), candidate));
     let others = values.len() - share(&usual);
     let mixed = (others > 0).then(|| (others, Interpretation::of(usual)));
     // A few fractions among whole numbers are no mistake.
@@ -73,7 +68,7 @@ pub fn interpretation(name: &str, values: &[&Value]) -> Option<Interpretation> {
         misfits * 5 <= values.len() && (usual != ColumnType::NUMBER || *misfits <= others)
     };
     let (misfits, interpretation) =
-        tried.into_iter().filter(is_near).min_by_key(|(misfits, _)| *misfits).or(mixed)?;
+        tried.filter(is_near).min_by_key(|(misfits, _)| *misfits).or(mixed)?;
     let doubt =
         (misfits > 0).then(|| format!("{misfits} of {} values would be rescued", values.len()));
     Some(Interpretation { doubt: interpretation.doubt.clone().or(doubt), ..interpretation })
@@ -88,11 +83,8 @@ fn of_strings(name: &str, values: &[&Value]) -> Vec<Interpretation> {
     // "20240131" is ISO 8601 too, but more often a code.
     if texts.iter().any(|text| text.get(4..5) == Some("-")) {
         let has_time = texts.iter().any(|text| text.len() > "2024-01-31".len());
-        interpretations.push(Interpretation::of(if has_time {
-            ColumnType::Timestamp
-        } else {
-            ColumnType::Date
-        }));
+        let kind = if has_time { ColumnType::Timestamp } else { ColumnType::Date };
+        interpretations.push(Interpretation::of(kind));
     }
     let is_spelt_out =
         texts.iter().any(|text| text.len() > 1) || (texts.contains(&"t") && texts.contains(&"f"));
@@ -102,19 +94,14 @@ fn of_strings(name: &str, values: &[&Value]) -> Vec<Interpretation> {
     interpretations.extend(of_numbers(name, values, true));
     interpretations.push(Interpretation::encoded(ColumnType::Json, text));
     interpretations.extend(of_compressed(values, true));
-    interpretations.push(Interpretation::encoded(
-        ColumnType::Json,
-        Encoding { base64: true, ..Encoding::default() },
-    ));
+    let base64 = Encoding { base64: true, ..Encoding::default() };
+    interpretations.push(Interpretation::encoded(ColumnType::Json, base64));
     interpretations
 }
 
 fn of_numbers(name: &str, values: &[&Value], text: bool) -> Vec<Interpretation> {
-    let written: Vec<_> = values
-        .iter()
-        .filter(|value| matches!(value, Value::S(_) | Value::N(_)))
-        .map(|value| value.to_text())
-        .collect();
+    let written = values.iter().filter(|value| matches!(value, Value::S(_) | Value::N(_)));
+    let written: Vec<_> = written.map(|value| value.to_text()).collect();
     let mut numbers: Vec<_> = written.iter().filter_map(|text| Number::parse(text)).collect();
     numbers.sort();
     let Some(middle) = numbers.get(numbers.len() / 2) else { return Vec::new() };
@@ -132,29 +119,18 @@ fn of_numbers(name: &str, values: &[&Value], text: bool) -> Vec<Interpretation> 
             .push(time.sure_if(false, "check the unit: not every value is a recent time"));
     }
     if words::is_flag(name) {
-        interpretations.push(Interpretation::encoded(
-            ColumnType::Boolean,
-            Encoding { number: true, ..encoding },
-        ));
+        let number = Encoding { number: true, ..encoding };
+        interpretations.push(Interpretation::encoded(ColumnType::Boolean, number));
     }
-    let decimals = written
-        .iter()
-        .filter_map(|text| text.split_once('.'))
-        .map(|(_, fraction)| fraction.len())
-        .max()
-        .unwrap_or(0);
+    let places = || written.iter().map(|text| Some(text.split_once('.')?.1.len()));
+    let decimals = places().flatten().max().unwrap_or(0);
     // A sample cannot show that no later value has more places, and rounding would make sums wrong.
     let kind = match decimals {
         _ if text && is_identifier => return interpretations,
         0 if is_identifier => ColumnType::Integer,
         10.. => ColumnType::Float,
         // Text such as "19.90" is written to a fixed scale.
-        1..=9
-            if text
-                && written.iter().all(|text| {
-                    text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == decimals)
-                }) =>
-        {
+        1..=9 if text && places().all(|places| places == Some(decimals)) => {
             ColumnType::Decimal { precision: 38, scale: decimals as u8 }
         }
         _ if text => ColumnType::NUMBER,
@@ -171,24 +147,15 @@ fn of_numbers(name: &str, values: &[&Value], text: bool) -> Vec<Interpretation> 
 }
 
 fn of_compressed(values: &[&Value], base64: bool) -> Vec<Interpretation> {
-    let method = |value: &&Value| match (
-        Encoding { base64, ..Encoding::default() }.decode(value, ColumnType::Binary),
-        value,
-    ) {
+    let plain = Encoding { base64, ..Encoding::default() };
+    let method = |value: &&Value| match (plain.decode(value, ColumnType::Binary), value) {
         (Some((Value::B(bytes), _)), _) => Compression::suggested_by(&bytes),
         (_, Value::B(bytes)) => Compression::suggested_by(bytes),
         _ => None,
     };
-    let encoding = values.iter().find_map(method).map(|method| Encoding {
-        base64,
-        compression: Some(method),
-        ..Encoding::default()
-    });
-    let kinds = [ColumnType::Json, ColumnType::Text];
-    encoding
-        .into_iter()
-        .flat_map(|encoding| kinds.map(|kind| Interpretation::encoded(kind, encoding)))
-        .collect()
+    let Some(method) = values.iter().find_map(method) else { return Vec::new() };
+    let encoding = Encoding { compression: Some(method), ..plain };
+    [ColumnType::Json, ColumnType::Text].map(|kind| Interpretation::encoded(kind, encoding)).into()
 }
 
 /// Returns the type for a field of a view. A view reads JSON as it is, so no encoding applies.

@@ -52,10 +52,8 @@ impl<'a> Reader<'a> {
         let follows_word = |text: &&str| {
             text.split_once(':').is_some_and(|(word, rest)| is_word(word) && !rest.starts_with('/'))
         };
-        let (separator, most) = match ['#', '|']
-            .into_iter()
-            .find(|separator| texts.iter().any(|text| text.contains(*separator)))
-        {
+        let is_used = |separator: &char| texts.iter().any(|text| text.contains(*separator));
+        let (separator, most) = match ['#', '|'].into_iter().find(is_used) {
             None if texts.iter().any(follows_word) => (':', 2),
             separator => (separator.unwrap_or('#'), MOST_PIECES),
         };
@@ -78,15 +76,12 @@ impl<'a> Reader<'a> {
                 let is_blank = items.iter().all(|item| parts[*item][place].is_empty());
                 for item in items {
                     let part = parts[item][place];
-                    let is_fixed = labels.contains(part)
-                        || (part.is_empty()
-                            && parts[item].len() > 1
-                            && (is_blank || !follows_label));
-                    pieces[item].push(if is_fixed {
-                        Piece::Fixed(part.to_owned())
-                    } else {
-                        Piece::Variable
-                    });
+                    let is_gap = part.is_empty() && parts[item].len() > 1;
+                    let is_fixed =
+                        labels.contains(part) || (is_gap && (is_blank || !follows_label));
+                    let piece =
+                        if is_fixed { Piece::Fixed(part.to_owned()) } else { Piece::Variable };
+                    pieces[item].push(piece);
                 }
             }
         }
@@ -103,19 +98,15 @@ impl<'a> Reader<'a> {
     ) -> BTreeSet<&'a str> {
         let mut groups = BTreeMap::<Option<&str>, Vec<usize>>::new();
         for item in items {
-            groups
-                .entry(Some(parts[*item][place]).filter(|part| is_word(part)))
-                .or_default()
-                .push(*item);
+            let word = Some(parts[*item][place]).filter(|part| is_word(part));
+            groups.entry(word).or_default().push(*item);
         }
         let attributes: BTreeMap<_, _> =
             groups.iter().map(|(word, items)| (*word, self.attributes(items))).collect();
         let is_label = |word: &str, items: &[usize]| {
             let others = || {
-                attributes
-                    .iter()
-                    .filter(|(other, _)| **other != Some(word))
-                    .map(|(_, set)| likeness(set, &attributes[&Some(word)]))
+                let others = attributes.iter().filter(|(other, _)| **other != Some(word));
+                others.map(|(_, set)| likeness(set, &attributes[&Some(word)]))
             };
             let has_more = items.iter().any(|item| parts[*item].len() > place + 1);
             let names_kind = |item: &usize| {
@@ -133,23 +124,16 @@ impl<'a> Reader<'a> {
                 let may_have_pair = place == 0 && has_more && word.len() > 2;
                 others().filter(|likeness| *likeness >= 9).count() <= usize::from(may_have_pair)
             } else {
-                let partitions: BTreeSet<_> = items
-                    .iter()
-                    .map(|item| {
-                        self.keys
-                            .first()
-                            .and_then(|key| self.items[*item].get(key))
-                            .map(Value::to_text)
-                    })
-                    .collect();
+                let partition =
+                    |item: &usize| self.items[*item].get(self.keys.first()?).map(Value::to_text);
+                let partitions: BTreeSet<_> = items.iter().map(partition).collect();
                 (if has_more { items.len() } else { partitions.len() }) > 1
                     && others().all(|likeness| likeness < 5)
             }
         };
-        groups
-            .iter()
-            .filter_map(|(word, items)| word.filter(|word| is_label(word, items)))
-            .collect()
+        let labels =
+            groups.iter().filter_map(|(word, items)| word.filter(|word| is_label(word, items)));
+        labels.collect()
     }
 
     /// Returns the names of the non-key attributes that any of these items has.
@@ -161,13 +145,11 @@ impl<'a> Reader<'a> {
 
 impl KeyPatterns<'_> {
     pub fn labels(&self, item: usize) -> Vec<&str> {
-        let pieces = self.pieces[item].iter();
-        pieces
-            .filter_map(
-                |piece| if let Piece::Fixed(label) = piece { Some(label.as_str()) } else { None },
-            )
-            .filter(|label| !label.is_empty())
-            .collect()
+        let labels = self.pieces[item].iter().filter_map(|piece| match piece {
+            Piece::Fixed(label) if !label.is_empty() => Some(label.as_str()),
+            _ => None,
+        });
+        labels.collect()
     }
 
     /// Returns the pieces that all of these items share. The last variable may stand for several pieces.

@@ -18,6 +18,10 @@ pub struct Personal {
 }
 
 impl Personal {
+    pub fn has(&self, path: &str) -> bool {
+        self.secrets.contains(path) || self.identifying.contains(path)
+    }
+
     pub fn among(values: &Values, items: &[Item]) -> Self {
         let mut personal = Self::default();
         personal.look("", values, LEVELS);
@@ -53,11 +57,8 @@ impl Personal {
                 if fields.is_empty() {
                     let entries: Vec<_> =
                         maps.iter().flat_map(|map| map.iter().map(|(_, value)| value)).collect();
-                    self.look(
-                        &format!("{path}.*."),
-                        &records::fields(&records::maps(&entries)),
-                        levels - 1,
-                    );
+                    let fields = records::fields(&records::maps(&entries));
+                    self.look(&format!("{path}.*."), &fields, levels - 1);
                 }
             }
         }
@@ -65,32 +66,23 @@ impl Personal {
 }
 
 fn is_secret(name: &str) -> bool {
-    words::ends_with(
-        name,
-        "password password_hash passwd secret token api_key ssn social_security_number cvv cvc iban",
-    ) || words::ends_with(
-        name,
-        "card_number credit_card passport passport_number tax_id national_id",
-    )
+    let credentials = "password password_hash passwd secret token api_key ssn social_security_number cvv cvc iban";
+    let numbers = "card_number credit_card passport passport_number tax_id national_id";
+    [credentials, numbers].iter().any(|phrases| words::ends_with(name, phrases))
 }
 
 fn identifies(name: &str) -> bool {
-    words::ends_with(
-        name,
-        "email e_mail emails phone phone_number mobile telephone ip address street zip zip_code postcode postal_code",
-    ) || words::ends_with(
-        name,
-        "first_name last_name full_name given_name family_name display_name customer_name user_name username surname",
-    ) || words::ends_with(name, "dob birth birth_date birthdate birthday born_at")
+    let contacts = "email e_mail emails phone phone_number mobile telephone ip address street zip zip_code postcode postal_code";
+    let names = "first_name last_name full_name given_name family_name display_name customer_name user_name username surname";
+    let births = "dob birth birth_date birthdate birthday born_at";
+    [contacts, names, births].iter().any(|phrases| words::ends_with(name, phrases))
         || words::is(name, "owner line1 address1 address_line1")
 }
 
 pub fn has_emails(values: &[&Value]) -> bool {
     let is_email = |text: &str| {
-        !text.contains([' ', '"', '/'])
-            && text
-                .split_once('@')
-                .is_some_and(|(user, host)| !user.is_empty() && host.contains('.'))
+        let (user, host) = text.split_once('@').unwrap_or_default();
+        !text.contains([' ', '"', '/']) && !user.is_empty() && host.contains('.')
     };
     values.iter().any(|value| matches!(value, Value::S(text) if is_email(text)))
 }

@@ -24,11 +24,8 @@ pub fn propose(samples: &[Sample]) -> Vec<String> {
         models.iter().flatten().filter(|other| other == model).count() == 1
             && samples.iter().all(|sample| names::fold(&sample.table) != **model)
     };
-    samples
-        .iter()
-        .zip(&models)
-        .map(|(sample, model)| section(sample, model.as_ref().filter(is_unique)))
-        .collect()
+    let pairs = samples.iter().zip(&models);
+    pairs.map(|(sample, model)| section(sample, model.as_ref().filter(is_unique))).collect()
 }
 
 /// Amplify names a table `Model-apiId-environment`, and each item has its model in `__typename`.
@@ -47,10 +44,8 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     let mut inner = records::attributes(&items);
     inner.retain(|name, _| !sample.is_key(name));
     let personal = Personal::among(&inner, &items);
-    let is_plain = |name: &str| {
-        interpretations.get(name).is_none_or(|interpretation| interpretation.doubt.is_some())
-            && !personal.secrets.contains(name)
-    };
+    let is_plain =
+        |name: &str| sure(&interpretations, name).is_none() && !personal.secrets.contains(name);
     let room = NAME_BYTES.saturating_sub(1 + target.unwrap_or(&names::fold(&sample.table)).len());
     let views = Proposer { sample, personal: &personal, decode: &decode, room }
         .propose(&entities::find(sample, &is_plain));
@@ -58,14 +53,9 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     // Declaring these attributes gives them columns from the start, of the type that the views need.
     for Proposal { view, .. } in &views {
         for name in view.needs().filter(|name| !sample.is_key(name)) {
-            let kind = if view.each.as_deref() == Some(name) {
-                ColumnType::Json
-            } else {
-                ColumnType::Text
-            };
-            if interpretations.get(name).is_none_or(|interpretation| {
-                interpretation.kind != kind || interpretation.doubt.is_some()
-            }) {
+            let is_list = view.each.as_deref() == Some(name);
+            let kind = if is_list { ColumnType::Json } else { ColumnType::Text };
+            if sure(&interpretations, name).is_none_or(|known| known.kind != kind) {
                 interpretations.insert(name, Interpretation::of(kind));
             }
         }
@@ -73,11 +63,9 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     interpretations.retain(|name, _| !personal.secrets.contains(*name));
 
     let name = format!("tables.{}", key(&sample.table));
+    let items = sample.items.len();
     let mut lines = vec![
-        format!(
-            "# Proposed from a sample of {} items. What is in doubt is only a comment.",
-            sample.items.len()
-        ),
+        format!("# Proposed from a sample of {items} items. What is in doubt is only a comment."),
         format!("[{name}]"),
     ];
     lines.extend(target.map(|target| format!("target = {}", quoted(target))));
@@ -86,18 +74,24 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     lines.extend(privacy(sample, &values, &personal, &interpretations));
     let columns =
         [columns(sample, &interpretations, &personal), nested(&inner, &personal)].concat();
-    lines.extend(
-        (!columns.is_empty()).then(|| format!("\n[{name}.columns]")).into_iter().chain(columns),
-    );
+    lines.extend(with_heading(&format!("\n[{name}.columns]"), columns));
     for Proposal { name: view_name, view, note } in &views {
         lines.push(format!("\n[{name}.views.{}]  # {note}", key(view_name)));
-        lines.extend(
-            write::view(view, key)
-                .into_iter()
-                .map(|(setting, value)| format!("{setting} = {value}")),
-        );
+        for (setting, value) in write::view(view, key) {
+            lines.push(format!("{setting} = {value}"));
+        }
     }
     lines.join("\n") + "\n"
+}
+
+/// Returns the attribute's interpretation, unless it is in doubt.
+fn sure<'a>(interpretations: &'a Interpretations, name: &str) -> Option<&'a Interpretation> {
+    interpretations.get(name).filter(|interpretation| interpretation.doubt.is_none())
+}
+
+/// Puts the heading above the lines, unless there are none.
+fn with_heading(heading: &str, lines: Vec<String>) -> Vec<String> {
+    (!lines.is_empty()).then(|| heading.to_owned()).into_iter().chain(lines).collect()
 }
 
 fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Interpretations<'a> {
@@ -115,10 +109,8 @@ fn read<'a>(sample: &'a Sample, values: &Values<'a>) -> Interpretations<'a> {
     let mut interpretations: Interpretations =
         values.iter().filter_map(interpretation).take(Policy::default().max_columns - 50).collect();
     let is_number = |value: &&Value| matches!(value, Value::N(_));
-    let ttl = sample
-        .ttl
-        .as_deref()
-        .filter(|ttl| values.get(ttl).is_none_or(|values| values.iter().all(is_number)));
+    let ttl = sample.ttl.as_deref();
+    let ttl = ttl.filter(|ttl| values.get(ttl).is_none_or(|values| values.iter().all(is_number)));
     // A TTL value that is not in seconds never expires, but it is still a time, in its own unit.
     let is_otherwise = |ttl: &&str| {
         interpretations.get(ttl).is_some_and(|interpretation| {
@@ -141,12 +133,8 @@ fn is_synced(values: &Values) -> bool {
 fn decoded(item: &Item, interpretations: &Interpretations) -> Item {
     let mut item = item.clone();
     item.retain(|name, value| {
-        let interpretation = interpretations.get(name).filter(|interpretation| {
-            interpretation.kind == ColumnType::Json && interpretation.doubt.is_none()
-        });
-        if let Some((document, _)) = interpretation
-            .and_then(|interpretation| interpretation.encoding.decode(value, interpretation.kind))
-        {
+        let json = sure(interpretations, name).filter(|known| known.kind == ColumnType::Json);
+        if let Some((document, _)) = json.and_then(|json| json.encoding.decode(value, json.kind)) {
             *value = document;
         }
         true
@@ -173,43 +161,30 @@ fn privacy(
     interpretations: &Interpretations,
 ) -> Vec<String> {
     // A hash is text, so a column of another type is not proposed for `hash`. Its declaration gets a comment instead.
-    let is_typed = |path: &&String| {
-        interpretations
-            .get(path.as_str())
-            .is_some_and(|interpretation| interpretation.doubt.is_none())
-    };
+    let is_typed = |path: &&String| sure(interpretations, path).is_some();
     let hashed: Vec<_> = personal.identifying.iter().filter(|path| !is_typed(path)).collect();
     let mut lines = Vec::new();
-    lines.extend(
-        (!personal.secrets.is_empty()).then(|| format!("# exclude = {}", array(&personal.secrets))),
-    );
-    lines.extend(
-        (!hashed.is_empty())
-            .then(|| format!("# hash = {}  # needs DYNAMERGE_HASH_KEY", array(hashed))),
-    );
-    let with_emails = sample
-        .keys
-        .iter()
-        .filter(|(key, _)| values.get(key.as_str()).is_some_and(|values| has_emails(values)));
-    lines.extend(with_emails.map(|(key, _)| {
-        format!("# The key {} holds email addresses, and a key is stored as it is.", quoted(key))
-    }));
-    if !lines.is_empty() {
-        lines.insert(
-            0,
-            "\n# This looks like personal data. Decide before the first load.".to_owned(),
-        );
+    if !personal.secrets.is_empty() {
+        lines.push(format!("# exclude = {}", array(&personal.secrets)));
     }
-    lines
+    if !hashed.is_empty() {
+        lines.push(format!("# hash = {}  # needs DYNAMERGE_HASH_KEY", array(hashed)));
+    }
+    for (key, _) in &sample.keys {
+        if values.get(key.as_str()).is_some_and(|values| has_emails(values)) {
+            let key = quoted(key);
+            lines.push(format!(
+                "# The key {key} holds email addresses, and a key is stored as it is."
+            ));
+        }
+    }
+    with_heading("\n# This looks like personal data. Decide before the first load.", lines)
 }
 
 fn columns(sample: &Sample, interpretations: &Interpretations, personal: &Personal) -> Vec<String> {
     let line = |(name, interpretation): (&&str, &Interpretation)| {
-        let line = format!(
-            "{} = {}",
-            key(name),
-            write::column(None, interpretation.kind, None, interpretation.encoding)
-        );
+        let column = write::column(None, interpretation.kind, None, interpretation.encoding);
+        let line = format!("{} = {column}", key(name));
         match &interpretation.doubt {
             Some(doubt) => format!("# {line}  # {doubt}"),
             None if sample.ttl.as_deref() == Some(name)
@@ -236,29 +211,19 @@ fn nested(values: &Values, personal: &Personal) -> Vec<String> {
         let line = |(field, values): (&&str, &Vec<&Value>)| {
             let (from, name) =
                 (format!("{parent}.{field}"), names::fold(&format!("{parent} {field}")));
-            let is_private = [*parent, &from].iter().any(|path| {
-                personal.secrets.contains(*path) || personal.identifying.contains(*path)
-            });
+            let is_private = personal.has(parent) || personal.has(&from);
             let interpretation = interpretations::interpretation(field, values)
                 .filter(|interpretation| interpretation.doubt.is_none());
-            let Interpretation { kind, encoding, .. } = interpretation.or(values
-                .first()
-                .and_then(|value| ColumnType::of(value))
-                .map(Interpretation::of))?;
+            let first = values.first().and_then(|value| ColumnType::of(value));
+            let Interpretation { kind, encoding, .. } =
+                interpretation.or(first.map(Interpretation::of))?;
             let is_wanted = !is_private && (kind != ColumnType::Json || !encoding.is_none());
             is_wanted.then(|| {
                 format!("# {} = {}", key(&name), write::column(Some(&from), kind, None, encoding))
             })
         };
-        lines.extend(
-            records::fields(&records::maps(values))
-                .iter()
-                .filter_map(line)
-                .take(MOST_NESTED_PER_MAP),
-        );
+        let fields = records::fields(&records::maps(values));
+        lines.extend(fields.iter().filter_map(line).take(MOST_NESTED_PER_MAP));
     }
-    if !lines.is_empty() {
-        lines.insert(0, "# Nested values that could have columns:".to_owned());
-    }
-    lines
+    with_heading("# Nested values that could have columns:", lines)
 }

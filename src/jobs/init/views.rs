@@ -30,51 +30,35 @@ impl Proposer<'_> {
     pub fn propose(&self, entities: &[Entity]) -> Vec<Proposal> {
         let mut proposals = Vec::new();
         for entity in entities {
-            let has_same_name = |other: &&Entity| other.name == entity.name;
-            let parent = entity
-                .view
-                .templates
-                .values()
-                .next()
-                .map(|template| names::fold(&template.start))
-                .unwrap_or_default();
+            let is_ambiguous =
+                entities.iter().filter(|other| other.name == entity.name).count() > 1;
+            let first = entity.view.templates.values().next();
+            let parent = first.map(|template| names::fold(&template.start)).unwrap_or_default();
             let name = match entity.name.as_str() {
                 "" if entities.len() > 1 => "other".to_owned(),
-                name if entities.iter().filter(has_same_name).count() > 1
-                    && parent != name
-                    && !parent.is_empty() =>
-                {
+                name if is_ambiguous && parent != name && !parent.is_empty() => {
                     format!("{parent}_{name}")
                 }
                 name => name.to_owned(),
             };
-            let overlap = if entity.overlaps {
-                "; it also shows other kinds whose keys start alike, so give it a `where`"
-            } else {
-                ""
-            };
-            let note = format!("{} of the sampled items{overlap}", entity.items.len());
+            let mut note = format!("{} of the sampled items", entity.items.len());
+            if entity.overlaps {
+                note += "; it also shows other kinds whose keys start alike, so give it a `where`";
+            }
             if entities.len() > 1 {
                 let view = View { columns: Some(self.columns(entity)), ..entity.view.clone() };
                 self.add(&mut proposals, &words::plural(&name), view, note);
             } else if !entity.view.variables().is_empty() {
                 let name = if name.is_empty() { "parts".to_owned() } else { words::plural(&name) };
-                self.add(
-                    &mut proposals,
-                    &name,
-                    entity.view.clone(),
-                    "the keys, taken apart".to_owned(),
-                );
+                let note = "the keys, taken apart".to_owned();
+                self.add(&mut proposals, &name, entity.view.clone(), note);
             }
             let items: Vec<_> = entity.items.iter().map(|item| (self.decode)(item)).collect();
             for (attribute, values) in records::attributes(&items) {
                 let Some(view) = self.of_list(attribute, &values, &entity.view) else { continue };
                 let list = names::fold(attribute);
-                let list = if entities.len() == 1 || list.starts_with(&name) {
-                    list
-                } else {
-                    format!("{name}_{list}")
-                };
+                let is_clear = entities.len() == 1 || list.starts_with(&name);
+                let list = if is_clear { list } else { format!("{name}_{list}") };
                 self.add(&mut proposals, &list, view, "one row for each member".to_owned());
             }
         }
@@ -92,21 +76,15 @@ impl Proposer<'_> {
                 && !variables.contains(&names::fold(name))
                 && !self.personal.secrets.contains(*name)
         };
-        records::attributes(entity.items.iter().copied())
-            .into_keys()
-            .filter(is_shown)
-            .map(String::from)
-            .collect()
+        let attributes = records::attributes(entity.items.iter().copied());
+        attributes.into_keys().filter(is_shown).map(String::from).collect()
     }
 
     fn of_list(&self, attribute: &str, values: &[&Value], rows: &View) -> Option<View> {
         let is_list = |value: &&Value| matches!(value, Value::L(_) | Value::Ss(_) | Value::Ns(_));
-        let is_private = |path: &str| {
-            self.personal.secrets.contains(path) || self.personal.identifying.contains(path)
-        };
         if !values.iter().all(is_list)
             || values.iter().all(|value| value.members().is_empty())
-            || is_private(attribute)
+            || self.personal.has(attribute)
         {
             return None;
         }
@@ -118,11 +96,8 @@ impl Proposer<'_> {
             }
         }
         let has_value = rows.variables().iter().any(|name| name == "value");
-        (!has_value || !fields.is_empty()).then(|| View {
-            each: Some(attribute.to_owned()),
-            fields,
-            ..rows.clone()
-        })
+        let each = Some(attribute.to_owned());
+        (!has_value || !fields.is_empty()).then(|| View { each, fields, ..rows.clone() })
     }
 
     fn add(&self, proposals: &mut Vec<Proposal>, wanted: &str, view: View, note: String) {

@@ -18,12 +18,10 @@ pub fn is(name: &str, phrases: &str) -> bool {
 }
 
 pub fn is_time(name: &str) -> bool {
-    let is_said = ends_with(name, "at on until since")
-        || has(
-            name,
-            "time date timestamp datetime ts ttl epoch expiry expires expire expiration deadline",
-        )
-        || has(name, "created updated modified deleted born dob seen last_login");
+    let nouns =
+        "time date timestamp datetime ts ttl epoch expiry expires expire expiration deadline";
+    let events = "created updated modified deleted born dob seen last_login";
+    let is_said = ends_with(name, "at on until since") || has(name, nouns) || has(name, events);
     is_said && !ends_with(name, "id by count")
 }
 
@@ -40,28 +38,19 @@ pub fn is_money(name: &str) -> bool {
 }
 
 pub fn is_measure(name: &str) -> bool {
-    has(
-        name,
-        "rate ratio percent percentage weight temperature temp humidity lat latitude lon lng longitude average avg",
-    )
+    let measures = "rate ratio percent percentage weight temperature temp humidity lat latitude lon lng longitude average avg";
+    has(name, measures)
 }
 
 pub fn is_count(name: &str) -> bool {
-    has(
-        name,
-        "count quantity qty age stock size seats points score rating retries attempts views likes cents year",
-    )
+    let counts = "count quantity qty age stock size seats points score rating retries attempts views likes cents year";
+    has(name, counts)
 }
 
 pub fn is_flag(name: &str) -> bool {
-    let is_question = ["is_", "has_", "can_", "was_", "should_"]
-        .iter()
-        .any(|start| fold(name).trim_start_matches('_').starts_with(start));
-    is_question
-        || ends_with(
-            name,
-            "active enabled disabled verified deleted archived published paid done flag",
-        )
+    let is_start = |start: &&str| fold(name).trim_start_matches('_').starts_with(start);
+    let states = "active enabled disabled verified deleted archived published paid done flag";
+    ["is_", "has_", "can_", "was_", "should_"].iter().any(is_start) || ends_with(name, states)
 }
 
 pub fn plural(noun: &str) -> String {

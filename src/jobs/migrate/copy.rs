@@ -1,10 +1,11 @@
 //! Copies a target's tombstones, rows and history, at their own tokens, into a staging target with the new layout.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::Plan;
 use crate::base::error::{Error, Result};
+use crate::base::threads::locked;
 use crate::change::{OrderToken, Origin, Timing};
 use crate::destination::{Catalogue, RowSet, Totals};
 use crate::item::Key;
@@ -54,9 +55,8 @@ pub async fn copy(
         tied,
     });
     let mut still_kept = 0;
-    for (selection, reach) in
-        parts.into_iter().chain(has_history.then_some((RowSet::Records, Reach::History)))
-    {
+    let history = has_history.then_some((RowSet::Records, Reach::History));
+    for (selection, reach) in parts.into_iter().chain(history) {
         let has_images = matches!(selection, RowSet::All);
         let is_tombstone = matches!(selection, RowSet::Tombstones);
         let mut bulk = Bulk::new(&Writer { reach, ..writer.clone() }, &source.name);
@@ -116,7 +116,7 @@ pub async fn copy(
             rows + still_kept,
         )));
     }
-    let doubt = *copier.doubt.lock().unwrap_or_else(PoisonError::into_inner);
+    let doubt = *locked(&copier.doubt);
     Ok(Copied { layout: copied.target.state.layout.clone(), doubt })
 }
 
@@ -157,7 +157,7 @@ impl Copier {
         }
         let (item, has_guessed) = self.redaction.apply(from.item_of(row));
         if has_guessed && has_image && !is_set(&row[slot::DELETED]) {
-            let mut doubt = self.doubt.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut doubt = locked(&self.doubt);
             *doubt = doubt.max(Some(token));
         }
         let is_delete = is_tombstone || is_set(&row[slot::DELETED]);
@@ -165,12 +165,7 @@ impl Copier {
         let image = (has_image || !is_delete).then_some(item);
         let timing =
             from.timing_of(row).or(token.read_time().map(Timing::ReadBy)).unwrap_or(Timing::Exact);
-        Ok(Some(StoredChange::new(
-            Origin::unstreamed(&next.source, timing),
-            key,
-            token,
-            event,
-            image,
-        )))
+        let origin = Origin::unstreamed(&next.source, timing);
+        Ok(Some(StoredChange::new(origin, key, token, event, image)))
     }
 }

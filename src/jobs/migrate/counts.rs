@@ -24,15 +24,11 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
         || new.status.views.configured != old.status.views.configured
     {
         let redaction = Redaction::new(&old.policy, &new.policy, &plan.removed);
-        for row in
-            pipeline.reads().rows(target, &catalogue, RowSet::Live { limit: Some(1000) }).await?
-        {
+        let sample = RowSet::Live { limit: Some(1000) };
+        for row in pipeline.reads().rows(target, &catalogue, sample).await? {
             if let Some(key) = target.key_of(&row) {
-                next.encode_content(
-                    &key,
-                    Some(&redaction.apply(target.item_of(&row)).0),
-                    &mut observations,
-                );
+                let (item, _) = redaction.apply(target.item_of(&row));
+                next.encode_content(&key, Some(&item), &mut observations);
             }
         }
     }

@@ -46,9 +46,8 @@ impl Migrator<'_> {
             let mut plan = self.counted_plan(&old).await?;
             let (views, _) = pipeline.schema().owned_objects(&old).await?;
             let drop_blockers = pipeline.checks().drop_blockers(&old, &views).await?;
-            plan.add_dependents(
-                &drop_blockers.into_iter().map(Dependent::Blocking).collect::<Vec<_>>(),
-            );
+            let blocking: Vec<_> = drop_blockers.into_iter().map(Dependent::Blocking).collect();
+            plan.add_dependents(&blocking);
             plan.begin_with(rename);
             Ok(Some((old, plan)))
         };
@@ -75,12 +74,8 @@ impl Migrator<'_> {
         let stored = &target.state.policy;
         let differs =
             |policy: &Policy| !policy.differences(stored, &target.state.layout).is_empty();
-        let policy = pipeline
-            .settings
-            .configured_policy(name)
-            .await?
-            .filter(differs)
-            .unwrap_or_else(|| stored.clone());
+        let configured = pipeline.settings.configured_policy(name).await?;
+        let policy = configured.filter(differs).unwrap_or_else(|| stored.clone());
         if policy.hash_key_fingerprint != stored.hash_key_fingerprint {
             pipeline.settings.check_hash_key(&policy).await?;
         }
@@ -88,10 +83,8 @@ impl Migrator<'_> {
             Some(table) => check_global(&policy, Some(table.has_replicas))?,
             None if policy.keeps_only_expired() && !stored.keeps_only_expired() => {
                 let table = pipeline.settings.aws.describe_within(name, 5).await;
-                check_global(
-                    &policy,
-                    table.inspect_err(warn_not_known_global).ok().map(|table| table.has_replicas),
-                )?
+                let table = table.inspect_err(warn_not_known_global).ok();
+                check_global(&policy, table.map(|table| table.has_replicas))?
             }
             None => {}
         }

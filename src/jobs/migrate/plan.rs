@@ -90,19 +90,23 @@ impl Step {
     }
 }
 
-fn step(text: String) -> Step {
-    Step { text, ..Step::default() }
+fn step(text: impl Into<String>) -> Step {
+    Step { text: text.into(), ..Step::default() }
+}
+
+fn refill(text: String) -> Step {
+    Step { needs_backfill: true, ..step(text) }
 }
 
 fn expose(text: String) -> Step {
-    Step { exposes: true, needs_backfill: true, ..step(text) }
+    Step { exposes: true, ..refill(text) }
 }
 
-fn rewrite(text: String, needs_backfill: bool) -> Step {
+fn rewrite(text: impl Into<String>, needs_backfill: bool) -> Step {
     Step { rewrites: true, needs_backfill, ..step(text) }
 }
 
-fn destroy(text: String, needs_backfill: bool) -> Step {
+fn destroy(text: impl Into<String>, needs_backfill: bool) -> Step {
     Step { destroys: true, ..rewrite(text, needs_backfill) }
 }
 
@@ -125,14 +129,8 @@ impl Plan {
         };
         let removed = old.policy.hash.union(&policy.hash).filter(is_rehashed).cloned().collect();
         let next = State { layout: layout(target, &policy)?, policy, source, ..old.clone() };
-        let mut plan = Self {
-            next,
-            steps: Vec::new(),
-            removed,
-            rename: None,
-            adopts: false,
-            lost: BTreeSet::new(),
-        };
+        let (steps, lost) = Default::default();
+        let mut plan = Self { next, steps, removed, rename: None, adopts: false, lost };
         plan.add_privacy_steps(old);
         plan.add_decoding_steps(&old.policy);
         plan.add_column_steps(target);
@@ -153,14 +151,12 @@ impl Plan {
                 )));
             }
             if plan.rewrites() {
-                plan.steps.push(destroy(
-                    format!("drop column {name}, which dynamerge did not add"),
-                    false,
-                ));
+                let text = format!("drop column {name}, which dynamerge did not add");
+                plan.steps.push(destroy(text, false));
             }
         }
         if plan.steps.is_empty() && plan.next != *old {
-            plan.steps.push(step("store the new policy".to_owned()));
+            plan.steps.push(step("store the new policy"));
         }
         Ok(plan)
     }
@@ -171,10 +167,7 @@ impl Plan {
         let has_new_stream = label != self.next.status.stream.as_deref();
         self.adopts |= has_new_stream;
         if !self.needs_backfill() && has_new_stream {
-            self.steps.push(Step {
-                needs_backfill: true,
-                ..step(format!("adopt table {} with its new stream", table.source))
-            });
+            self.steps.push(refill(format!("adopt table {} with its new stream", table.source)));
         }
     }
 
@@ -186,7 +179,7 @@ impl Plan {
 
     pub fn set_views(&mut self, views: &BTreeMap<String, View>) -> Result<()> {
         if self.next.status.views.configured != *views {
-            self.steps.push(step("make the views as they are configured".to_owned()));
+            self.steps.push(step("make the views as they are configured"));
         }
         self.next.set_views(views)
     }
@@ -247,10 +240,8 @@ impl Plan {
         let (narrowed, widened) =
             (old.policy.includes_beyond(new), new.includes_beyond(&old.policy));
         if !narrowed.is_empty() {
-            self.steps.push(
-                destroy("remove from every row what `include` does not name".to_owned(), false)
-                    .about(Subject::NotIncluded),
-            );
+            let text = "remove from every row what `include` does not name";
+            self.steps.push(destroy(text, false).about(Subject::NotIncluded));
         }
         for path in &widened {
             let what = path.map_or("every attribute".to_owned(), |path| format!("{path:?}"));
@@ -267,32 +258,22 @@ impl Plan {
                 .iter()
                 .any(|inner| path::has_wildcard(hashed) || path::goes_into(inner, hashed))
             {
-                self.steps.push(Step {
-                    needs_backfill: true,
-                    ..step(format!(
-                        "hash {hashed:?} anew, in case something inside it is now left out"
-                    ))
-                });
+                let text =
+                    format!("hash {hashed:?} anew, in case something inside it is now left out");
+                self.steps.push(refill(text));
             }
         }
         for path in new.exclude.difference(&old.policy.exclude) {
-            self.steps.push(
-                destroy(format!("remove {path:?} from every row, as it is now excluded"), false)
-                    .about(Subject::Path(path.clone())),
-            );
+            let text = format!("remove {path:?} from every row, as it is now excluded");
+            self.steps.push(destroy(text, false).about(Subject::Path(path.clone())));
         }
         for path in old.policy.exclude.difference(&new.exclude) {
             self.steps.push(expose(format!("stop excluding {path:?}")));
         }
         for path in self.removed.difference(&new.exclude) {
             let form = if new.hash.contains(path) { "hashed" } else { "unhashed" };
-            self.steps.push(
-                destroy(
-                    format!("remove {path:?} from every row, for a backfill to refill {form}"),
-                    true,
-                )
-                .about(Subject::Path(path.clone())),
-            );
+            let text = format!("remove {path:?} from every row, for a backfill to refill {form}");
+            self.steps.push(destroy(text, true).about(Subject::Path(path.clone())));
         }
     }
 
@@ -303,18 +284,13 @@ impl Plan {
             old.declarations().chain(new.declarations()).map(|(place, ..)| place).collect();
         for place in places.into_iter().filter(|place| old.goes_into(place) && new.goes_into(place))
         {
+            let search = format!("search {place:?} for paths, by its new `encoding`");
+            let remove =
+                format!("remove the values of {place:?} that can no longer be searched for paths");
             match (old.document_at(place), new.document_at(place)) {
                 (before, after) if before == after => {}
-                (None, _) => self.steps.push(rewrite(
-                    format!("search {place:?} for paths, by its new `encoding`"),
-                    true,
-                )),
-                _ => self.steps.push(destroy(
-                    format!(
-                        "remove the values of {place:?} that can no longer be searched for paths"
-                    ),
-                    true,
-                )),
+                (None, _) => self.steps.push(rewrite(search, true)),
+                _ => self.steps.push(destroy(remove, true)),
             }
         }
     }
@@ -322,10 +298,8 @@ impl Plan {
     fn add_nested_steps(&mut self, target: &Target) {
         let (old, new) = (&target.state.policy, &self.next.policy);
         for name in old.nested.keys().filter(|name| !new.nested.contains_key(*name)) {
-            self.steps.push(rewrite(
-                format!("drop column {name}, whose values stay where it took them from"),
-                false,
-            ));
+            let text = format!("drop column {name}, whose values stay where it took them from");
+            self.steps.push(rewrite(text, false));
         }
         for (name, column) in
             new.nested.iter().filter(|(name, column)| old.nested.get(*name) != Some(column))
@@ -340,10 +314,8 @@ impl Plan {
                         })
                 }
             };
-            self.steps.push(rewrite(
-                format!("fill column {name} ({}) from {:?}", column.kind, column.from),
-                !is_stored,
-            ));
+            let text = format!("fill column {name} ({}) from {:?}", column.kind, column.from);
+            self.steps.push(rewrite(text, !is_stored));
         }
     }
 
@@ -367,25 +339,17 @@ impl Plan {
             if after.name != *name {
                 self.steps.push(rewrite(format!("rename column {name} to {}", after.name), false));
             }
+            let subject = Subject::Column(attribute.clone());
             if after.kind != before.kind {
-                self.steps.push(
-                    rewrite(
-                        format!(
-                            "retype column {} from {} to {}",
-                            after.name, before.kind, after.kind
-                        ),
-                        is_lossy(before),
-                    )
-                    .about(Subject::Column(attribute.clone())),
-                );
+                let text =
+                    format!("retype column {} from {} to {}", after.name, before.kind, after.kind);
+                self.steps.push(rewrite(text, is_lossy(before)).about(subject));
             } else if new.policy.encoding(attribute) != old.policy.encoding(attribute) {
                 let text = format!("read column {} by its new `encoding`", after.name);
+                let caveat = "; stored values keep their reading until the backfill";
                 self.steps.push(match is_lossy(before) {
-                    true => rewrite(
-                        format!("{text}; stored values keep their reading until the backfill"),
-                        true,
-                    ),
-                    false => rewrite(text, false).about(Subject::Column(attribute.clone())),
+                    true => rewrite(text + caveat, true),
+                    false => rewrite(text, false).about(subject),
                 });
             }
         }
@@ -393,12 +357,8 @@ impl Plan {
         let has_overflow = old.policy.packed
             || old.layout.all_columns().count() + old.policy.nested.len()
                 >= old.policy.max_columns.min(target.rules.max_columns);
-        for column in new
-            .layout
-            .columns
-            .iter()
-            .filter(|column| old.layout.column(&column.attribute).is_none())
-        {
+        let is_new = |column: &&Column| old.layout.column(&column.attribute).is_none();
+        for column in new.layout.columns.iter().filter(is_new) {
             self.steps.push(Step {
                 rewrites: has_overflow,
                 // Plain JSON does not say what was a binary or a set.
@@ -407,11 +367,8 @@ impl Plan {
             });
         }
         if new.policy.max_columns != old.policy.max_columns {
-            let rewrites = has_overflow && !new.policy.packed;
-            self.steps.push(Step {
-                rewrites,
-                ..step(format!("set max_columns to {}", new.policy.max_columns))
-            });
+            let text = format!("set max_columns to {}", new.policy.max_columns);
+            self.steps.push(Step { rewrites: has_overflow && !new.policy.packed, ..step(text) });
         }
     }
 
@@ -419,43 +376,32 @@ impl Plan {
         let (old, new) = (&target.state, &self.next);
         if new.source != old.source {
             self.adopts = true;
-            self.steps.push(Step {
-                needs_backfill: true,
-                ..step(format!("adopt table {} in the place of {}", new.source, old.source))
-            });
+            let text = format!("adopt table {} in the place of {}", new.source, old.source);
+            self.steps.push(refill(text));
         }
         if new.layout.key_schema() != old.layout.key_schema() {
             self.steps.push(rewrite(format!("order the keys as {:?}", new.policy.keys), false));
         }
         if new.layout.packed != old.layout.packed {
-            self.steps.push(rewrite(
-                if new.policy.packed {
-                    "pack each item into one column"
-                } else {
-                    "unpack the items into columns"
-                }
-                .to_owned(),
-                true,
-            ));
+            self.steps.push(match new.policy.packed {
+                true => rewrite("pack each item into one column", true),
+                false => rewrite("unpack the items into columns", true),
+            });
         }
-        match (old.policy.history, new.policy.history) {
-            (false, true) => self.steps.push(rewrite(
-                "keep a history, starting from the rows that are there".to_owned(),
-                false,
-            )),
-            (true, false) => self.steps.push(destroy("delete the history".to_owned(), false)),
-            _ => {}
+        if old.policy.history != new.policy.history {
+            self.steps.push(match new.policy.history {
+                true => rewrite("keep a history, starting from the rows that are there", false),
+                false => destroy("delete the history", false),
+            });
         }
         for (expired, what) in [(false, "deleted"), (true, "expired")] {
-            match (old.policy.keeps(expired), new.policy.keeps(expired)) {
-                (true, false) => {
-                    self.steps.push(destroy(format!("delete the kept rows of {what} items"), false))
+            self.steps.push(match (old.policy.keeps(expired), new.policy.keeps(expired)) {
+                (true, false) => destroy(format!("delete the kept rows of {what} items"), false),
+                (false, true) => {
+                    rewrite(format!("keep the rows of items {what} from now on"), false)
                 }
-                (false, true) => self
-                    .steps
-                    .push(rewrite(format!("keep the rows of items {what} from now on"), false)),
-                _ => {}
-            }
+                _ => continue,
+            });
         }
     }
 }
@@ -470,23 +416,14 @@ fn is_lossy(column: &Column, policy: &Policy) -> bool {
 /// Returns the new layout. Every column keeps its name, type and position, unless the policy says otherwise.
 fn layout(target: &Target, policy: &Policy) -> Result<Layout> {
     let old = &target.state;
-    let chosen: BTreeSet<_> = policy
-        .columns
-        .values()
-        .filter_map(|declared| declared.name.as_ref())
-        .chain(policy.nested.keys())
-        .collect();
+    let declared_names = policy.columns.values().filter_map(|declared| declared.name.as_ref());
+    let chosen: BTreeSet<_> = declared_names.chain(policy.nested.keys()).collect();
     let newly_declared =
         policy.columns.keys().filter(|attribute| old.layout.column(attribute).is_none()).count();
     let is_key =
         |attribute: &String| old.layout.keys.iter().any(|key| key.column.attribute == *attribute);
-    let fixed = old
-        .layout
-        .all_columns()
-        .filter(|column| {
-            is_key(&column.attribute) || policy.columns.contains_key(&column.attribute)
-        })
-        .count();
+    let is_fixed = |attribute: &String| is_key(attribute) || policy.columns.contains_key(attribute);
+    let fixed = old.layout.all_columns().filter(|column| is_fixed(&column.attribute)).count();
     let limit =
         if policy.max_columns < old.policy.max_columns { policy.max_columns } else { usize::MAX };
     let mut room = if policy.packed { 0 } else { limit.saturating_sub(fixed + newly_declared) };
@@ -505,14 +442,10 @@ fn layout(target: &Target, policy: &Policy) -> Result<Layout> {
             || (old.policy.hashes(attribute) && !policy.hashes(attribute));
         if is_key(attribute) || (!is_gone && room > 0) {
             room -= usize::from(!is_key(attribute));
-            let kind = if policy.hashes(attribute) && !is_key(attribute) {
-                ColumnType::Text
-            } else {
-                column.kind
-            };
-            pinned
-                .columns
-                .insert(attribute.clone(), Declared { kind, name, encoding: Encoding::default() });
+            let is_hashed = policy.hashes(attribute) && !is_key(attribute);
+            let kind = if is_hashed { ColumnType::Text } else { column.kind };
+            let declared = Declared { kind, name, encoding: Encoding::default() };
+            pinned.columns.insert(attribute.clone(), declared);
         }
     }
     let mut layout = Layout::new(&old.layout.key_schema(), &pinned, &target.rules)?;

@@ -29,13 +29,8 @@ impl Migrator<'_> {
         }
         let name = retry.run(async || self.clear_up().await).await.map_err(waiting)?;
         let guard = &Guard::new(locks, &name, &names::new_staging(&name));
-        let run = Run {
-            migrator: self,
-            pipeline,
-            guard,
-            swap: Swap::new(locks, &guard.id),
-            shape: random_id(),
-        };
+        let swap = Swap::new(locks, &guard.id);
+        let run = Run { migrator: self, pipeline, guard, swap, shape: random_id() };
         let outcome = tokio::select! {
             biased;
             outcome = Box::pin(run.carry_out(approved)) => outcome,
@@ -99,16 +94,11 @@ impl Run<'_> {
         }
         // A backfill must outrank every row that was written the old way, so such writes have to stop first.
         if plan.rewrites() || plan.needs_backfill() {
-            return self
-                .guard
-                .acquire(&target, Purpose::Migrate(Phase::Copying))
-                .await
-                .map(|()| Some(plan));
+            self.guard.acquire(&target, Purpose::Migrate(Phase::Copying)).await?;
+            return Ok(Some(plan));
         }
-        self.swap
-            .store_unlocked(&target, self.next_state(&target, &plan).await?)
-            .await
-            .map(|()| None)
+        self.swap.store_unlocked(&target, self.next_state(&target, &plan).await?).await?;
+        Ok(None)
     }
 
     /// Merges the inbox, and copies if need be. Returns the staging target's layout, if any, and the state to store.
@@ -142,10 +132,8 @@ impl Run<'_> {
         if stored.state.status.shape != self.shape {
             // The new shape keeps any late append, from the former source or policy, from being merged.
             let next = next.revised(|next| next.status.shape = self.shape.clone());
-            stored = self
-                .swap
-                .commit(&self.guard.locked().await?.ok_or_else(lock_lost)?, next, layout)
-                .await?;
+            let locked = self.guard.locked().await?.ok_or_else(lock_lost)?;
+            stored = self.swap.commit(&locked, next, layout).await?;
         }
         let is_swapping = stored.state.status.swap().is_some_and(|lock| lock.id == self.guard.id);
         if is_swapping && self.swap.finish(&stored).await? == Ending::Undone {
@@ -158,23 +146,18 @@ impl Run<'_> {
 
     /// Returns the plan's state, applied on top of whatever has happened to `target` since it was planned.
     async fn next_state(&self, target: &Target, plan: &Plan) -> Result<State> {
-        let pipeline = self.pipeline;
+        let old = &target.state;
         let State { source, policy, layout, .. } = plan.next.clone();
-        let mut next = State { source, policy, layout, ..target.state.clone() };
+        let mut next = State { source, policy, layout, ..old.clone() };
         next.set_views(&plan.next.status.views.configured)?;
-        if next.source.name != target.state.source.name {
-            next.status.former_sources.insert(target.state.source.name.clone());
+        if next.source.name != old.source.name {
+            next.status.former_sources.insert(old.source.name.clone());
         }
-        if next.policy != target.state.policy {
-            next.status.former.replace_policy(
-                &target.state.policy,
-                &target.state.layout,
-                &next.layout,
-            );
+        if next.policy != old.policy {
+            next.status.former.replace_policy(&old.policy, &old.layout, &next.layout);
         }
         if plan.needs_backfill() {
-            let catalogue = pipeline.schema().catalogue(target).await?;
-            let newest = pipeline.reads().newest(target, &catalogue, None).await?;
+            let newest = self.pipeline.newest(target, None).await?;
             next.require_backfill(newest);
             if plan.adopts {
                 next.status.adopted_at = Some(time::now());

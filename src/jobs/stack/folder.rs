@@ -45,29 +45,25 @@ impl Folder<'_> {
         };
         let is_gone =
             |table: &&Value| is["Tables"].as_array().is_some_and(|tables| !tables.contains(table));
-        let mut losses: Vec<_> = tables
-            .iter()
-            .filter(is_gone)
-            .map(|table| format!("stop loading table {table}"))
-            .collect();
+        let gone = tables.iter().filter(is_gone);
+        let mut losses: Vec<_> = gone.map(|table| format!("stop loading table {table}")).collect();
         for (setting, verb) in [("Destination", "writing to"), ("Region", "reading from")] {
-            losses.extend(
-                (was[setting] != is[setting]).then(|| format!("stop {verb} {}", was[setting])),
-            );
+            if was[setting] != is[setting] {
+                losses.push(format!("stop {verb} {}", was[setting]));
+            }
         }
-        losses.extend(
-            (was["HasConfig"] == true && is["HasConfig"] == false)
-                .then(|| "leave the function without its configuration".to_owned()),
-        );
-        losses.extend(
-            (was["HasBackfill"] == true && is["HasBackfill"] == false)
-                .then(|| "remove what --with-backfill added".to_owned()),
-        );
-        for (setting, source) in [("ReadsStreams", "DynamoDB Streams"), ("ReadsKinesis", "Kinesis")]
-        {
-            losses.extend((was[setting] == true && is[setting] == false).then(|| {
-                format!("stop reading {source}, and five minutes later `verify --repair` must repair the second in which it stopped")
-            }));
+        let stop_reading = |source| {
+            format!(
+                "stop reading {source}, and five minutes later `verify --repair` must repair the second in which it stopped"
+            )
+        };
+        for (setting, loss) in [
+            ("HasConfig", "leave the function without its configuration".to_owned()),
+            ("HasBackfill", "remove what --with-backfill added".to_owned()),
+            ("ReadsStreams", stop_reading("DynamoDB Streams")),
+            ("ReadsKinesis", stop_reading("Kinesis")),
+        ] {
+            losses.extend((was[setting] == true && is[setting] == false).then_some(loss));
         }
         Ok(losses)
     }

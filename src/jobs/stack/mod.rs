@@ -60,10 +60,9 @@ impl Function {
                 "Lambda would lose a duckdb: file; name the warehouse with --to or DYNAMERGE_DESTINATION, or keep a local copy with `follow`",
             ));
         }
-        let (secret_arn, hash_key_arn) = (
-            secret_arn(&pipeline.settings.aws, "DYNAMERGE_SECRET")?,
-            secret_arn(&pipeline.settings.aws, "DYNAMERGE_HASH_KEY")?,
-        );
+        let arn_of = |name| secret_arn(&pipeline.settings.aws, name);
+        let (secret_arn, hash_key_arn) =
+            (arn_of("DYNAMERGE_SECRET")?, arn_of("DYNAMERGE_HASH_KEY")?);
         pipeline.check_secrets().await.map_err(|error| error.and("a stack takes only the ARN"))?;
         if secret_arn.is_empty() {
             tracing::warn!(
@@ -128,16 +127,14 @@ impl Member {
         for warning in pipeline.settings.config_warnings(name) {
             tracing::warn!("{warning}");
         }
+        let mut keeps_rows = false;
         if let Some(section) = pipeline.settings.section(name)? {
             check_global(&section.policy, Some(table.has_replicas))?;
+            keeps_rows = section.policy.keeps_rows();
         }
-        let keeps_rows =
-            pipeline.settings.section(name)?.is_some_and(|section| section.policy.keeps_rows());
         let (mut fixes, mut kinesis) = (Vec::new(), None);
-        let stream = table
-            .stream
-            .as_ref()
-            .filter(|stream| feed != Feed::Kinesis && stream.has_images(keeps_rows));
+        let stream = table.stream.as_ref().filter(|_| feed != Feed::Kinesis);
+        let stream = stream.filter(|stream| stream.has_images(keeps_rows));
         if feed != Feed::Kinesis && stream.is_none() {
             fixes.push(table.stream_commands());
         }
@@ -170,11 +167,8 @@ impl Stack {
         members.sort_by(|a, b| a.table.name.cmp(&b.table.name));
         let region = members.iter().find_map(|member| member.region.clone()).unwrap_or_default();
         let tables = Vec::from_iter(members.into_iter().map(|member| member.table));
-        Ok(Self {
-            template: stack::template(&function.settings, &region, &tables)?,
-            function,
-            region,
-        })
+        let template = stack::template(&function.settings, &region, &tables)?;
+        Ok(Self { template, function, region })
     }
 }
 

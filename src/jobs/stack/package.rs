@@ -67,12 +67,8 @@ fn with_files(source: &Path, files: Vec<(String, Vec<u8>)>) -> ZipResult<Vec<u8>
         }
     }
     for (name, content) in files {
-        zip.start_file(
-            name,
-            SimpleFileOptions::default()
-                .compression_method(CompressionMethod::Stored)
-                .unix_permissions(0o644),
-        )?;
+        let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        zip.start_file(name, stored.unix_permissions(0o644))?;
         zip.write_all(&content)?;
     }
     Ok(zip.finish()?.into_inner())

@@ -38,14 +38,10 @@ pub fn item_digest(item: Option<&Item>) -> String {
 
 /// Returns a digest of the row's content. NULLs are left out, so that a column added meanwhile changes nothing.
 pub fn row_digest(opened: &Opened, row: &Row) -> String {
-    let cells = opened
-        .target
-        .content(row)
-        .into_iter()
-        .filter_map(|(field, cell)| Some((field.slot, cell?)));
-    short_digest(
-        &cells.map(|(slot, text)| format!("{slot} {} {text}", text.len())).collect::<String>(),
-    )
+    let content = opened.target.content(row);
+    let cells = content.into_iter().filter_map(|(field, cell)| Some((field.slot, cell?)));
+    let texts = cells.map(|(slot, text)| format!("{slot} {} {text}", text.len()));
+    short_digest(&texts.collect::<String>())
 }
 
 fn short_digest(text: &str) -> String {
@@ -65,15 +61,11 @@ impl Verifier<'_> {
         let mut items = self.reader.get(keys).await?;
         let read = async || {
             let opened = self.look().await?;
-            let (target, reads) = (&opened.target, self.pipeline.reads());
+            let (Opened { target, catalogue, .. }, reads) = (&opened, self.pipeline.reads());
             let wanted: Vec<_> = keys.iter().map(|key| target.encode_key(key)).collect();
-            let rows = reads.rows(target, &opened.catalogue, RowSet::Keys(wanted.clone())).await?;
+            let rows = reads.rows(target, catalogue, RowSet::Keys(wanted.clone())).await?;
             let versions = match target.state.policy.history {
-                true => {
-                    reads
-                        .rows(target, &opened.catalogue, RowSet::OpenVersions(Some(wanted)))
-                        .await?
-                }
+                true => reads.rows(target, catalogue, RowSet::OpenVersions(Some(wanted))).await?,
                 false => rows.clone(),
             };
             Ok((opened, rows, versions))
@@ -115,10 +107,8 @@ fn fault(target: &Target, wanted: Option<&Row>, rows: &[Row]) -> Option<Fault> {
         (None, _) => Some(Fault::Extra),
         (Some(wanted), [row]) => {
             let pairs = target.content(wanted).into_iter().zip(target.content(row));
-            let columns: Vec<_> = pairs
-                .filter(|(wanted, stored)| wanted != stored)
-                .map(|(wanted, _)| wanted.0.name.clone())
-                .collect();
+            let unequal = pairs.filter(|(wanted, stored)| wanted != stored);
+            let columns: Vec<_> = unequal.map(|(wanted, _)| wanted.0.name.clone()).collect();
             (!columns.is_empty()).then_some(Fault::Different(columns))
         }
         (Some(_), _) => Some(Fault::Duplicated),

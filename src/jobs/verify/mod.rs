@@ -55,12 +55,7 @@ impl Verifier<'_> {
         mut report: impl FnMut(&Difference, bool) -> Result<()>,
     ) -> Result<Summary> {
         if self.repairs {
-            self.pipeline
-                .retry
-                .run(async || {
-                    self.pipeline.writer.opener.reopen(&SourceTable::of_table(self.table)).await
-                })
-                .await?;
+            self.pipeline.reopen(&SourceTable::of_table(self.table)).await?;
         }
         let mut summary = Summary::default();
         let items = self.list_items().await?;
@@ -148,19 +143,13 @@ impl Verifier<'_> {
         for found @ Difference { key, item, stored, .. } in differences {
             if item.is_none() || found.fault == Fault::Duplicated {
                 let token = if item.is_some() { just_before } else { stamp };
-                deletes.push(Ok(StoredChange::new(
-                    origin(found),
-                    key.clone(),
-                    token,
-                    Event::Delete,
-                    stored.clone(),
-                )));
+                let (key, stored) = (key.clone(), stored.clone());
+                let delete = StoredChange::new(origin(found), key, token, Event::Delete, stored);
+                deletes.push(Ok(delete));
             }
-            puts.extend(
-                item.clone().map(|item| {
-                    Ok(Change::new(origin(found), key.clone(), stamp, Action::Put(item)))
-                }),
-            );
+            if let Some(item) = item.clone() {
+                puts.push(Ok(Change::new(origin(found), key.clone(), stamp, Action::Put(item))));
+            }
         }
         self.pipeline.writer.apply(&deletes).await.into_result()?;
         self.pipeline.merge_table(&self.table.source.name).await?;
@@ -179,12 +168,9 @@ type Digests = HashMap<Key, String>;
 impl<I: Iterator<Item = Result<(String, String)>>> Parts<I> {
     fn next(&mut self) -> Result<Option<(Vec<Key>, Digests)>> {
         let entries = self.0.by_ref().take(KEYS_AT_ONCE).collect::<Result<Vec<_>>>()?;
-        let entries: Vec<_> = entries
-            .into_iter()
-            .filter_map(|(key, digest)| Some((Key::from_json(&key)?, digest)))
-            .collect();
-        Ok((!entries.is_empty()).then(|| {
-            (entries.iter().map(|(key, _)| key.clone()).collect(), entries.into_iter().collect())
-        }))
+        let parse = |(key, digest): (String, _)| Some((Key::from_json(&key)?, digest));
+        let entries: Vec<_> = entries.into_iter().filter_map(parse).collect();
+        let keys: Vec<_> = entries.iter().map(|(key, _)| key.clone()).collect();
+        Ok((!keys.is_empty()).then(|| (keys, entries.into_iter().collect())))
     }
 }

@@ -78,13 +78,9 @@ impl Mailbox {
 
 fn receipt(load: &str, export: &Export, file: &DataFile) -> String {
     let stamp = export.stamp.map(|stamp| stamp.time());
-    let content = serde_json::json!([
-        export.arn,
-        stamp,
-        file.data_file_s3_key,
-        file.md5_checksum,
-        file.item_count
-    ]);
+    let DataFile { data_file_s3_key, md5_checksum, item_count, .. } = file;
+    let content =
+        serde_json::json!([export.arn, stamp, data_file_s3_key, md5_checksum, item_count]);
     format!("receipts/{load}/{}", hash::short(&content.to_string(), 32))
 }
 

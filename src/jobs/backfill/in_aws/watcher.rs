@@ -64,10 +64,8 @@ impl<'a> Watcher<'a> {
                  or write it with `dynamerge stack --with-backfill` and deploy it"
             ))
         })?;
-        if !parameters["tables"]
-            .as_array()
-            .is_some_and(|tables| tables.contains(&request.table.as_str().into()))
-        {
+        let tables = parameters["tables"].as_array();
+        if !tables.is_some_and(|tables| tables.contains(&request.table.as_str().into())) {
             return Err(Error::usage(format!(
                 "the stack {stack} does not load table {:?}; run `dynamerge stack` with all of its tables and this one, and deploy it",
                 request.table
@@ -123,22 +121,20 @@ impl<'a> Watcher<'a> {
 
     pub async fn wait(&self, id: &str) -> Result<Job> {
         let (retry, mailbox) = (self.retry, &self.mailbox);
-        let (mut bar, mut seen, mut pause) =
-            (progress::bar(WAITING, 0), HashSet::new(), LONGEST_PAUSE / 50);
+        let mut bar = progress::bar(WAITING, 0);
+        let (mut seen, mut pause) = (HashSet::new(), LONGEST_PAUSE / 50);
         let execution = loop {
             let execution = self.execution(id).await?;
-            for warning in
-                retry.run(async || mailbox.read(id, Topic::Warning, &mut seen).await).await?
-            {
+            let warnings = async || mailbox.read(id, Topic::Warning, &mut seen).await;
+            for warning in retry.run(warnings).await? {
                 tracing::warn!("{warning}");
             }
             match execution {
                 Some(execution) if execution.ended_at.is_some() => break execution,
                 // Errors are ignored here, since the progress bar is not worth failing for.
                 Some(execution) => {
-                    if let Ok(Some((done, files @ 1..))) =
-                        self.machine.map_progress(&execution).await
-                    {
+                    let progress = self.machine.map_progress(&execution).await;
+                    if let Ok(Some((done, files @ 1..))) = progress {
                         if bar.length() != Some(files) {
                             bar = progress::bar("loading files", files);
                         }

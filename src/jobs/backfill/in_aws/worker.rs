@@ -76,9 +76,8 @@ pub async fn work(pipeline: &Pipeline, suggestions: &Suggestions, call: &str) ->
     })
     .await;
     let failure = outcome.as_ref().err().map(|error| (Topic::Failure, error.to_string()));
-    for (topic, text) in
-        failure.into_iter().chain(warnings.into_iter().map(|text| (Topic::Warning, text)))
-    {
+    let warnings = warnings.into_iter().map(|text| (Topic::Warning, text));
+    for (topic, text) in failure.into_iter().chain(warnings) {
         // A failed post is ignored, since the function's log has the message too.
         let _ = mailbox.post(&job.id, topic, suggestions.complete(&text)).await;
     }
@@ -120,12 +119,8 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
     if load.from_export.is_none() && load.export_arn.is_none() {
         late_enough_stamp(pipeline, &table, &target).await?;
         let token = crate::base::hash::short(&load.id, 32);
-        load.export_arn = Some(
-            pipeline
-                .retry
-                .run(async || exports::start(&table, &mailbox.0.name, &token).await)
-                .await?,
-        );
+        let start = async || exports::start(&table, &mailbox.0.name, &token).await;
+        load.export_arn = Some(pipeline.retry.run(start).await?);
     }
     checkpoint.save(&load).await?;
     job.load = load.id;
@@ -135,14 +130,9 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
     };
     let Some(location) = location else { return Ok(false) };
     let is_elsewhere = !location.starts_with(&format!("s3://{}/", mailbox.0.name));
-    let export = export_load::open(&pipeline.settings.aws, &location).await.map_err(|error| {
-        match is_elsewhere {
-            true => {
-                error.and("the workers may read only the stack's bucket and its OtherExportBucket")
-            }
-            false => error,
-        }
-    })?;
+    let hint = "the workers may read only the stack's bucket and its OtherExportBucket";
+    let export = export_load::open(&pipeline.settings.aws, &location).await;
+    let export = export.map_err(|error| if is_elsewhere { error.and(hint) } else { error })?;
     if !export.is_of(&table) {
         return Err(Error::usage(
             "this export is of another table, or of an earlier one of this name; to load it all the same, leave out --in-aws",
@@ -151,29 +141,19 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
     let Location::S3 { bucket, key } = export.list_of_files() else {
         return Err(Error::usage("the workers read an export only from s3://…"));
     };
-    let (items, files) =
-        (export.files.iter().map(|file| file.item_count).sum(), export.files.len() as u64);
+    let items = export.files.iter().map(|file| file.item_count).sum();
+    let (files, summary) = (export.files.len() as u64, export.summary.to_string());
     let mut coverage = Coverage::open(pipeline, &source_table).await?;
     coverage.begin(export.span).await?;
-    job.export = Located {
-        bound: coverage.bound(&export),
-        location,
-        items,
-        files,
-        summary: export.summary.to_string(),
-        bucket: bucket.name,
-        key,
-    };
+    let bound = coverage.bound(&export);
+    job.export = Located { location, items, files, summary, bound, bucket: bucket.name, key };
     Ok(true)
 }
 
 /// Loads the file from `job.line` on, for up to three quarters of the time left. The rest is kept for the last write.
 async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) -> Result<bool> {
-    let pause = pipeline
-        .retry
-        .deadline
-        .remaining()
-        .map_or(Deadline::NONE, |left| Deadline::after(left * 3 / 4));
+    let left = pipeline.retry.deadline.remaining();
+    let pause = left.map_or(Deadline::NONE, |left| Deadline::after(left * 3 / 4));
     let (aws, summary) = (pipeline.settings.aws.clone(), job.export.summary.clone());
     let export = blocking(move || Export::at(&aws, &summary)).await?.bounded(job.export.bound);
     let file = export.files.iter().find(|file| file.data_file_s3_key == key);
@@ -190,11 +170,8 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
     for lines in export.fetch(file).await?.lines(first_line) {
         let lines = lines?;
         if job.line > first_line && pause.has_passed() {
-            tracing::info!(
-                file = key,
-                line = job.line,
-                "time is short, so the next call goes on from here"
-            );
+            let line = job.line;
+            tracing::info!(file = key, line, "time is short, so the next call goes on from here");
             return bulk.flush().await.map(|()| false);
         }
         job.line += lines.count();
@@ -202,12 +179,8 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
     }
     bulk.flush().await?;
     // No worker sees every item, so the largest file serves as the sample.
-    if export
-        .files
-        .iter()
-        .max_by_key(|file| file.item_count)
-        .is_some_and(|largest| std::ptr::eq(largest, file))
-    {
+    let largest = export.files.iter().max_by_key(|file| file.item_count);
+    if largest.is_some_and(|largest| std::ptr::eq(largest, file)) {
         pipeline.writer.opener.report_all_unmatched();
     }
     mailbox.give_receipt(&job.load, &export, file).await.map(|()| true)
@@ -217,9 +190,8 @@ async fn load(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job, key: &str) 
 async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result<bool> {
     let (source_table, table) = (source_table(pipeline, job).await?, &job.request.table);
     let (checkpoint, load) = own_load(pipeline, &source_table, job).await?;
-    let export = export_load::open(&pipeline.settings.aws, &job.export.location)
-        .await?
-        .bounded(job.export.bound);
+    let export = export_load::open(&pipeline.settings.aws, &job.export.location).await?;
+    let export = export.bounded(job.export.bound);
     if let missing @ 1.. = mailbox.files_without_receipt(&job.load, &export).await? {
         return Err(Error::fatal(format!(
             "{missing} of the export's {} files were not loaded, so nothing is swept; run this again",
@@ -236,7 +208,7 @@ async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result
     let mut coverage = Coverage::open(pipeline, &source_table).await?;
     coverage.finish(plan.span()).await?;
     let gap = coverage.gap_beside(&Vec::from_iter(plan.span())).await?;
-    let gap = gap.or(reappeared::unlisted(&reappeared::keys(pipeline, table).await?, table));
+    let gap = gap.or(reappeared::unlisted(pipeline, table).await?);
     job.gap = gap.map(|gap| gap.to_string());
     checkpoint.save(&Load { is_finished: true, swept: job.swept, ..load }).await?;
     crate::jobs::backfill::warn_if_still_due(pipeline, table).await.map(|()| true)
@@ -244,11 +216,7 @@ async fn finish(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Result
 
 /// Reads the source table from the stored target, so that a target that was dropped meanwhile is not recreated.
 async fn source_table(pipeline: &Pipeline, job: &Job) -> Result<SourceTable> {
-    let state = pipeline
-        .retry
-        .run(async || pipeline.registry.find_own(&job.request.table).await)
-        .await?
-        .state;
+    let state = pipeline.own_target(&job.request.table).await?.state;
     Ok(SourceTable::keyed(state.source, state.layout.key_schema()))
 }
 
