@@ -8,8 +8,7 @@ use super::arguments::Apply;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Kind, Result};
 use crate::pipeline::{Counts, DryRun, Outcome, Pipeline};
-use crate::source::files;
-use crate::source::files::FileBatch;
+use crate::source::files::{self, FileBatch};
 
 /// How many failed records are listed. After that, only new causes are.
 const LISTED_FAILURES: usize = 20;
@@ -51,10 +50,8 @@ pub async fn run(pipeline: &Pipeline, options: Apply, output: &Output) -> Result
     pipeline.writer.opener.report_all_unmatched();
     let Counts { read, failed, .. } = tally.counts;
     if options.dry_run {
-        output.result(
-            json!({"read": read, "failed": failed}),
-            format!("-- read {read}, failed {failed}; nothing was written"),
-        )?;
+        let text = format!("-- read {read}, failed {failed}; nothing was written");
+        output.result(json!({"read": read, "failed": failed}), text)?;
     } else {
         let (json, text) = super::describe_counts(tally.counts);
         output.result(json, text)?;
@@ -80,13 +77,8 @@ struct Tally {
 impl Tally {
     fn add(&mut self, batch: &FileBatch, outcome: Outcome) {
         self.counts += outcome.total();
-        self.appended_to.extend(
-            outcome
-                .tables
-                .into_iter()
-                .filter(|table| table.counts.appended > 0)
-                .map(|table| table.table),
-        );
+        let appended = outcome.tables.into_iter().filter(|table| table.counts.appended > 0);
+        self.appended_to.extend(appended.map(|table| table.table));
         for (position, error) in outcome.failures {
             if error.is_usage() || !matches!(error.kind(), Kind::Rejected | Kind::Fatal) {
                 self.stop.get_or_insert(error);

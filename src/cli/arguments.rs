@@ -190,11 +190,8 @@ pub struct Scan {
 
 impl Scan {
     pub fn options(&self) -> Options {
-        Options {
-            read_capacity: self.read_capacity,
-            allow_deletes: self.allow_deletes,
-            ..Options::default()
-        }
+        let Self { read_capacity, allow_deletes } = *self;
+        Options { read_capacity, allow_deletes, ..Options::default() }
     }
 }
 

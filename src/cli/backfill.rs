@@ -7,21 +7,17 @@ use super::many::PerTable;
 use super::{Output, Verdict};
 use crate::base::error::Result;
 use crate::base::time::{self, Micros};
-use crate::jobs::backfill::Report;
+use crate::jobs::backfill::{self, Report};
+use crate::jobs::reappeared;
 use crate::jobs::selection::TableList;
-use crate::jobs::{backfill, reappeared};
 use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, options: &Backfill, output: &Output) -> Result<Verdict> {
     options.tables.check_one_for("--from-export", !options.from_export.is_empty())?;
     options.tables.check_one_for("--from-files", !options.from_files.is_empty())?;
     let columns = &["read", "changed", "stale", "swept"];
-    let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
-        one(pipeline, table, options, output).await
-    };
-    PerTable { output, columns, consent: None }
-        .of(pipeline, &options.tables, TableList::DynamoDb, work)
-        .await
+    let each = PerTable { output, columns, consent: None };
+    each.of(pipeline, &options.tables, TableList::DynamoDb, options, one).await
 }
 
 async fn one(
@@ -50,11 +46,13 @@ async fn one(
     output.keys("erased", &back)?;
     let (mut json, text) = super::describe_counts(counts);
     json["swept"] = json!(swept.unwrap_or(0));
-    output.summary(
-        json,
-        swept.map_or(format!("{text}; no sweep"), |swept| format!("{text}, swept {swept}")),
-    )?;
+    output.summary(json, text + &describe_sweep(swept))?;
     gap.or(reappeared::error(&back, table)).map_or(Ok(Verdict::Done), Err)
+}
+
+/// Returns the end of a backfill's summary line.
+pub fn describe_sweep(swept: Option<u64>) -> String {
+    swept.map_or("; no sweep".to_owned(), |swept| format!(", swept {swept}"))
 }
 
 /// Parses `--as-of`. The zone is required, since a guess that is off by some hours could override real changes.

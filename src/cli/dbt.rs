@@ -56,19 +56,10 @@ pub fn print<'a>(
         let others = schema.view_names(target).into_iter().chain([target.table(names::TOMBSTONES)]);
         tables.extend(others.map(|name| relation(name, None)));
     }
-    let ((database, schema), quoting) =
-        (schema.namespace(), json!({"database": true, "schema": true, "identifier": true}));
-    let file = File {
-        version: 2,
-        sources: [Source {
-            name: "dynamo",
-            database,
-            schema,
-            loader: "dynamerge",
-            quoting,
-            tables,
-        }],
-    };
+    let (database, schema) = schema.namespace();
+    let quoting = json!({"database": true, "schema": true, "identifier": true});
+    let source = Source { name: "dynamo", database, schema, loader: "dynamerge", quoting, tables };
+    let file = File { version: 2, sources: [source] };
     let yaml = serde_norway::to_string(&file)
         .map_err(|error| Error::fatal(format!("the YAML cannot be written: {error}")))?;
     output.result(json!(file), yaml.trim_end())

@@ -20,12 +20,10 @@ pub async fn run(pipeline: &Pipeline, tables: &Tables, output: &Output) -> Resul
         let findings = || warehouse.findings.iter().chain(&own);
         let count = |status| findings().filter(|finding| finding.status == status).count();
         if output.is_tabulated() {
-            print(pipeline, own.iter().filter(|finding| finding.status != Severity::Ok), output)
-                .await?;
-            output.summary(
-                json!({"problems": count(Severity::Problem), "warnings": count(Severity::Warning)}),
-                "",
-            )?;
+            let faults = own.iter().filter(|finding| finding.status != Severity::Ok);
+            print(pipeline, faults, output).await?;
+            let (problems, warnings) = (count(Severity::Problem), count(Severity::Warning));
+            output.summary(json!({"problems": problems, "warnings": warnings}), "")?;
         } else {
             print(pipeline, findings(), output).await?;
         }
@@ -63,19 +61,12 @@ async fn print(
                 .join("\n")
         };
         let fix = fix.as_ref().map(complete);
-        let fix_lines = fix
-            .iter()
-            .flat_map(|fix| fix.lines())
-            .map(|line| format!("\n{:21}{}", "", printable(line)));
-        let text = format!(
-            "{status:8} {check:11} {}{}",
-            printable(&message),
-            fix_lines.collect::<String>()
-        );
-        output.result(
-            json!({"check": check, "status": status, "message": message, "fix": fix}),
-            text,
-        )?;
+        let mut text = format!("{status:8} {check:11} {}", printable(&message));
+        for line in fix.iter().flat_map(|fix| fix.lines()) {
+            text += &format!("\n{:21}{}", "", printable(line));
+        }
+        let json = json!({"check": check, "status": status, "message": message, "fix": fix});
+        output.result(json, text)?;
     }
     Ok(())
 }

@@ -16,13 +16,10 @@ pub async fn run(
     output: &Output,
 ) -> Result<Verdict> {
     let plan = drop::plan(pipeline, table, forgets).await?;
-    for (kind, names) in
-        [("view", &plan.views), ("table", &plan.tables), ("table", &plan.forgotten)]
-    {
-        for name in names {
-            let step = format!("drop {kind} {name}");
-            output.result(json!({"step": step}), format!("- {step}"))?;
-        }
+    let views = plan.views.iter().map(|name| format!("drop view {name}"));
+    let tables = plan.tables.iter().chain(&plan.forgotten);
+    for step in views.chain(tables.map(|name| format!("drop table {name}"))) {
+        output.result(json!({"step": step}), format!("- {step}"))?;
     }
     if plan.target.is_some() {
         tracing::info!(
@@ -48,7 +45,6 @@ pub async fn run(
         Some(name) => format!("{name} is dropped"),
         None => format!("table {table:?} is forgotten"),
     };
-    output
-        .result(json!({"target": name, "dropped": !consent.dry_run}), text)
-        .map(|()| Verdict::Done)
+    output.result(json!({"target": name, "dropped": !consent.dry_run}), text)?;
+    Ok(Verdict::Done)
 }

@@ -28,7 +28,7 @@ pub async fn run(pipeline: &Pipeline, options: Erase, output: &Output) -> Result
         }
         None => vec![("--key".to_owned(), attributes(&options.key)?)],
     };
-    let target = pipeline.retry.run(async || pipeline.registry.find_own(table).await).await?;
+    let target = pipeline.own_target(table).await?;
     let eraser = Eraser { pipeline, table, requests: requests(pipeline, &target, named).await? };
     if !is_dry {
         pipeline.merger.merge(&target.name).await?;
@@ -73,9 +73,8 @@ pub async fn run(pipeline: &Pipeline, options: Erase, output: &Output) -> Result
         "target": target.name, "erased": is_erased, "items": items.len(), "kept_rows": kept_rows, "versions": versions,
         "live": live.len(), "unknown": unknown.len(), "out_of_reach": OUT_OF_REACH,
     });
-    output
-        .result(json, text)
-        .map(|()| Verdict::done_if(live.is_empty() && !items.is_empty() && others.is_empty()))
+    output.result(json, text)?;
+    Ok(Verdict::done_if(live.is_empty() && !items.is_empty() && others.is_empty()))
 }
 
 fn list_exceptions(found: &Found, output: &Output) -> Result<()> {

@@ -19,11 +19,7 @@ pub async fn run(pipeline: &Pipeline, options: &Follow, output: &Output) -> Resu
     let each = PerTable { output, columns: &["read", "changed", "stale"], consent: None };
     let selection = options.tables.selection();
     if options.once || selection.only_table().is_some() {
-        return each
-            .of(pipeline, &options.tables, TableList::DynamoDb, async |pipeline, table, output| {
-                one(pipeline, table, options, output).await
-            })
-            .await;
+        return each.of(pipeline, &options.tables, TableList::DynamoDb, options, one).await;
     }
     let tables = selection.tables(pipeline, TableList::DynamoDb).await?;
     pipeline.check_secret().await?;

@@ -4,13 +4,14 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::arguments::Backfill;
+use super::backfill::describe_sweep;
 use super::many::PerTable;
 use super::output::counted;
 use super::{Output, Verdict};
 use crate::aws::{Aws, Table};
 use crate::base::error::{Error, Result};
 use crate::base::retry::Retry;
-use crate::jobs::backfill::in_aws::{Cost, EarlierRun, Job, Request, Watcher};
+use crate::jobs::backfill::in_aws::{Cost, EarlierRun, Job, Located, Request, Watcher};
 
 pub async fn run(aws: &Aws, stack: &str, arguments: &Backfill, output: &Output) -> Result<Verdict> {
     arguments.tables.check_one_for("--from-export", !arguments.from_export.is_empty())?;
@@ -30,9 +31,8 @@ pub async fn run(aws: &Aws, stack: &str, arguments: &Backfill, output: &Output) 
         return work(table, output).await;
     }
     let tables = selection.in_dynamodb(aws).await?;
-    PerTable { output, columns: &["read", "files", "swept"], consent: None }
-        .run(&tables, work)
-        .await
+    let each = PerTable { output, columns: &["read", "files", "swept"], consent: None };
+    each.run(&tables, work).await
 }
 
 async fn one(
@@ -60,16 +60,11 @@ async fn one(
         }
     };
     let Job { export, swept, gap, .. } = watcher.wait(&id).await?;
-    output.summary(
-        json!({"read": export.items, "files": export.files, "swept": swept.unwrap_or(0), "export": export.location}),
-        format!(
-            "read {} from {}{}\nthe export is {}",
-            export.items,
-            counted(export.files, "file"),
-            swept.map_or("; no sweep".to_owned(), |swept| format!(", swept {swept}")),
-            export.location
-        ),
-    )?;
+    let Located { items, files, location, .. } = export;
+    let json =
+        json!({"read": items, "files": files, "swept": swept.unwrap_or(0), "export": location});
+    let (files, sweep) = (counted(files, "file"), describe_sweep(swept));
+    output.summary(json, format!("read {items} from {files}{sweep}\nthe export is {location}"))?;
     gap.map_or(Ok(Verdict::Done), |gap| Err(Error::fatal(gap)))
 }
 

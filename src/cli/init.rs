@@ -23,10 +23,8 @@ pub async fn run(aws: &Aws, options: &Init, output: &Output) -> Result<Verdict> 
     samples.retain(|sample| seen.insert(sample.table.clone()));
     for (position, (sample, text)) in samples.iter().zip(propose(&samples)).enumerate() {
         let gap = if position > 0 { "\n" } else { "" };
-        output.result(
-            json!({"table": sample.table, "items": sample.items.len(), "config": text}),
-            format!("{gap}{}", text.trim_end()),
-        )?;
+        let json = json!({"table": sample.table, "items": sample.items.len(), "config": text});
+        output.result(json, format!("{gap}{}", text.trim_end()))?;
     }
     Ok(Verdict::done_if(is_whole))
 }

@@ -22,16 +22,17 @@ pub struct PerTable<'a> {
 }
 
 impl PerTable<'_> {
-    /// Runs `work` for each selected table. For a single table's name, it only calls `work`.
-    pub async fn of(
+    /// Runs `work` with `options` for each selected table. For a single table's name, it only calls `work`.
+    pub async fn of<O>(
         &self,
         pipeline: &Pipeline,
         given: &Tables,
         among: TableList,
-        work: impl AsyncFn(&Pipeline, &str, &Output) -> Result<Verdict>,
+        options: &O,
+        work: impl AsyncFn(&Pipeline, &str, &O, &Output) -> Result<Verdict>,
     ) -> Result<Verdict> {
         if let Some(table) = given.selection().only_table() {
-            return Box::pin(work(pipeline, table, self.output)).await;
+            return Box::pin(work(pipeline, table, options, self.output)).await;
         }
         let tables = given.selection().tables(pipeline, among).await?;
         // A missing secret is reported once here, and not once for each table.
@@ -45,7 +46,7 @@ impl PerTable<'_> {
             if let Err(shared) = pipeline.settings.check_target_is_own(table, &tables) {
                 pipeline.registry.find_own(table).await.map_err(|_| shared)?;
             }
-            work(pipeline, table, output).await
+            work(pipeline, table, options, output).await
         };
         self.run(&tables, unless_stopped).await
     }
@@ -63,11 +64,8 @@ impl PerTable<'_> {
             Ok((position, verdict, output.into_summary()))
         };
         let may_ask = self.consent.is_some_and(|consent| !consent.yes && !consent.dry_run);
-        let running = stream::iter(0..tables.len()).map(&one).buffer_unordered(if may_ask {
-            1
-        } else {
-            AT_ONCE
-        });
+        let at_once = if may_ask { 1 } else { AT_ONCE };
+        let running = stream::iter(0..tables.len()).map(&one).buffer_unordered(at_once);
         let mut results =
             running.collect::<Vec<_>>().await.into_iter().collect::<Result<Vec<_>>>()?;
         results.sort_by_key(|(position, ..)| *position);
@@ -81,10 +79,8 @@ impl PerTable<'_> {
                 let cells = self.columns.iter().map(|column| cell(&summary[column]));
                 [tables[*position].clone(), result.to_owned()].into_iter().chain(cells).collect()
             };
-            self.output.table(
-                &[&["table", "result"], self.columns].concat(),
-                results.iter().map(row).collect(),
-            )?;
+            let header = [&["table", "result"], self.columns].concat();
+            self.output.table(&header, results.iter().map(row).collect())?;
         }
         Ok(Verdict::done_if(results.iter().all(|(_, verdict, _)| *verdict == Some(Verdict::Done))))
     }

@@ -18,10 +18,8 @@ pub async fn run(pipeline: &Pipeline, table: Option<&str>, output: &Output) -> R
     for (name, merged) in pipeline.merger.merge_each(names).await {
         match merged {
             Ok(Merged { merged, changed, .. }) => {
-                output.result(
-                    json!({"target": name, "merged": merged, "changed": changed}),
-                    format!("{name}: merged {merged}, changed {changed}"),
-                )?;
+                let json = json!({"target": name, "merged": merged, "changed": changed});
+                output.result(json, format!("{name}: merged {merged}, changed {changed}"))?;
             }
             Err(error) => {
                 tracing::error!("{name}: {error}");

@@ -15,12 +15,8 @@ use crate::pipeline::Pipeline;
 pub async fn run(pipeline: &Pipeline, options: &Migrate, output: &Output) -> Result<Verdict> {
     let among = if options.adopt { TableList::DynamoDb } else { TableList::Targets };
     let columns = &["target", "migrated", "backfill_due"];
-    let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
-        one(pipeline, table, options, output).await
-    };
-    PerTable { output, columns, consent: Some(options.consent) }
-        .of(pipeline, &options.tables, among, work)
-        .await
+    let each = PerTable { output, columns, consent: Some(options.consent) };
+    each.of(pipeline, &options.tables, among, options, one).await
 }
 
 async fn one(
@@ -33,21 +29,14 @@ async fn one(
     let migrator = Migrator { pipeline, table, adopted };
     let (mut target, plan) =
         if options.rename { migrator.plan_with_rename().await? } else { migrator.plan().await? };
-    let is_unfinished = target.state.status.lock.is_some();
+    let (name, is_unfinished) = (&target.name, target.state.status.lock.is_some());
     for step in &plan.steps {
-        let text = format!(
-            "- {}{}",
-            printable(&step.describe()),
-            step.harm().map(|harm| format!(" ({harm})")).unwrap_or_default()
-        );
-        output.result(
-            json!({"step": step.text, "destroys": step.destroys, "exposes": step.exposes, "values": step.values}),
-            text,
-        )?;
+        let harm = step.harm().map(|harm| format!(" ({harm})")).unwrap_or_default();
+        let json = json!({"step": step.text, "destroys": step.destroys, "exposes": step.exposes, "values": step.values});
+        output.result(json, format!("- {}{harm}", printable(&step.describe())))?;
         if let Some(path) = step.matches_nothing() {
             tracing::warn!(
-                "the private path {path:?} matches nothing in {}; check its spelling",
-                target.name
+                "the private path {path:?} matches nothing in {name}; check its spelling"
             );
         }
     }
@@ -57,8 +46,7 @@ async fn one(
             false => "grants on the table or its views must be given again",
         };
         tracing::info!(
-            "this copies every row of {} into a new table, so writers wait until it is done, and {grants}",
-            target.name
+            "this copies every row of {name} into a new table, so writers wait until it is done, and {grants}"
         );
     }
     if let Some(rename) = &plan.rename {
@@ -71,8 +59,7 @@ async fn one(
         && plan.next.policy != target.state.policy
     {
         tracing::warn!(
-            "{} has had this configuration before, so this undoes a later migration",
-            target.name
+            "{name} has had this configuration before, so this undoes a later migration"
         );
     }
     let has_work = is_unfinished || !plan.steps.is_empty();

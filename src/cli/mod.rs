@@ -30,12 +30,12 @@ use std::process::ExitCode;
 use arguments::{Arguments, Backfill, Command};
 use clap::{CommandFactory, Parser};
 use output::Output;
+use serde_json::{Value, json};
 
 use crate::aws::Aws;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
-use crate::base::suggest;
-use crate::base::suggest::Suggestions;
+use crate::base::suggest::{self, Suggestions};
 use crate::destination::Access;
 use crate::pipeline::{Caller, Counts, Pipeline, Settings};
 
@@ -156,10 +156,8 @@ async fn run(arguments: Arguments, output: &Output) -> Result<Verdict> {
     outcome
 }
 
-fn describe_counts(
-    Counts { read, changed, stale, failed, .. }: Counts,
-) -> (serde_json::Value, String) {
-    let json =
-        serde_json::json!({"read": read, "changed": changed, "stale": stale, "failed": failed});
+fn describe_counts(counts: Counts) -> (Value, String) {
+    let Counts { read, changed, stale, failed, .. } = counts;
+    let json = json!({"read": read, "changed": changed, "stale": stale, "failed": failed});
     (json, format!("read {read}, changed {changed}, stale {stale}, failed {failed}"))
 }

@@ -15,6 +15,7 @@ use crate::item::Key;
 /// How many keys are printed for people. `--json` prints all.
 pub const LISTED_KEYS: u64 = 100;
 
+#[derive(Default)]
 pub struct Output {
     pub is_json: bool,
     pub suggestions: Suggestions,
@@ -26,13 +27,7 @@ pub struct Output {
 
 impl Output {
     pub fn new(is_json: bool, suggestions: Suggestions) -> Self {
-        Self {
-            is_json,
-            suggestions,
-            reader_left: Rc::default(),
-            table: None,
-            summary: RefCell::default(),
-        }
+        Self { is_json, suggestions, ..Self::default() }
     }
 
     pub fn about(&self, table: &str) -> Self {
@@ -71,9 +66,8 @@ impl Output {
         let named = self.table.as_deref().zip(json.strip_prefix('{'));
         let named =
             named.map(|(table, members)| format!(r#"{{"table":{},{members}"#, Value::from(table)));
-        self.write(&escape(named.as_deref().unwrap_or(json), |letter| {
-            format!("\\u{:04x}", u32::from(letter))
-        }))
+        let spell = |letter| format!("\\u{:04x}", u32::from(letter));
+        self.write(&escape(named.as_deref().unwrap_or(json), spell))
     }
 
     /// Prints the keys, each labelled with `kind`. Only the JSON output lists them all.
@@ -89,12 +83,8 @@ impl Output {
     }
 
     pub fn text(&self, text: &str) -> Result<()> {
-        match &self.table {
-            Some(table) => text
-                .lines()
-                .try_for_each(|line| self.write(&format!("{}: {line}", printable(table)))),
-            None => self.write(text),
-        }
+        let Some(table) = &self.table else { return self.write(text) };
+        text.lines().try_for_each(|line| self.write(&format!("{}: {line}", printable(table))))
     }
 
     fn write(&self, text: &str) -> Result<()> {

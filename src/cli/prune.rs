@@ -16,12 +16,8 @@ use crate::pipeline::Pipeline;
 
 pub async fn run(pipeline: &Pipeline, options: &Prune, output: &Output) -> Result<Verdict> {
     let columns = &["target", "pruned", "tombstones", "versions", "horizon"];
-    let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
-        one(pipeline, table, options, output).await
-    };
-    PerTable { output, columns, consent: Some(options.consent) }
-        .of(pipeline, &options.tables, TableList::Targets, work)
-        .await
+    let each = PerTable { output, columns, consent: Some(options.consent) };
+    each.of(pipeline, &options.tables, TableList::Targets, options, one).await
 }
 
 async fn one(
@@ -40,11 +36,8 @@ async fn one(
         format!("{}{}", counted(tombstones, "tombstone"), versions.unwrap_or_default())
     };
     if !output.is_json {
-        output.text(&format!(
-            "- remove {} from before {} (destroys data)",
-            describe(pruned),
-            time::to_iso(before)
-        ))?;
+        let (what, before) = (describe(pruned), time::to_iso(before));
+        output.text(&format!("- remove {what} from before {before} (destroys data)"))?;
         output.text(&format!("- let no change from before {horizon} make a row"))?;
     }
     if target.state.policy.history && !options.history {

@@ -20,8 +20,8 @@ pub async fn run(pipeline: &Pipeline, options: &Schema, output: &Output) -> Resu
     };
     let verdict = Verdict::done_if(found.len() == tables.len());
     if options.dbt {
-        return dbt::print(pipeline, found.iter().map(|(_, target)| target), output)
-            .map(|()| verdict);
+        dbt::print(pipeline, found.iter().map(|(_, target)| target), output)?;
+        return Ok(verdict);
     }
     for (position, (table, target)) in found.iter().enumerate() {
         let text = config::describe(target, pipeline.settings.uses_inbox(table));
@@ -29,8 +29,8 @@ pub async fn run(pipeline: &Pipeline, options: &Schema, output: &Output) -> Resu
         if selection.only_table().is_none() {
             json["table"] = table.as_str().into();
         }
-        output
-            .result(json, format!("{}{}", if position > 0 { "\n" } else { "" }, text.trim_end()))?;
+        let gap = if position > 0 { "\n" } else { "" };
+        output.result(json, format!("{gap}{}", text.trim_end()))?;
     }
     Ok(verdict)
 }

@@ -21,35 +21,28 @@ pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<
         }
         let target = pipeline.registry.find(&options.table).await?;
         let catalogue = pipeline.schema().catalogue(&target).await?;
+        let reads = pipeline.reads();
         if output.is_json {
             let fields = target.row_fields();
             let mut print = async |page: Vec<Row>| {
                 has_printed = true;
                 page.iter().try_for_each(|row| output.json(&to_json(&fields, row)))
             };
-            return pipeline
-                .reads()
-                .read_whole(&target, &catalogue, RowSet::Live { limit: options.limit }, &mut print)
-                .await
-                .map(drop);
+            let live = RowSet::Live { limit: options.limit };
+            return reads.read_whole(&target, &catalogue, live, &mut print).await.map(drop);
         }
         let limit = options.limit.unwrap_or(DEFAULT_ROWS);
         let mut rows = Vec::new();
-
         let first = RowSet::Live { limit: Some(limit + 1) };
-        pipeline
-            .reads()
-            .read_whole(&target, &catalogue, first, &mut collect_into(&mut rows))
-            .await?;
+        reads.read_whole(&target, &catalogue, first, &mut collect_into(&mut rows)).await?;
         let has_more = rows.len() as u64 > limit;
         rows.truncate(rows.len() - usize::from(has_more));
         print_table(&target, &rows, output)?;
         let count = super::output::counted(rows.len() as u64, "row");
-        output.text(&if has_more {
-            format!("the first {count}; --limit or --json shows more")
-        } else {
-            count
-        })
+        if has_more {
+            return output.text(&format!("the first {count}; --limit or --json shows more"));
+        }
+        output.text(&count)
     };
     pipeline.retry.run(show).await.map(|()| Verdict::Done)
 }
@@ -82,8 +75,6 @@ fn print_table(target: &Target, rows: &[Row], output: &Output) -> Result<()> {
         }
     };
     let header: Vec<_> = fields.iter().map(|field| field.name.as_str()).collect();
-    output.table(
-        &header,
-        rows.iter().map(|row| fields.iter().map(|field| text(field, row)).collect()).collect(),
-    )
+    let cells = |row| fields.iter().map(|field| text(field, row)).collect();
+    output.table(&header, rows.iter().map(cells).collect())
 }

@@ -29,18 +29,14 @@ pub async fn run(
             "with --with-backfill, a stack's name has up to {LONGEST_NAME_WITH_BACKFILL} characters; shorten it"
         )));
     }
-    let function =
-        Function::new(pipeline, url, config, options.function.as_deref(), options.with_backfill)
-            .await?;
+    let zip = options.function.as_deref();
+    let function = Function::new(pipeline, url, config, zip, options.with_backfill).await?;
     let tables = options.tables.selection().tables(pipeline, TableList::DynamoDb).await?;
-    tables
-        .iter()
-        .filter(|table| pipeline.settings.target_name(table).is_ok())
-        .try_for_each(|table| pipeline.settings.check_target_is_own(table, &tables))?;
-    let members = many::gather(&tables, output, async |table| {
-        Member::describe(pipeline, table, options.source).await
-    })
-    .await?;
+    for table in tables.iter().filter(|table| pipeline.settings.target_name(table).is_ok()) {
+        pipeline.settings.check_target_is_own(table, &tables)?;
+    }
+    let describe = async |table: &str| Member::describe(pipeline, table, options.source).await;
+    let members = many::gather(&tables, output, describe).await?;
     let unfit: Vec<_> = members.iter().filter(|member| !member.fixes.is_empty()).collect();
     for Member { table, fixes, .. } in &unfit {
         let commands = fixes.join("\n");
@@ -58,12 +54,9 @@ pub async fn run(
     let zip = function.zip().display().to_string();
     let (stack, folder) = (Stack::new(function, members)?, Folder(&options.out));
     let losses = folder.losses(&stack)?;
+    let template = folder.template().display().to_string();
     for loss in &losses {
-        tracing::warn!(
-            "against {}, a deploy will {}",
-            folder.template().display(),
-            printable(loss)
-        );
+        tracing::warn!("against {template}, a deploy will {}", printable(loss));
     }
     if !losses.is_empty() && !options.yes {
         return Err(Error::usage(
@@ -72,12 +65,8 @@ pub async fn run(
     }
     folder.write(&stack, options.name.as_deref(), pipeline.settings.aws.profile.as_deref())?;
 
-    let template = folder.template().display().to_string();
-    let deploy = format!(
-        "sam deploy {}-t {}",
-        if folder.was_deployed() { "" } else { "--guided " },
-        quote(&template)
-    );
+    let guided = if folder.was_deployed() { "" } else { "--guided " };
+    let deploy = format!("sam deploy {guided}-t {}", quote(&template));
     let named = options.tables.names.iter().map(|name| quote(name)).collect::<Vec<_>>().join(" ");
     let [backfill, verify] =
         ["backfill", "verify"].map(|verb| output.suggestions.command(&format!("{verb} {named}")));
@@ -85,9 +74,8 @@ pub async fn run(
         "wrote {template} for {}, with the function from {zip}. Next:\n  {deploy}\n  {backfill}\n  {verify}",
         counted(tables.len() as u64, "table")
     );
-    output
-        .result(json!({"template": template, "tables": tables, "function": zip}), text)
-        .map(|()| Verdict::Done)
+    output.result(json!({"template": template, "tables": tables, "function": zip}), text)?;
+    Ok(Verdict::Done)
 }
 
 pub fn parse_name(name: &str) -> Result<String, &'static str> {

@@ -68,10 +68,8 @@ fn text(value: &Value) -> String {
     let Value::Object(counts) = value else { return cell(value) };
     let mut counts: Vec<_> = counts.iter().collect();
     counts.sort_by_key(|(_, count)| Reverse(count.as_u64()));
-    let listed = counts
-        .iter()
-        .take(LISTED_ATTRIBUTES)
-        .map(|(name, count)| format!("{} {count}", abridged(name, 40)));
+    let most = counts.iter().take(LISTED_ATTRIBUTES);
+    let listed = most.map(|(name, count)| format!("{} {count}", abridged(name, 40)));
     let more = counts.len().saturating_sub(LISTED_ATTRIBUTES);
     listed.chain((more > 0).then(|| format!("{more} more"))).collect::<Vec<_>>().join(", ")
 }
@@ -83,11 +81,9 @@ async fn status(pipeline: &Pipeline, name: &str) -> Result<Option<Value>> {
     let newest = pipeline.reads().newest(&target, &catalogue, None).await?;
     let waiting = pipeline.reads().waiting(&target, &catalogue).await?;
     let status = &target.state.status;
-    let note = status
-        .lock
-        .as_ref()
-        .map(|lock| format!("{} unfinished", lock.purpose.words().0))
-        .or(status.is_backfill_due().then(|| "backfill due".to_owned()));
+    let unfinished =
+        status.lock.as_ref().map(|lock| format!("{} unfinished", lock.purpose.words().0));
+    let note = unfinished.or(status.is_backfill_due().then(|| "backfill due".to_owned()));
     let versions = pipeline.reads().count_versions(&target, &catalogue, None).await?;
     let rescued = match totals.rescued {
         0 => BTreeMap::new(),
@@ -107,12 +103,11 @@ async fn status(pipeline: &Pipeline, name: &str) -> Result<Option<Value>> {
         "waiting_since": waiting.first().map(|append| to_iso(append.since)),
         "note": note,
     });
-    for (name, value) in
-        [("versions", json!(versions)), ("horizon", json!(status.horizon.map(to_iso)))]
-    {
-        if !value.is_null() {
-            json[name] = value;
-        }
+    if let Some(versions) = versions {
+        json["versions"] = versions.into();
+    }
+    if let Some(horizon) = status.horizon {
+        json["horizon"] = to_iso(horizon).into();
     }
     Ok(Some(json))
 }

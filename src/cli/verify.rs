@@ -20,12 +20,8 @@ use crate::source::table::TableReader;
 pub async fn run(pipeline: &Pipeline, options: &Verify, output: &Output) -> Result<Verdict> {
     options.tables.check_one_for("--from-export", options.from_export.is_some())?;
     let columns = &["items", "rows", "missing", "extra", "different", "repaired"];
-    let work = async |pipeline: &Pipeline, table: &str, output: &Output| {
-        one(pipeline, table, options, output).await
-    };
-    PerTable { output, columns, consent: None }
-        .of(pipeline, &options.tables, TableList::DynamoDb, work)
-        .await
+    let each = PerTable { output, columns, consent: None };
+    each.of(pipeline, &options.tables, TableList::DynamoDb, options, one).await
 }
 
 async fn one(
@@ -49,21 +45,16 @@ async fn one(
         };
         *count += 1;
         repaired += u64::from(is_repaired);
-        if output.is_json || missing + extra + different <= LISTED_KEYS {
-            print(found, kind, is_repaired, output)
-        } else {
-            Ok(())
-        }
+        let is_listed = output.is_json || missing + extra + different <= LISTED_KEYS;
+        if is_listed { print(found, kind, is_repaired, output) } else { Ok(()) }
     };
     let export = match &options.from_export {
         Some(location) => Some(backfill::open_export(&pipeline.settings.aws, location).await?),
         None => None,
     };
     let exported_at = export.as_ref().and_then(|export| Some(time::to_iso(export.span?.1)));
-    let Summary { items, rows, keyless, in_flight } =
-        Verifier { pipeline, table, reader, settle, repairs: options.repair, export }
-            .run(report)
-            .await?;
+    let verifier = Verifier { pipeline, table, reader, settle, repairs: options.repair, export };
+    let Summary { items, rows, keyless, in_flight } = verifier.run(report).await?;
 
     let extra = extra + keyless;
     let found = missing + extra + different;
@@ -73,20 +64,17 @@ async fn one(
     } else {
         format!("{missing} missing, {extra} extra, {different} different")
     };
+    let how_to_repair =
+        output.suggestions.complete("\n`dynamerge verify TABLE --repair` repairs them");
+    let too_recent =
+        "\na repair cannot replace a row changed in the last five minutes; run it again later";
     for (applies, sentence) in [
         (options.repair && found > 0, format!("; {repaired} repaired")),
         (in_flight > 0, format!("\n{in_flight} items kept changing and were not judged")),
         (found > LISTED_KEYS, "\n--json lists every key".to_owned()),
         (keyless > 0, format!("\n{keyless} rows have lost their key; delete them by hand")),
-        (
-            !options.repair && found > 0,
-            output.suggestions.complete("\n`dynamerge verify TABLE --repair` repairs them"),
-        ),
-        (
-            options.repair && found > repaired + keyless,
-            "\na repair cannot replace a row changed in the last five minutes; run it again later"
-                .to_owned(),
-        ),
+        (!options.repair && found > 0, how_to_repair),
+        (options.repair && found > repaired + keyless, too_recent.to_owned()),
     ] {
         text += if applies { &sentence } else { "" };
     }
@@ -120,8 +108,6 @@ fn print(found: &Difference, kind: &str, is_repaired: bool, output: &Output) -> 
         Fault::History => " (the open version is not the row)".to_owned(),
         _ => String::new(),
     };
-    output.text(&printable(&format!(
-        "{kind:9} {key}{detail}{}",
-        if is_repaired { " (repaired)" } else { "" }
-    )))
+    let repaired = if is_repaired { " (repaired)" } else { "" };
+    output.text(&printable(&format!("{kind:9} {key}{detail}{repaired}")))
 }

@@ -17,9 +17,8 @@ use crate::base::suggest::Suggestions;
 use crate::base::time;
 use crate::jobs::backfill::in_aws::{self, Job};
 use crate::jobs::redrive::FailureBucket;
-use crate::pipeline::{Outcome, Pipeline};
-use crate::source::stream::event;
-use crate::source::stream::event::Event;
+use crate::pipeline::{Counts, Merged, Outcome, Pipeline};
+use crate::source::stream::event::{self, Event};
 
 #[derive(Default, Serialize)]
 pub struct Answer {
@@ -54,16 +53,12 @@ pub async fn handle(
         }
         Event::Merge => return merge(pipeline).await.map(|()| response),
         Event::Backfill(call) => {
-            return Ok(Answer {
-                job: Some(Box::pin(in_aws::work(pipeline, suggestions, &call)).await?),
-                ..response
-            });
+            let job = Box::pin(in_aws::work(pipeline, suggestions, &call)).await?;
+            return Ok(Answer { job: Some(job), ..response });
         }
         Event::Redrive => {
-            return Ok(Answer {
-                redrive: Some(Box::pin(redrive(pipeline, bucket)).await?),
-                ..response
-            });
+            let redrive = Box::pin(redrive(pipeline, bucket)).await?;
+            return Ok(Answer { redrive: Some(redrive), ..response });
         }
     };
     let outcome = pipeline.writer.apply(&records).await;
@@ -71,13 +66,9 @@ pub async fn handle(
     metrics::emit_batch(&outcome);
     if let Some((position, error)) = outcome.failures.into_iter().next() {
         let mut failure = DynamoDbBatchItemFailure::default();
-        let unnamed = || {
-            error.at(format_args!(
-                "record {} cannot be named, so the whole batch fails",
-                position + 1
-            ))
-        };
-        failure.item_identifier = Some(event::identifier(json, position).ok_or_else(unnamed)?);
+        let place = format!("record {} cannot be named, so the whole batch fails", position + 1);
+        failure.item_identifier =
+            Some(event::identifier(json, position).ok_or_else(|| error.at(place))?);
         response.failures.batch_item_failures.push(failure);
     }
     Ok(response)
@@ -91,14 +82,9 @@ async fn merge(pipeline: &Pipeline) -> Result<()> {
     let (mut outcome, mut oldest) = (Ok(()), None);
     for (name, merged) in pipeline.merger.merge_each(names).await {
         match merged {
-            Ok(merged) => {
-                tracing::info!(
-                    target_table = name,
-                    merged = merged.merged,
-                    changed = merged.changed,
-                    "inbox merged"
-                );
-                oldest = oldest.into_iter().chain(merged.oldest).min();
+            Ok(Merged { merged, changed, oldest: since }) => {
+                tracing::info!(target_table = name, merged, changed, "inbox merged");
+                oldest = oldest.into_iter().chain(since).min();
             }
             Err(error) => outcome = outcome.and(Err(error.at(name))),
         }
@@ -123,11 +109,8 @@ async fn redrive(pipeline: &Pipeline, bucket: Option<&FailureBucket>) -> Result<
 pub fn deadline(lambda_deadline_ms: u64) -> Deadline {
     // `cargo lambda watch` sends a duration where Lambda sends an epoch time.
     const EARLIEST_EPOCH_MS: u64 = 1_000_000_000_000;
-    let start = if lambda_deadline_ms < EARLIEST_EPOCH_MS {
-        0
-    } else {
-        (time::now() / 1000).unsigned_abs()
-    };
+    let now_ms = (time::now() / 1000).unsigned_abs();
+    let start = if lambda_deadline_ms < EARLIEST_EPOCH_MS { 0 } else { now_ms };
     let left = Duration::from_millis(lambda_deadline_ms.saturating_sub(start));
     let margin = (left / 5).clamp(Duration::from_millis(400), Duration::from_secs(3));
     Deadline::after(left.saturating_sub(margin))
@@ -135,24 +118,13 @@ pub fn deadline(lambda_deadline_ms: u64) -> Deadline {
 
 fn log(outcome: &Outcome, json: &str) {
     for table in &outcome.tables {
-        let counts = table.counts;
-        tracing::info!(
-            table = table.table,
-            read = counts.read,
-            changed = counts.changed,
-            stale = counts.stale,
-            failed = counts.failed,
-            "batch done"
-        );
+        let Counts { read, changed, stale, failed, .. } = table.counts;
+        tracing::info!(table = table.table, read, changed, stale, failed, "batch done");
     }
     let mut causes = HashSet::new();
-    for (position, error) in
-        outcome.failures.iter().filter(|(_, error)| causes.insert(error.to_string())).take(10)
-    {
-        tracing::error!(
-            position = position + 1,
-            record = event::identifier(json, *position),
-            "{error}"
-        );
+    let distinct = outcome.failures.iter().filter(|(_, error)| causes.insert(error.to_string()));
+    for (position, error) in distinct.take(10) {
+        let record = event::identifier(json, *position);
+        tracing::error!(position = position + 1, record, "{error}");
     }
 }

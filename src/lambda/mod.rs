@@ -14,8 +14,7 @@ use tracing::Instrument;
 use crate::aws::Aws;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
-use crate::base::suggest;
-use crate::base::suggest::Suggestions;
+use crate::base::suggest::{self, Suggestions};
 use crate::destination::Access;
 use crate::jobs::redrive::FailureBucket;
 use crate::pipeline::{Caller, Pipeline, Settings};
@@ -50,11 +49,8 @@ async fn serve(suggestions: &Suggestions) -> Result<()> {
     pipeline.check_secrets().await?;
     let bucket = FailureBucket::from_environment(&aws)?;
     check_runtime()?;
-    suggestions.set(
-        suggest::flag("--to", Some(&url), "URL")
-            + &suggest::flag("--config", config.as_deref(), "FILE"),
-        None,
-    );
+    let to = suggest::flag("--to", Some(&url), "URL");
+    suggestions.set(to + &suggest::flag("--config", config.as_deref(), "FILE"), None);
     if pipeline.capabilities().is_local_file {
         tracing::warn!(
             "a duckdb: file is for local runs; Lambda would lose it, so deploy with md: or another warehouse"
