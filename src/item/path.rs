@@ -28,9 +28,23 @@ pub fn splits(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     literal_splits(here).chain(dotted).chain(star.map(|_| ("*", Some(path))))
 }
 
-/// Strips a leading `*` that stands for a list's members. Returns the rest, or `Some(None)` if the path ends there.
-pub fn past_members(path: &str) -> Option<Option<&str>> {
-    if matches!(path, "*" | "**") { Some(None) } else { path.strip_prefix("*.").map(Some) }
+/// What a path says about the members of a list.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PastMembers<'a> {
+    /// The path does not start with a `*` for the members.
+    NoStar,
+    /// The path ends at the members, and so matches each as a whole.
+    Ends,
+    /// The path goes on inside each member.
+    Continues(&'a str),
+}
+
+/// Strips a leading `*` that stands for a list's members.
+pub fn past_members(path: &str) -> PastMembers<'_> {
+    match path {
+        "*" | "**" => PastMembers::Ends,
+        _ => path.strip_prefix("*.").map_or(PastMembers::NoStar, PastMembers::Continues),
+    }
 }
 
 /// Whether the path matches this top-level attribute as a whole.

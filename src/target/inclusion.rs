@@ -3,8 +3,9 @@
 use std::convert::identity;
 
 use super::names::nearly_fits;
+use super::privacy::Edited;
 use super::{Observations, Policy, Warning};
-use crate::item::path::{self, has_wildcard, splits};
+use crate::item::path::{self, PastMembers, has_wildcard, past_members, splits};
 use crate::item::{Item, Value, from_plain_json};
 
 /// An included path, and the part of it that is still to be matched.
@@ -86,12 +87,14 @@ impl Inclusion<'_> {
                 return true;
             }
             match self.policy.edit_decoded(&place, value, &mut keep) {
-                Some(stays) => stays.unwrap_or_else(|| {
+                Edited::Stays => true,
+                Edited::Goes => false,
+                Edited::Failed => {
                     let path = inside[0].0.into();
                     observations.add(Warning::Undecodable { path, parent: place.clone() });
                     false
-                }),
-                None => keep(value),
+                }
+                Edited::NotEncoded => keep(value),
             }
         });
     }
@@ -104,26 +107,27 @@ impl Inclusion<'_> {
         parent: &str,
         observations: &mut Observations,
     ) -> bool {
-        let past_members =
-            || cursors.iter().filter_map(|(path, rest)| Some((*path, path::past_members(rest)?)));
+        let ends_at_members = |(_, rest): &&Cursor| past_members(rest) == PastMembers::Ends;
         match value {
             Value::M(item) => {
                 self.keep_attributes(item, cursors, parent, observations);
                 !item.is_empty()
             }
             Value::L(_) | Value::Ss(_) | Value::Ns(_) | Value::Bs(_)
-                if let Some((path, _)) = past_members().find(|(_, rest)| rest.is_none()) =>
+                if let Some((path, _)) = cursors.iter().find(ends_at_members) =>
             {
                 observations.found(path);
                 true
             }
             Value::L(members) => {
                 let mut inside = cursors.to_vec();
-                inside.extend(
-                    past_members()
-                        .filter_map(|(path, rest)| Some((path, rest?)))
-                        .filter(|next| !cursors.contains(next)),
-                );
+                for &(path, rest) in cursors {
+                    if let PastMembers::Continues(rest) = past_members(rest)
+                        && !cursors.contains(&(path, rest))
+                    {
+                        inside.push((path, rest));
+                    }
+                }
                 for member in members.iter_mut() {
                     if !self.keep_inside(member, &inside, parent, observations) {
                         *member = Value::Null;
@@ -148,10 +152,8 @@ impl Inclusion<'_> {
 /// Returns false, to drop an unreadable value. Only paths without wildcards warn, since a wildcard can reach any value.
 fn unreadable(cursors: &[Cursor], parent: &str, observations: &mut Observations) -> bool {
     for (path, _) in cursors.iter().filter(|(path, _)| !has_wildcard(path)) {
-        observations.add(Warning::Undecodable {
-            path: (*path).into(),
-            parent: parent.trim_end_matches('.').into(),
-        });
+        let parent = parent.trim_end_matches('.').into();
+        observations.add(Warning::Undecodable { path: (*path).into(), parent });
     }
     false
 }

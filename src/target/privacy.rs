@@ -9,7 +9,7 @@ use aws_lc_rs::hmac;
 use super::names::{are_alike, nearly_fits};
 use super::wrapped::{self, Wrapped};
 use super::{Observations, Policy, StoredItem, Warning};
-use crate::item::path::{self, has_wildcard, splits};
+use crate::item::path::{self, PastMembers, has_wildcard, past_members, splits};
 use crate::item::{Item, Text, Value, from_plain_json, sorted_set};
 
 /// A document that is nested in more encoded documents than this is not searched, and so is not stored.
@@ -75,6 +75,17 @@ pub struct Removed {
     pub values: usize,
     /// A removed value was either a binary, which cannot be searched, or text, which could have stayed.
     pub has_guessed: bool,
+}
+
+/// The outcome of editing a value through its declared encoding.
+pub(super) enum Edited {
+    /// No declared encoding applies, so the edit was not called.
+    NotEncoded,
+    /// The value could not be decoded, or not be encoded again. It is unchanged.
+    Failed,
+    Stays,
+    /// The caller must remove the value, which is unchanged.
+    Goes,
 }
 
 impl Policy {
@@ -146,35 +157,32 @@ impl Policy {
     /// Removes from a stored item whatever `exclude = [path]` would have kept out.
     pub fn remove_stored(&self, item: &mut Item, path: &str, was_packed: bool) -> Removed {
         let (observations, cursors) = (&mut Observations::unsampled(), [Cursor::new(path, false)]);
-        let mut walk = Walk {
-            plain_from: if was_packed { 1 } else { 2 },
-            ..Walk::new(self, None, observations)
-        };
+        let mut walk = Walk::new(self, None, observations);
+        walk.plain_from = if was_packed { 1 } else { 2 };
         self.conceal_renamed(item, &cursors, &mut walk);
         walk.item(item, &cursors);
         Removed { values: walk.hits, has_guessed: walk.has_guessed }
     }
 
-    /// Decodes the value, calls `edit` on it, and encodes it again if it changed. `edit` returns whether the value
-    /// stays. Returns `Some(Some(stays))`, `Some(None)` if decoding or encoding fails, or `None` if no declared
-    /// encoding applies.
+    /// Decodes the value, calls `edit` on it, and encodes it again if it changed. `edit` returns whether it stays.
     pub(super) fn edit_decoded(
         &self,
         place: &str,
         value: &mut Value,
         edit: impl FnOnce(&mut Value) -> bool,
-    ) -> Option<Option<bool>> {
-        let (kind, encoding) =
-            self.document_at(place).filter(|(_, encoding)| encoding.starts_from(value))?;
-        let Some((before, _)) = encoding.decode(value, kind) else { return Some(None) };
+    ) -> Edited {
+        let declared = self.document_at(place).filter(|(_, encoding)| encoding.starts_from(value));
+        let Some((kind, encoding)) = declared else { return Edited::NotEncoded };
+        let Some((before, _)) = encoding.decode(value, kind) else { return Edited::Failed };
         let mut after = before.clone();
-        let stays = edit(&mut after);
-        if stays && after != before {
-            return Some(
-                encoding.encode(after, kind).map(|encoded| *value = encoded).map(|()| true),
-            );
+        if !edit(&mut after) {
+            return Edited::Goes;
         }
-        Some(Some(stays))
+        if after != before {
+            let Some(encoded) = encoding.encode(after, kind) else { return Edited::Failed };
+            *value = encoded;
+        }
+        Edited::Stays
     }
 }
 
@@ -214,11 +222,10 @@ impl<'a> Walk<'a> {
         item.retain(|name, value| {
             let (mut ends, mut inside, mut shown) = (Vec::new(), Vec::new(), "*");
             for cursor in cursors {
-                for (piece, rest) in
-                    splits(cursor.rest).filter(|(piece, _)| nearly_fits(piece, name))
-                {
-                    let (is_exact, is_wild) =
-                        (cursor.is_exact && path::fits(piece, name), has_wildcard(piece));
+                let near = splits(cursor.rest).filter(|(piece, _)| nearly_fits(piece, name));
+                for (piece, rest) in near {
+                    let is_exact = cursor.is_exact && path::fits(piece, name);
+                    let is_wild = has_wildcard(piece);
                     let next =
                         Cursor { is_exact, is_wild, rest: rest.unwrap_or_default(), ..*cursor };
                     let found = if rest.is_some() { &mut inside } else { &mut ends };
@@ -253,9 +260,10 @@ impl<'a> Walk<'a> {
         }
         let place = self.trail.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(".");
         match policy.edit_decoded(&place, value, |decoded| self.in_document(decoded, cursors)) {
-            Some(Some(stays)) => stays,
-            Some(None) => self.withhold(cursors),
-            None => self.inside(value, cursors),
+            Edited::Stays => true,
+            Edited::Goes => false,
+            Edited::Failed => self.withhold(cursors),
+            Edited::NotEncoded => self.inside(value, cursors),
         }
     }
 
@@ -286,6 +294,7 @@ impl<'a> Walk<'a> {
     /// Applies the paths inside a map, list, set or JSON text, and returns whether the value stays.
     fn inside(&mut self, value: &mut Value, cursors: &[Cursor]) -> bool {
         let is_wild = || cursors.iter().all(|cursor| cursor.is_wild);
+        let may_hide = |bytes: &Vec<u8>| self.may_hide(wrapped::in_bytes(bytes), cursors);
         match value {
             _ if cursors.is_empty() => {}
             Value::M(item) => self.item(item, cursors),
@@ -297,7 +306,7 @@ impl<'a> Walk<'a> {
                 self.plain_from = plain_from;
             }
             Value::Ss(_) | Value::Ns(_) | Value::Bs(_)
-                if cursors.iter().any(|cursor| path::past_members(cursor.rest) == Some(None)) =>
+                if cursors.iter().any(|cursor| past_members(cursor.rest) == PastMembers::Ends) =>
             {
                 let mut members = value.members();
                 self.members(&mut members, cursors);
@@ -309,12 +318,8 @@ impl<'a> Walk<'a> {
                 *texts = sorted_set(std::mem::take(texts));
             }
             Value::B(bytes) if bytes.is_empty() => {}
-            Value::B(bytes) if is_wild() && !self.may_hide(wrapped::in_bytes(bytes), cursors) => {}
-            Value::Bs(set)
-                if is_wild()
-                    && !set
-                        .iter()
-                        .any(|bytes| self.may_hide(wrapped::in_bytes(bytes), cursors)) => {}
+            Value::B(bytes) if is_wild() && !may_hide(bytes) => {}
+            Value::Bs(set) if is_wild() && !set.iter().any(may_hide) => {}
             Value::B(_) | Value::Bs(_) => return self.withhold(cursors),
             Value::Null | Value::Bool(_) | Value::N(_) | Value::Ns(_) => {}
         }
@@ -325,12 +330,15 @@ impl<'a> Walk<'a> {
     fn members(&mut self, members: &mut [Value], cursors: &[Cursor]) {
         let (mut ends, mut inside) = (Vec::new(), cursors.to_vec());
         for cursor in cursors {
-            match path::past_members(cursor.rest)
-                .map(|rest| rest.map(|rest| Cursor { rest, is_wild: true, ..*cursor }))
-            {
-                Some(Some(next)) if !inside.contains(&next) => inside.push(next),
-                Some(None) => ends.push(*cursor),
-                _ => {}
+            match past_members(cursor.rest) {
+                PastMembers::Continues(rest) => {
+                    let next = Cursor { rest, is_wild: true, ..*cursor };
+                    if !inside.contains(&next) {
+                        inside.push(next);
+                    }
+                }
+                PastMembers::Ends => ends.push(*cursor),
+                PastMembers::NoStar => {}
             }
         }
         for member in members {
