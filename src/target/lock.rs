@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Micros;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
     /// The lock's unique id. For a migration, this is the name of the staging target.
@@ -78,6 +79,10 @@ impl Lock {
         if let Purpose::Migrate(phase) = self.purpose { Some(phase) } else { None }
     }
 
+    pub(super) fn rename(&self) -> Option<&Rename> {
+        if let Purpose::Rename(rename) = &self.purpose { Some(rename) } else { None }
+    }
+
     pub fn is_swapping(&self) -> bool {
         self.phase().is_some_and(|phase| phase != Phase::Copying)
     }
@@ -102,18 +107,11 @@ impl StoredLock {
         let Some(lock) = lock else { return Self::default() };
         let (id, swap) = (lock.id.clone(), lock.phase().filter(|_| lock.is_swapping()));
         let (holder, purpose) = (lock.fence.clone(), Some(lock.purpose.clone()));
+        let id = if swap.is_some() { StoredId::Swapping(id) } else { StoredId::Copying(id) };
         Self {
-            migration: Some(if swap.is_some() {
-                StoredId::Swapping(id)
-            } else {
-                StoredId::Copying(id)
-            }),
+            migration: Some(id),
             lease: lock.leased_until.map(|until| StoredLease { until, swap, holder, purpose }),
-            rename: if let Purpose::Rename(rename) = &lock.purpose {
-                Some(rename.clone())
-            } else {
-                None
-            },
+            rename: lock.rename().cloned(),
         }
     }
 

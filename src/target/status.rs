@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::former::Former;
 use super::ties::Ties;
-use super::{Lock, Purpose, Rename, StoredLock, Streams, View};
+use super::{Lock, Rename, StoredLock, Streams, View};
 use crate::base::hash::random_id;
 use crate::base::time::Micros;
 use crate::change::OrderToken;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "StoredStatus", into = "StoredStatus")]
+/// The JSON in the state's `upkeep` column, so the fields' names are part of the storage format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     /// A random id for the meaning of a row's positions. Claiming a column keeps it, and `migrate` changes it.
     pub shape: String,
@@ -23,26 +23,39 @@ pub struct Status {
     pub built_columns: Option<usize>,
     /// Whether the inbox has been made, so that its loss is noticed.
     pub has_inbox: bool,
+    #[serde(flatten, serialize_with = "write_due", deserialize_with = "read_due")]
     pub backfill_due: Option<BackfillDue>,
     /// Names that the source had before an adoption. Their records must not start a second target.
+    #[serde(default)]
     pub former_sources: BTreeSet<String>,
     /// The label of the stream that first fed the target, or that was current during its last backfill.
     pub stream: Option<String>,
+    #[serde(flatten)]
     pub views: Views,
+    #[serde(flatten, serialize_with = "write_lock", deserialize_with = "read_lock")]
     pub lock: Option<Lock>,
     /// The target's earlier names. A configuration that still has one must not start a second target.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub former_names: BTreeSet<String>,
     /// Tombstones from before this time may be gone, so no change from before it can make a row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub horizon: Option<Micros>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_erased: bool,
     /// The time of the last adoption. It is cleared once a backfill finds no erased item in the new source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_at: Option<Micros>,
     /// When the snapshot that set the floor was taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_at: Option<Micros>,
+    #[serde(default)]
     pub streams: Streams,
+    #[serde(default)]
     pub ties: Ties,
+    #[serde(default)]
     pub former: Former,
     /// The staging targets of migrations that were undone, until their tables are dropped.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub leftovers: BTreeSet<String>,
 }
 
@@ -55,19 +68,21 @@ pub struct BackfillDue {
     pub damaged_at: Option<Micros>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Views {
+    #[serde(rename = "views")]
     pub configured: BTreeMap<String, View>,
     /// The names of the views that dynamerge may replace or drop.
+    #[serde(rename = "owned_views")]
     pub owned: Vec<String>,
     /// Whether the views still have to be made as configured.
+    #[serde(rename = "views_due")]
     pub are_due: bool,
 }
 
 impl Status {
     pub(super) fn new() -> Self {
-        StoredStatus { shape: random_id(), generation: random_id(), ..StoredStatus::default() }
-            .into()
+        Self { shape: random_id(), generation: random_id(), ..Self::default() }
     }
 
     pub fn is_backfill_due(&self) -> bool {
@@ -92,7 +107,7 @@ impl Status {
     }
 
     pub fn rename(&self) -> Option<&Rename> {
-        if let Purpose::Rename(rename) = &self.lock.as_ref()?.purpose { Some(rename) } else { None }
+        self.lock.as_ref()?.rename()
     }
 
     /// Whether a swap or a rename is under way, in which case the lock cannot simply be taken over.
@@ -108,109 +123,28 @@ impl Status {
     }
 }
 
-/// The JSON in the state's `upkeep` column.
-#[derive(Default, Serialize, Deserialize)]
-struct StoredStatus {
-    shape: String,
-    generation: String,
-    built_columns: Option<usize>,
-    has_inbox: bool,
+/// The fields of `Status::backfill_due` in the JSON.
+#[derive(Serialize, Deserialize)]
+struct StoredDue {
     backfill_due: bool,
     refill_above: Option<OrderToken>,
     damaged_at: Option<Micros>,
-    #[serde(default)]
-    former_sources: BTreeSet<String>,
-    stream: Option<String>,
-    views: BTreeMap<String, View>,
-    owned_views: Vec<String>,
-    views_due: bool,
-    #[serde(flatten)]
-    lock: StoredLock,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    former_names: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    horizon: Option<Micros>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    has_erased: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    adopted_at: Option<Micros>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    snapshot_at: Option<Micros>,
-    #[serde(default)]
-    streams: Streams,
-    #[serde(default)]
-    ties: Ties,
-    #[serde(default)]
-    former: Former,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    leftovers: BTreeSet<String>,
 }
 
-impl From<StoredStatus> for Status {
-    fn from(stored: StoredStatus) -> Self {
-        let StoredStatus {
-            shape,
-            generation,
-            built_columns,
-            has_inbox,
-            refill_above,
-            damaged_at,
-            ..
-        } = stored;
-        Self {
-            shape,
-            generation,
-            built_columns,
-            has_inbox,
-            backfill_due: stored.backfill_due.then_some(BackfillDue { refill_above, damaged_at }),
-            former_sources: stored.former_sources,
-            stream: stored.stream,
-            views: Views {
-                configured: stored.views,
-                owned: stored.owned_views,
-                are_due: stored.views_due,
-            },
-            lock: stored.lock.read(),
-            former_names: stored.former_names,
-            horizon: stored.horizon,
-            has_erased: stored.has_erased,
-            adopted_at: stored.adopted_at,
-            snapshot_at: stored.snapshot_at,
-            streams: stored.streams,
-            ties: stored.ties,
-            former: stored.former,
-            leftovers: stored.leftovers,
-        }
-    }
+fn write_due<S: Serializer>(due: &Option<BackfillDue>, output: S) -> Result<S::Ok, S::Error> {
+    let BackfillDue { refill_above, damaged_at } = due.unwrap_or_default();
+    StoredDue { backfill_due: due.is_some(), refill_above, damaged_at }.serialize(output)
 }
 
-impl From<Status> for StoredStatus {
-    fn from(status: Status) -> Self {
-        let due = status.backfill_due.unwrap_or_default();
-        Self {
-            lock: StoredLock::of(status.lock.as_ref()),
-            backfill_due: status.is_backfill_due(),
-            refill_above: due.refill_above,
-            damaged_at: due.damaged_at,
-            shape: status.shape,
-            generation: status.generation,
-            built_columns: status.built_columns,
-            has_inbox: status.has_inbox,
-            former_sources: status.former_sources,
-            stream: status.stream,
-            views: status.views.configured,
-            owned_views: status.views.owned,
-            views_due: status.views.are_due,
+fn read_due<'de, D: Deserializer<'de>>(input: D) -> Result<Option<BackfillDue>, D::Error> {
+    let StoredDue { backfill_due, refill_above, damaged_at } = StoredDue::deserialize(input)?;
+    Ok(backfill_due.then_some(BackfillDue { refill_above, damaged_at }))
+}
 
-            former_names: status.former_names,
-            horizon: status.horizon,
-            has_erased: status.has_erased,
-            adopted_at: status.adopted_at,
-            snapshot_at: status.snapshot_at,
-            streams: status.streams,
-            ties: status.ties,
-            former: status.former,
-            leftovers: status.leftovers,
-        }
-    }
+fn write_lock<S: Serializer>(lock: &Option<Lock>, output: S) -> Result<S::Ok, S::Error> {
+    StoredLock::of(lock.as_ref()).serialize(output)
+}
+
+fn read_lock<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Lock>, D::Error> {
+    StoredLock::deserialize(input).map(StoredLock::read)
 }

@@ -1,27 +1,57 @@
 //! Warnings about likely mistakes in the configuration, each with its fix. They contain names, never values.
 
-use std::fmt;
-
 use super::compression::MOST_BYTES;
 use crate::item::path::has_wildcard;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Warning {
+    #[error("attribute {spelt:?} is not stored, since it nearly matches the private path {path:?}")]
     NearMiss { path: String, spelt: String },
+    #[error(
+        "a value of {parent:?} is not stored, since it cannot be searched for the private path {path:?}"
+    )]
     Unreadable { path: String, parent: String },
+    #[error(
+        "key attribute {key:?} is stored as it is, though it looks covered by the private path {path:?}"
+    )]
     PrivateKey { path: String, key: String },
+    #[error("attribute {attribute:?} holds the text of the private {path:?} too, and is stored")]
     Copied { path: String, attribute: String },
+    #[error(
+        "the column for {declared:?} stays NULL: `columns` takes attributes, and this is a nested path"
+    )]
     NestedColumn { declared: String },
+    #[error("the column for {declared:?} stays NULL: the attribute is called {attribute:?}")]
     MisspeltColumn { declared: String, attribute: String },
+    #[error("a view lacks its column {listed:?}: the attribute is called {attribute:?}")]
     MisspeltInView { listed: String, attribute: String },
+    #[error(
+        "a number in {attribute:?} has a size that does not tell its unit, so its time is a guess, and the number is in _skippr_rescued"
+    )]
     GuessedUnit { attribute: String },
+    #[error(
+        "a time in {attribute:?} is stored as in 1970, though in a larger unit it would be recent"
+    )]
     OtherUnit { attribute: String },
+    #[error("{}", null_field(.view, .field, .spelt.as_deref()))]
     NullField { view: String, field: String, spelt: Option<String> },
+    #[error(
+        "a value of {attribute:?} is not of its declared type, so its column is NULL and it is in _skippr_rescued"
+    )]
     Misfit { attribute: String },
+    #[error("a value of {attribute:?} does not decode, or expands past the limit of {} MB, so its column is NULL and it is in _skippr_rescued", MOST_BYTES >> 20)]
     Unexpanded { attribute: String },
+    #[error(
+        "attribute {name:?} is not stored, since the included path {path:?} spells it otherwise"
+    )]
     NotIncluded { path: String, name: String },
+    #[error(
+        "a value of {parent:?} is not stored, since it cannot be decoded to keep only {path:?}"
+    )]
     Undecodable { path: String, parent: String },
+    #[error("the column from {path:?} is NULL where {parent:?} is not a map")]
     NotAMap { path: String, parent: String },
+    #[error("the view {view} has no rows so far: {cause}")]
     EmptyView { view: String, cause: String },
 }
 
@@ -68,80 +98,13 @@ impl Warning {
     }
 }
 
-impl fmt::Display for Warning {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NearMiss { path, spelt } => write!(
-                formatter,
-                "attribute {spelt:?} is not stored, since it nearly matches the private path {path:?}"
-            ),
-            Self::Unreadable { path, parent } => write!(
-                formatter,
-                "a value of {parent:?} is not stored, since it cannot be searched for the private path {path:?}"
-            ),
-            Self::PrivateKey { path, key } => write!(
-                formatter,
-                "key attribute {key:?} is stored as it is, though it looks covered by the private path {path:?}"
-            ),
-            Self::Copied { path, attribute } => write!(
-                formatter,
-                "attribute {attribute:?} holds the text of the private {path:?} too, and is stored"
-            ),
-            Self::NestedColumn { declared } => write!(
-                formatter,
-                "the column for {declared:?} stays NULL: `columns` takes attributes, and this is a nested path"
-            ),
-            Self::MisspeltColumn { declared, attribute } => write!(
-                formatter,
-                "the column for {declared:?} stays NULL: the attribute is called {attribute:?}"
-            ),
-            Self::MisspeltInView { listed, attribute } => {
-                write!(
-                    formatter,
-                    "a view lacks its column {listed:?}: the attribute is called {attribute:?}"
-                )
-            }
-            Self::Misfit { attribute } => write!(
-                formatter,
-                "a value of {attribute:?} is not of its declared type, so its column is NULL and it is in _skippr_rescued"
-            ),
-            Self::Unexpanded { attribute } => write!(
-                formatter,
-                "a value of {attribute:?} does not decode, or expands past the limit of {} MB, so its column is NULL and it is in _skippr_rescued",
-                MOST_BYTES >> 20
-            ),
-            Self::NotIncluded { path, name } => {
-                write!(
-                    formatter,
-                    "attribute {name:?} is not stored, since the included path {path:?} spells it otherwise"
-                )
-            }
-            Self::Undecodable { path, parent } => write!(
-                formatter,
-                "a value of {parent:?} is not stored, since it cannot be decoded to keep only {path:?}"
-            ),
-            Self::NotAMap { path, parent } => {
-                write!(formatter, "the column from {path:?} is NULL where {parent:?} is not a map")
-            }
-            Self::OtherUnit { attribute } => write!(
-                formatter,
-                "a time in {attribute:?} is stored as in 1970, though in a larger unit it would be recent"
-            ),
-            Self::NullField { view, field, spelt: Some(spelt) } => write!(
-                formatter,
-                "the field {field:?} of the view {view} is NULL where a member calls it {spelt:?}"
-            ),
-            Self::NullField { view, field, .. } => write!(
-                formatter,
-                "the type of the field {field:?} of the view {view} does not hold some value exactly, so it has the closest one or NULL, and the member is in _skippr_rescued"
-            ),
-            Self::EmptyView { view, cause } => {
-                write!(formatter, "the view {view} has no rows so far: {cause}")
-            }
-            Self::GuessedUnit { attribute } => write!(
-                formatter,
-                "a number in {attribute:?} has a size that does not tell its unit, so its time is a guess, and the number is in _skippr_rescued"
-            ),
-        }
+fn null_field(view: &str, field: &str, spelt: Option<&str>) -> String {
+    match spelt {
+        Some(spelt) => format!(
+            "the field {field:?} of the view {view} is NULL where a member calls it {spelt:?}"
+        ),
+        None => format!(
+            "the type of the field {field:?} of the view {view} does not hold some value exactly, so it has the closest one or NULL, and the member is in _skippr_rescued"
+        ),
     }
 }
