@@ -146,16 +146,7 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{:?}", self.name)?;
-        match (&self.account, &self.region) {
-            (Some(account), Some(region)) => {
-                write!(
-                    formatter,
-                    " (account {}, {})",
-                    account.escape_debug(),
-                    region.escape_debug()
-                )
-            }
-            _ => Ok(()),
-        }
+        let (Some(account), Some(region)) = (&self.account, &self.region) else { return Ok(()) };
+        write!(formatter, " (account {}, {})", account.escape_debug(), region.escape_debug())
     }
 }

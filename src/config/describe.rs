@@ -6,6 +6,7 @@ use crate::target::{Deletes, Target};
 pub fn describe(target: &Target, inbox: bool) -> String {
     let (state, policy) = (&target.state, &target.state.policy);
     let section = format!("tables.{}", quoted(&state.source.name));
+    let deletes = if policy.deletes == Deletes::Soft { "soft" } else { "hard" };
     let mut lines = vec![
         format!("[{section}]"),
         format!("target = {}", quoted(&target.name)),
@@ -14,10 +15,7 @@ pub fn describe(target: &Target, inbox: bool) -> String {
         format!("packed = {}", policy.packed),
         format!("exclude = {}", array(&policy.exclude)),
         format!("hash = {}", array(&policy.hash)),
-        format!(
-            "deletes = {}",
-            quoted(if policy.deletes == Deletes::Soft { "soft" } else { "hard" })
-        ),
+        format!("deletes = {}", quoted(deletes)),
         format!("keep_expired = {}", policy.keep_expired),
     ];
     lines.extend(policy.include.as_ref().map(|paths| format!("include = {}", array(paths))));
@@ -25,12 +23,8 @@ pub fn describe(target: &Target, inbox: bool) -> String {
     lines.extend(inbox.then(|| "inbox = true".to_owned()));
     lines.push(format!("\n[{section}.columns]"));
     for column in state.layout.all_columns() {
-        let declaration = write::column(
-            None,
-            column.kind,
-            Some(&column.name),
-            policy.encoding(&column.attribute),
-        );
+        let encoding = policy.encoding(&column.attribute);
+        let declaration = write::column(None, column.kind, Some(&column.name), encoding);
         lines.push(format!("{} = {declaration}", quoted(&column.attribute)));
     }
     for (name, column) in &policy.nested {
@@ -45,10 +39,9 @@ pub fn describe(target: &Target, inbox: bool) -> String {
             write::column(Some(&column.from), column.kind, Some(name), column.encoding);
         lines.push(format!("{} = {declaration}", quoted(&key)));
     }
-    lines.extend(
-        (!state.status.views.configured.is_empty()).then(|| format!("\n[{section}.views]")),
-    );
-    for (name, view) in &state.status.views.configured {
+    let views = &state.status.views.configured;
+    lines.extend((!views.is_empty()).then(|| format!("\n[{section}.views]")));
+    for (name, view) in views {
         lines.push(format!("{} = {}", quoted(name), write::table(write::view(view, quoted))));
     }
     lines.join("\n") + "\n"

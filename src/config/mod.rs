@@ -81,8 +81,7 @@ impl Config {
         };
         let is_outranked = |(other, theirs): &(&String, &Section)| {
             !section.speaks_of_privacy
-                && (theirs.policy.private_paths().next().is_some()
-                    || theirs.policy.include.is_some())
+                && theirs.policy.is_private()
                 && WildMatch::new(other).matches(table)
         };
         let outranked = self.0.iter().filter(is_outranked).map(|(other, _)| {

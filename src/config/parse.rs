@@ -60,25 +60,21 @@ const NAME_RULE: &str =
     "use lower-case letters, digits and underscores, and do not start with _skippr";
 
 pub fn sections(text: &str) -> Result<BTreeMap<String, Section>> {
-    let read = || {
-        let file: File = toml::from_str(text).map_err(|error| {
-            Problem(error.span().unwrap_or_default(), reworded(error.message()))
-        })?;
-        if file.tables.is_empty() {
-            return Err(Problem(
-                0..0,
-                "there is no [tables.NAME] section; add one, or give no configuration".into(),
-            ));
-        }
-        file.tables
-            .into_iter()
-            .map(|(pattern, table)| Ok((pattern.clone(), table.into_section(&pattern)?)))
-            .collect()
-    };
-    read().map_err(|Problem(span, message)| {
+    read_sections(text).map_err(|Problem(span, message)| {
         let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
         Error::usage(format!("line {line}: {}", abridged(&message, 500)))
     })
+}
+
+fn read_sections(text: &str) -> Result<BTreeMap<String, Section>, Problem> {
+    let file: File = toml::from_str(text)
+        .map_err(|error| Problem(error.span().unwrap_or_default(), reworded(error.message())))?;
+    if file.tables.is_empty() {
+        let message = "there is no [tables.NAME] section; add one, or give no configuration";
+        return Err(Problem(0..0, message.into()));
+    }
+    let tables = file.tables.into_iter();
+    tables.map(|(pattern, table)| Ok((pattern.clone(), table.into_section(&pattern)?))).collect()
 }
 
 fn require<T>(holds: bool, place: &Spanned<T>, message: &str) -> Result<(), Problem> {
@@ -97,25 +93,19 @@ fn check_path<T>(path: &str, place: &Spanned<T>) -> Result<(), Problem> {
     // An index would be read as part of a name, so the path would match nothing and conceal nothing.
     let is_index =
         |rest: &str| rest.starts_with(|first: char| !first.is_alphabetic()) || rest.contains("].");
-    require(
-        !path.starts_with("$.") && !path.split('[').skip(1).any(is_index),
-        place,
-        "paths have no indexes and no `$`; `a.b` covers `b` in every member of a list `a`",
-    )?;
+    let message =
+        "paths have no indexes and no `$`; `a.b` covers `b` in every member of a list `a`";
+    require(!path.starts_with("$.") && !path.split('[').skip(1).any(is_index), place, message)?;
     let deep: Vec<_> = path.split('.').filter(|name| name.contains("**")).collect();
-    require(
-        deep.iter().all(|name| *name == "**") && deep.len() <= MOST_DEEP_WILDCARDS,
-        place,
-        &format!(
-            "`**` stands alone between dots, as in `**.ssn`, and at most {MOST_DEEP_WILDCARDS} times; within a name, write `*`"
-        ),
-    )?;
+    let are_legal = deep.iter().all(|name| *name == "**") && deep.len() <= MOST_DEEP_WILDCARDS;
+    let message = format!(
+        "`**` stands alone between dots, as in `**.ssn`, and at most {MOST_DEEP_WILDCARDS} times; within a name, write `*`"
+    );
+    require(are_legal, place, &message)?;
     let has_gap = path::has_wildcard(path) && path.split('.').any(str::is_empty);
-    require(
-        !has_gap,
-        place,
-        "this is not a regular expression; write `*` for any text, without a dot before it",
-    )
+    let message =
+        "this is not a regular expression; write `*` for any text, without a dot before it";
+    require(!has_gap, place, message)
 }
 
 impl Column {
@@ -146,10 +136,8 @@ impl Table {
             if let Some((name, from)) = column.nested_name(key).zip(from.clone()) {
                 policy.nested.insert(name, Nested { from, kind, encoding });
             } else {
-                policy.columns.insert(
-                    attribute_id(key).into(),
-                    Declared { kind, name: name.clone(), encoding },
-                );
+                let declared = Declared { kind, name: name.clone(), encoding };
+                policy.columns.insert(attribute_id(key).into(), declared);
             }
         }
         self.check_identity(pattern, &policy)?;
@@ -164,27 +152,20 @@ impl Table {
             target: self.target.map(Spanned::into_inner),
             policy,
             inbox: self.inbox,
-            speaks_of_privacy: self.include.is_some()
-                || self.exclude.is_some()
-                || self.hash.is_some(),
+            speaks_of_privacy: self.include.or(self.exclude).or(self.hash).is_some(),
         })
     }
 
     /// Replaces the TOML keys of nested columns in the view with their column names, which are all the policy stores.
     fn with_nested_names(&self, view: View) -> View {
         let rename = |key: String| {
-            self.columns
-                .get(key.as_str())
-                .and_then(|column| column.nested_name(&key))
-                .unwrap_or(key)
+            let column = self.columns.get(key.as_str());
+            column.and_then(|column| column.nested_name(&key)).unwrap_or(key)
         };
+        let templates = view.templates.into_iter();
         View {
             columns: view.columns.map(|columns| columns.into_iter().map(rename).collect()),
-            templates: view
-                .templates
-                .into_iter()
-                .map(|(key, template)| (rename(key), template))
-                .collect(),
+            templates: templates.map(|(key, template)| (rename(key), template)).collect(),
             equals: view.equals.into_iter().map(|(key, value)| (rename(key), value)).collect(),
             each: view.each.map(rename),
             ..view
@@ -195,20 +176,14 @@ impl Table {
         if let Some(target) = &self.target {
             let name = target.get_ref().replace(STAR, "x");
             let has_star = name != *target.get_ref();
-            require(
-                !has_star || pattern.matches('*').count() == 1,
-                target,
-                &format!(
-                    "`{STAR}` stands for what the section's `*` matches, so the section's name needs exactly one"
-                ),
-            )?;
-            require(
-                !name.contains(['*', '{', '}']),
-                target,
-                &format!(
-                    "`target` is not a table name; for what the section's `*` matches, write `{STAR}`"
-                ),
-            )?;
+            let message = format!(
+                "`{STAR}` stands for what the section's `*` matches, so the section's name needs exactly one"
+            );
+            require(!has_star || pattern.matches('*').count() == 1, target, &message)?;
+            let message = format!(
+                "`target` is not a table name; for what the section's `*` matches, write `{STAR}`"
+            );
+            require(!name.contains(['*', '{', '}']), target, &message)?;
             require(is_name(&name), target, &format!("`target` is not a table name; {NAME_RULE}"))?;
         }
         let are_keys = matches!(&policy.keys[..], [_])
@@ -223,34 +198,23 @@ impl Table {
         for place in self.exclude.iter().chain(&self.hash).flatten() {
             let path = place.get_ref();
             check_path(path, place)?;
-            require(
-                !policy.keys.contains(path),
-                place,
-                &format!("key attribute {path:?} can be neither hashed nor excluded"),
-            )?;
+            let message = format!("key attribute {path:?} can be neither hashed nor excluded");
+            require(!policy.keys.contains(path), place, &message)?;
             let is_in_both = policy.exclude.contains(path) && policy.hash.contains(path);
-            require(
-                !is_in_both,
-                place,
-                &format!("{path:?} is in both `exclude` and `hash`; keep one"),
-            )?;
+            let message = format!("{path:?} is in both `exclude` and `hash`; keep one");
+            require(!is_in_both, place, &message)?;
             let (first, rest) = path.split_at(path.find('.').unwrap_or(path.len()));
             for (key, column) in &self.columns {
-                let Some((name, from)) =
-                    column.nested_name(key.get_ref()).zip(column.from.as_ref())
-                else {
-                    continue;
-                };
+                let key = key.get_ref();
+                let nested = column.nested_name(key).zip(column.from.as_ref());
+                let Some((name, from)) = nested else { continue };
                 let meant = format!("{from}{rest}");
-                let is_named =
-                    names::are_alike(first, &name) || names::are_alike(first, key.get_ref());
-                require(
-                    !is_named || policy.private_paths().any(|path| path::covers(path, &meant)),
-                    place,
-                    &format!(
-                        "{first:?} is a column from {from:?}, and paths have DynamoDB's names; write {meant:?}"
-                    ),
-                )?;
+                let is_named = names::are_alike(first, &name) || names::are_alike(first, key);
+                let is_covered = || policy.private_paths().any(|path| path::covers(path, &meant));
+                let message = format!(
+                    "{first:?} is a column from {from:?}, and paths have DynamoDB's names; write {meant:?}"
+                );
+                require(!is_named || is_covered(), place, &message)?;
             }
         }
         Ok(())
@@ -261,39 +225,26 @@ impl Table {
         for (place, column) in &self.columns {
             let path = column.from.as_ref().unwrap_or(place.get_ref());
             if column.from.is_some() {
-                require(
-                    !path::has_wildcard(path) && !path.contains('['),
-                    place,
-                    "`from` names one value, with no wildcard or index; for a list, make a view with `each`",
-                )?;
+                let message = "`from` names one value, with no wildcard or index; for a list, make a view with `each`";
+                require(!path::has_wildcard(path) && !path.contains('['), place, message)?;
                 check_path(path, place)?;
             }
-            require(
-                !policy.exclude.contains(path),
-                place,
-                &format!("{path:?} is in both `columns` and `exclude`; keep one"),
-            )?;
+            let message = format!("{path:?} is in both `columns` and `exclude`; keep one");
+            require(!policy.exclude.contains(path), place, &message)?;
             let is_hashed = policy.hash.iter().any(|hashed| path::covers(hashed, path))
                 && !policy.keys.contains(path);
-            require(
-                !is_hashed || (column.kind == ColumnType::Text && column.encoding.is_none()),
-                place,
-                &format!("{path:?} is in `hash`, so its type must be text, with no `encoding`"),
-            )?;
+            let is_plain_text = column.kind == ColumnType::Text && column.encoding.is_none();
+            let message =
+                format!("{path:?} is in `hash`, so its type must be text, with no `encoding`");
+            require(!is_hashed || is_plain_text, place, &message)?;
             if let Some(objection) = column.encoding.objection(column.kind) {
                 require(false, place, &format!("the `encoding` of {path:?} {objection}"))?;
             }
             if let Some(name) = column.nested_name(place.get_ref()).or(column.name.clone()) {
-                require(
-                    is_name(&name),
-                    place,
-                    &format!("{name:?} is not a column name; {NAME_RULE}"),
-                )?;
-                require(
-                    chosen.insert(names::comparable(&name)),
-                    place,
-                    &format!("two columns are named {name:?}; rename one"),
-                )?;
+                let message = format!("{name:?} is not a column name; {NAME_RULE}");
+                require(is_name(&name), place, &message)?;
+                let message = format!("two columns are named {name:?}; rename one");
+                require(chosen.insert(names::comparable(&name)), place, &message)?;
             }
         }
         Ok(())
@@ -302,58 +253,40 @@ impl Table {
 
 fn check_view(place: &Spanned<String>, view: &View, policy: &Policy) -> Result<(), Problem> {
     let require = |holds: bool, message: &str| require(holds, place, message);
-    require(is_name(place.get_ref()), &format!("this is not a view name; {NAME_RULE}"))?;
-    require(
-        place.get_ref() != "current" && !(policy.history && place.get_ref() == "history"),
-        &format!("the view `{}` is dynamerge's own; choose another name", place.get_ref()),
-    )?;
+    let name = place.get_ref();
+    require(is_name(name), &format!("this is not a view name; {NAME_RULE}"))?;
+    let is_ours = name == "current" || (policy.history && name == "history");
+    require(!is_ours, &format!("the view `{name}` is dynamerge's own; choose another name"))?;
     let values = view.equals.values().filter_map(|value| value.as_str());
     let mut texts =
         view.prefix.values().chain(view.fields.keys()).map(String::as_str).chain(values);
-    require(
-        texts.all(|text| !text.contains(char::is_control)),
-        "a prefix, a value or a field's name cannot hold control characters",
-    )?;
-    for attribute in view.columns.iter().flatten().map(String::as_str).chain(view.needs()) {
-        require(
-            !policy.exclude.contains(attribute),
-            &format!("the view shows {attribute:?}, which is in `exclude`"),
-        )?;
-    }
-    for attribute in
-        view.needs().filter(|attribute| !policy.keys.iter().any(|key| key == attribute))
-    {
-        require(
-            !policy.hash.contains(attribute),
-            &format!("{attribute:?} is in `hash`, so the view could match nothing"),
-        )?;
+    let message = "a prefix, a value or a field's name cannot hold control characters";
+    require(texts.all(|text| !text.contains(char::is_control)), message)?;
+    let check_shown = |path: &str| {
+        let message = format!("the view shows {path:?}, which is in `exclude`");
+        require(!policy.exclude.contains(path), &message)
+    };
+    view.listed().chain(view.needs()).try_for_each(check_shown)?;
+    for attribute in view.needs() {
+        let is_key = policy.keys.iter().any(|key| key == attribute);
+        let message = format!("{attribute:?} is in `hash`, so the view could match nothing");
+        require(is_key || !policy.hash.contains(attribute), &message)?;
     }
     for (attribute, value) in &view.equals {
         let is_scalar = value.is_string() || value.is_number() || value.is_boolean();
-        require(
-            is_scalar,
-            &format!(
-                "`where` takes one string, number or boolean for {attribute:?}; quote a name that has a dot"
-            ),
-        )?;
+        let message = format!(
+            "`where` takes one string, number or boolean for {attribute:?}; quote a name that has a dot"
+        );
+        require(is_scalar, &message)?;
     }
-    require(
-        view.each.is_some() || view.fields.is_empty(),
-        "`fields` are those of a list's members; name the list with `each`",
-    )?;
+    let message = "`fields` are those of a list's members; name the list with `each`";
+    require(view.each.is_some() || view.fields.is_empty(), message)?;
     for (field, kind) in &view.fields {
-        let is_readable = !kind.is_time() && *kind != ColumnType::Binary;
-        require(
-            is_readable,
-            &format!(
-                "the field {field:?} is in JSON, which has no {kind}; make it text or a number, and convert that"
-            ),
-        )?;
-        let path = format!("{}.{field}", view.each.as_deref().unwrap_or_default());
-        require(
-            !policy.exclude.contains(&path),
-            &format!("the view shows {path:?}, which is in `exclude`"),
-        )?;
+        let message = format!(
+            "the field {field:?} is in JSON, which has no {kind}; make it text or a number, and convert that"
+        );
+        require(!kind.is_time() && *kind != ColumnType::Binary, &message)?;
+        check_shown(&format!("{}.{field}", view.each.as_deref().unwrap_or_default()))?;
     }
     Ok(())
 }
@@ -374,12 +307,8 @@ impl<'de> Visitor<'de> for ColumnVisitor {
     }
 
     fn visit_str<E: de::Error>(self, kind: &str) -> Result<Column, E> {
-        Ok(Column {
-            kind: kind.parse().map_err(E::custom)?,
-            name: None,
-            encoding: Encoding::default(),
-            from: None,
-        })
+        let kind = kind.parse().map_err(E::custom)?;
+        Ok(Column { kind, name: None, encoding: Encoding::default(), from: None })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Column, A::Error> {

@@ -4,12 +4,9 @@ use crate::target::{ColumnType, Encoding, View};
 
 /// Quotes text as a TOML string, which is also valid as a key. TOML accepts JSON's escapes.
 pub fn quoted(text: &str) -> String {
-    let escape = |letter: char| {
-        if letter.is_control() {
-            format!("\\u{:04X}", u32::from(letter))
-        } else {
-            letter.to_string()
-        }
+    let escape = |letter: char| match letter.is_control() {
+        true => format!("\\u{:04X}", u32::from(letter)),
+        false => letter.to_string(),
     };
     serde_json::Value::from(text).to_string().chars().map(escape).collect()
 }
@@ -22,10 +19,8 @@ pub fn key(name: &str) -> String {
 }
 
 pub fn array(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    format!(
-        "[{}]",
-        texts.into_iter().map(|text| quoted(text.as_ref())).collect::<Vec<_>>().join(", ")
-    )
+    let texts: Vec<_> = texts.into_iter().map(|text| quoted(text.as_ref())).collect();
+    format!("[{}]", texts.join(", "))
 }
 
 /// Formats the right-hand side of a column's declaration.
@@ -40,16 +35,12 @@ pub fn column(
         [layer] => Some(quoted(layer)),
         ref layers => Some(array(layers)),
     };
-    let settings = [
+    let settings = present([
         ("from", from.map(quoted)),
         ("type", Some(format!("\"{kind}\""))),
         ("name", name.map(quoted)),
         ("encoding", layers),
-    ];
-    let settings: Vec<_> = settings
-        .into_iter()
-        .filter_map(|(setting, value)| Some((setting.to_owned(), value?)))
-        .collect();
+    ]);
     if let [(_, kind)] = &settings[..] { kind.clone() } else { table(settings) }
 }
 
@@ -64,19 +55,19 @@ pub fn view(view: &View, spell: fn(&str) -> String) -> Vec<(String, String)> {
             entries.into_iter().map(|(name, value)| (spell(name), write(value))).collect();
         (!entries.is_empty()).then(|| table(entries))
     }
-    let settings = [
+    let scalar = |value: &serde_json::Value| value.as_str().map_or(value.to_string(), quoted);
+    present([
         ("prefix", map(&view.prefix, spell, |prefix| quoted(prefix))),
         ("match", map(&view.templates, spell, |template| quoted(&String::from(template.clone())))),
-        (
-            "where",
-            map(&view.equals, spell, |value| {
-                value.as_str().map_or_else(|| value.to_string(), quoted)
-            }),
-        ),
+        ("where", map(&view.equals, spell, scalar)),
         ("columns", view.columns.as_ref().map(array)),
         ("each", view.each.as_deref().map(quoted)),
         ("fields", map(&view.fields, spell, |kind| format!("\"{kind}\""))),
-    ];
+    ])
+}
+
+/// Returns the settings that have a value.
+fn present<const N: usize>(settings: [(&str, Option<String>); N]) -> Vec<(String, String)> {
     settings.into_iter().filter_map(|(setting, value)| Some((setting.to_owned(), value?))).collect()
 }
 

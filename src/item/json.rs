@@ -73,12 +73,8 @@ fn read_plain(
         }
         b'[' => {
             let members: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-            Value::L(
-                members
-                    .into_iter()
-                    .map(|json| read_plain(json, adjust, levels_left))
-                    .collect::<Option<_>>()?,
-            )
+            let read = |json| read_plain(json, adjust, levels_left);
+            Value::L(members.into_iter().map(read).collect::<Option<_>>()?)
         }
         b'"' => Value::S(serde_json::from_str(text).ok()?),
         b't' | b'f' => Value::Bool(text == "true"),

@@ -33,9 +33,8 @@ impl Key {
             return Err(Error::rejected("Keys must hold one or two attributes"));
         }
         if let Some((name, _)) = attributes.iter().find(|(_, value)| KeyType::of(value).is_none()) {
-            return Err(Error::rejected(format!(
-                "key attribute {name:?} must be of type S, N or B"
-            )));
+            let message = format!("key attribute {name:?} must be of type S, N or B");
+            return Err(Error::rejected(message));
         }
         Ok(Self(attributes))
     }

@@ -94,24 +94,19 @@ impl Item {
     /// Estimates the item's size in memory, for sizing batches.
     pub fn bytes(&self) -> usize {
         fn bytes(value: &Value) -> usize {
-            size_of::<Value>()
-                + match value {
-                    Value::Null | Value::Bool(_) => 0,
-                    Value::N(number) => number.as_str().len(),
-                    Value::S(text) => text.len(),
-                    Value::B(blob) => blob.len(),
-                    Value::M(item) => item.bytes(),
-                    Value::L(members) => members.iter().map(bytes).sum(),
-                    Value::Ss(texts) => {
-                        texts.iter().map(|text| size_of::<Text>() + text.len()).sum()
-                    }
-                    Value::Ns(numbers) => {
-                        numbers.iter().map(|number| size_of::<Text>() + number.as_str().len()).sum()
-                    }
-                    Value::Bs(blobs) => {
-                        blobs.iter().map(|blob| size_of::<Text>() + blob.len()).sum()
-                    }
-                }
+            let member = |length: usize| size_of::<Text>() + length;
+            let content = match value {
+                Value::Null | Value::Bool(_) => 0,
+                Value::N(number) => number.as_str().len(),
+                Value::S(text) => text.len(),
+                Value::B(blob) => blob.len(),
+                Value::M(item) => item.bytes(),
+                Value::L(members) => members.iter().map(bytes).sum(),
+                Value::Ss(texts) => texts.iter().map(Text::len).map(member).sum(),
+                Value::Ns(set) => set.iter().map(|number| member(number.as_str().len())).sum(),
+                Value::Bs(blobs) => blobs.iter().map(Vec::len).map(member).sum(),
+            };
+            size_of::<Value>() + content
         }
         self.iter().map(|(name, value)| name.len() + bytes(value)).sum()
     }

@@ -143,12 +143,11 @@ fn split_at_point(text: &str) -> (&str, &str) {
 
 impl Ord for Number {
     fn cmp(&self, other: &Self) -> Ordering {
-        fn size<'a>(integer: &'a str, fraction: &'a str) -> (usize, &'a str, &'a str) {
-            (integer.len(), integer, fraction)
-        }
-        let ((negative, integer, fraction), theirs) = (self.parts(), other.parts());
-        let by_size = size(integer, fraction).cmp(&size(theirs.1, theirs.2));
-        theirs.0.cmp(&negative).then(if negative { by_size.reverse() } else { by_size })
+        let (negative, integer, fraction) = self.parts();
+        let (other_negative, other_integer, other_fraction) = other.parts();
+        let other_size = (other_integer.len(), other_integer, other_fraction);
+        let by_size = (integer.len(), integer, fraction).cmp(&other_size);
+        other_negative.cmp(&negative).then(if negative { by_size.reverse() } else { by_size })
     }
 }
 

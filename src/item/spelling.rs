@@ -177,10 +177,8 @@ impl<'de> Visitor<'de> for Binary {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-        BASE64_STANDARD
-            .decode(text)
-            .map(Self)
-            .map_err(|_| complaint("holds a B that is not base64"))
+        let bytes = BASE64_STANDARD.decode(text);
+        bytes.map(Self).map_err(|_| complaint("holds a B that is not base64"))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {

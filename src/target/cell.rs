@@ -66,10 +66,10 @@ fn closest_to_decoded(value: &Value, field: &Field, rules: &Rules) -> (Cell, boo
         (ColumnType::Decimal { precision, scale }, Value::N(number)) => {
             near(number, number.rounded(precision.into(), scale.into()))
         }
-        (ColumnType::Integer, Value::N(number)) => near(
-            number,
-            number.rounded(19, 0).filter(|whole| whole.as_str().parse::<i64>().is_ok()),
-        ),
+        (ColumnType::Integer, Value::N(number)) => {
+            let fits = |whole: &Number| whole.as_str().parse::<i64>().is_ok();
+            near(number, number.rounded(19, 0).filter(fits))
+        }
         (ColumnType::Float, Value::N(number)) => near(number, number.nearest_double()),
         (ColumnType::Json, _) => {
             let is_exact =
@@ -130,9 +130,7 @@ pub fn normalise(text: Text, kind: ColumnType, rules: &Rules) -> Text {
             from_plain_json(&text, &shortest).map(|value| value.to_plain_json().into())
         }
         ColumnType::Date => time::from_iso(&text).and_then(|instant| as_date(instant.micros)),
-        ColumnType::Timestamp => {
-            time::from_iso(&text).and_then(|instant| time::to_sql(instant.micros))
-        }
+        ColumnType::Timestamp => time::from_iso(&text).and_then(|at| time::to_sql(at.micros)),
     };
     normal.unwrap_or(text)
 }

@@ -61,11 +61,9 @@ impl Layout {
         let keys = policy.arrange(keys)?;
         let chosen = policy.columns.values().filter_map(|declared| declared.name.as_deref());
         let chosen = chosen.chain(policy.nested.keys().map(String::as_str));
-        if let Some(name) = policy
-            .nested
-            .keys()
-            .find(|name| !names::is_legal_column(name, rules.max_name_bytes, rules))
-        {
+        let is_illegal =
+            |name: &&String| !names::is_legal_column(name, rules.max_name_bytes, rules);
+        if let Some(name) = policy.nested.keys().find(is_illegal) {
             return Err(Error::usage(format!(
                 "this warehouse does not allow the column name {name:?}; choose another `name`"
             )));
@@ -80,10 +78,8 @@ impl Layout {
         if policy.packed {
             layout.packed = Some(namer.free_name("data", rules.max_name_bytes));
         }
-        let declared = policy
-            .columns
-            .iter()
-            .filter(|(attribute, _)| keys.iter().all(|key| key.0 != **attribute));
+        let is_key = |attribute: &String| keys.iter().any(|key| key.0 == *attribute);
+        let declared = policy.columns.iter().filter(|(attribute, _)| !is_key(attribute));
         let declared: Vec<_> =
             declared.map(|(attribute, declared)| (attribute.as_str(), declared.kind)).collect();
         let count = keys.len() + declared.len() + policy.nested.len();
@@ -200,9 +196,8 @@ impl Namer<'_> {
     }
 
     fn free_name(&mut self, attribute: &str, limit: usize) -> String {
-        let name = names::column(attribute, limit, self.rules, |name| {
-            self.taken.contains(&names::comparable(name))
-        });
+        let is_taken = |name: &str| self.taken.contains(&names::comparable(name));
+        let name = names::column(attribute, limit, self.rules, is_taken);
         self.taken.insert(names::comparable(&name));
         name
     }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::cell::Cell;
 use super::{ColumnType, Field, Row, StoredItem, Target, cell_to_value, nul, slot};
 use crate::change::OrderToken;
@@ -18,9 +20,7 @@ impl Target {
             let field = self.key_text(&key.column.attribute)?;
             let value = match (key.key_type, cell_to_value(&row[field.slot], field.kind)) {
                 (KeyType::N, Value::S(text)) => Value::N(Number::parse(&text)?),
-                (KeyType::B, Value::S(text)) => {
-                    Value::B(base64::Engine::decode(&base64::prelude::BASE64_STANDARD, text).ok()?)
-                }
+                (KeyType::B, Value::S(text)) => Value::B(BASE64_STANDARD.decode(text).ok()?),
                 (_, value) => value,
             };
             attributes.insert(&key.column.attribute, value);
@@ -39,14 +39,12 @@ impl Target {
         let mut item =
             self.packed().and_then(|field| document(&row[field.slot])).unwrap_or_default();
         for column in &self.state.layout.columns {
-            let Some(field) =
-                self.field_of(&column.attribute).filter(|field| row[field.slot].is_some())
-            else {
-                continue;
-            };
-            if self.packed().is_none() {
-                let value =
-                    field.encoding.encode(cell_to_value(&row[field.slot], field.kind), field.kind);
+            if self.packed().is_none()
+                && let Some(field) = self.field_of(&column.attribute)
+                && row[field.slot].is_some()
+            {
+                let decoded = cell_to_value(&row[field.slot], field.kind);
+                let value = field.encoding.encode(decoded, field.kind);
                 item.insert(&column.attribute, value.unwrap_or(Value::Null));
             }
         }
@@ -79,12 +77,8 @@ impl Target {
             }
             cell => cell.clone(),
         };
-        self.key_columns()
-            .iter()
-            .chain(self.data_fields())
-            .chain([self.rescued()])
-            .map(|field| (field, cell(field)))
-            .collect()
+        let fields = self.key_columns().iter().chain(self.data_fields()).chain([self.rescued()]);
+        fields.map(|field| (field, cell(field))).collect()
     }
 
     fn rescued_of(&self, row: &Row) -> Item {

@@ -46,11 +46,8 @@ impl Batch {
         let (mut rows, mut bytes) = (Vec::with_capacity(entries.len()), 0);
         for entry in entries {
             let row = target.encode(*entry, observations);
-            bytes += expanding
-                .iter()
-                .flat_map(|field| &row[field.slot])
-                .map(|cell| cell.len())
-                .sum::<usize>();
+            let decoded = expanding.iter().flat_map(|field| &row[field.slot]);
+            bytes += decoded.map(|cell| cell.len()).sum::<usize>();
             rows.push(row);
             if bytes >= MOST_DECODED_BYTES {
                 break;

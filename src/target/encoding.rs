@@ -148,10 +148,10 @@ impl Encoding {
             Value::Bool(flag) if self.number => {
                 Value::N(Number::parse(if flag { "1" } else { "0" })?)
             }
-            Value::S(text) if kind.is_time() => Value::N(to_epoch(
-                time::from_iso(&text)?.micros,
-                self.unit.unwrap_or(Unit::Microseconds),
-            )?),
+            Value::S(text) if kind.is_time() => {
+                let unit = self.unit.unwrap_or(Unit::Microseconds);
+                Value::N(to_epoch(time::from_iso(&text)?.micros, unit)?)
+            }
             value => value,
         };
         let text = match &value {
@@ -164,14 +164,12 @@ impl Encoding {
     }
 
     fn wrap(self, bytes: &[u8]) -> Option<Value> {
-        let bytes = self
-            .compression
-            .map_or_else(|| Some(bytes.to_vec()), |method| method.compress(bytes))?;
-        Some(if self.base64 {
-            Value::S(BASE64_STANDARD.encode(bytes).into())
-        } else {
-            Value::B(bytes)
-        })
+        let bytes = match self.compression {
+            Some(method) => method.compress(bytes)?,
+            None => bytes.to_vec(),
+        };
+        let as_text = |bytes| Value::S(BASE64_STANDARD.encode(bytes).into());
+        Some(if self.base64 { as_text(bytes) } else { Value::B(bytes) })
     }
 
     fn with(self, layer: Self) -> Self {
@@ -185,11 +183,8 @@ impl Encoding {
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        LAYERS
-            .iter()
-            .filter(|(.., layer)| self.with(*layer) == self)
-            .map(|(name, ..)| *name)
-            .collect()
+        let present = LAYERS.iter().filter(|(.., layer)| self.with(*layer) == self);
+        present.map(|(name, ..)| *name).collect()
     }
 }
 

@@ -88,12 +88,9 @@ impl Target {
         if let Some(packed) = &layout.packed {
             add(packed, ColumnType::Json);
         }
-        let nested: Vec<_> = state
-            .policy
-            .nested
-            .iter()
-            .map(|(name, column)| (add(name, column.kind), column))
-            .collect();
+        let nested = state.policy.nested.iter();
+        let nested: Vec<_> =
+            nested.map(|(name, column)| (add(name, column.kind), column)).collect();
         slots.extend(layout.columns.iter().map(|column| add(&column.name, column.kind)));
         for (column, slot) in layout.all_columns().zip(&slots) {
             fields[*slot].encoding = state.policy.encoding(&column.attribute);
@@ -101,16 +98,8 @@ impl Target {
         nested.into_iter().for_each(|(slot, column)| fields[slot].encoding = column.encoding);
         let slots_by_attribute =
             layout.all_columns().map(|column| column.attribute.clone()).zip(slots).collect();
-        Self {
-            name: name.to_owned(),
-            state,
-            rules: rules.clone(),
-            fields,
-            identity,
-            rescued,
-            first_data,
-            slots_by_attribute,
-        }
+        let (name, rules) = (name.to_owned(), rules.clone());
+        Self { name, state, rules, fields, identity, rescued, first_data, slots_by_attribute }
     }
 
     pub fn with_state(&self, state: State) -> Self {
@@ -189,11 +178,8 @@ impl Target {
 
     /// Returns the columns of the target table: the user's, then ours.
     pub fn row_fields(&self) -> Vec<&Field> {
-        let flags = if self.state.policy.keeps_rows() {
-            &self.fields[slot::DELETED..=slot::EXPIRED]
-        } else {
-            &[]
-        };
+        let keeps_rows = self.state.policy.keeps_rows();
+        let flags = self.fields[slot::DELETED..=slot::EXPIRED].iter().filter(|_| keeps_rows);
         let ours = self.fields[..=slot::LOADED_AT].iter().chain([self.rescued()]).chain(flags);
         let matched_on = &self.key_fields()[self.key_columns().len()..];
         self.key_columns().iter().chain(self.data_fields()).chain(ours).chain(matched_on).collect()
@@ -250,8 +236,6 @@ impl Target {
 }
 
 fn describe<'a>(schema: impl Iterator<Item = (&'a str, KeyType)>) -> String {
-    schema
-        .map(|(name, key_type)| format!("{name:?} ({key_type:?})"))
-        .collect::<Vec<_>>()
-        .join(" and ")
+    let keys: Vec<_> = schema.map(|(name, key_type)| format!("{name:?} ({key_type:?})")).collect();
+    keys.join(" and ")
 }

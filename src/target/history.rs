@@ -84,9 +84,8 @@ impl Target {
         let mut bytes = Vec::with_capacity(1024);
         let mut add = |field: &Field, cell: &Option<Text>| {
             if let Some(text) = cell {
-                bytes.extend(
-                    [field.slot as u32, text.len() as u32].map(u32::to_le_bytes).as_flattened(),
-                );
+                bytes.extend((field.slot as u32).to_le_bytes());
+                bytes.extend((text.len() as u32).to_le_bytes());
                 bytes.extend(text.as_bytes());
             }
         };

@@ -129,9 +129,8 @@ pub fn column(
     rules: &Rules,
     is_taken: impl Fn(&str) -> bool,
 ) -> String {
-    choose(attribute, "column", limit, |name| {
-        is_legal_column(name, limit, rules) && !is_taken(name)
-    })
+    let is_free = |name: &str| is_legal_column(name, limit, rules) && !is_taken(name);
+    choose(attribute, "column", limit, is_free)
 }
 
 pub fn is_legal_column(name: &str, limit: usize, rules: &Rules) -> bool {

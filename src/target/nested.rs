@@ -20,14 +20,8 @@ impl Target {
         for (field, column) in self.nested() {
             let from = column.from.as_str();
             let whole = key.get(from).or(item.get(from));
-            let Some(value) = self
-                .state
-                .policy
-                .value_inside(item, from, 0, observations)
-                .or(whole.map(Cow::Borrowed))
-            else {
-                continue;
-            };
+            let inside = self.state.policy.value_inside(item, from, 0, observations);
+            let Some(value) = inside.or(whole.map(Cow::Borrowed)) else { continue };
             observations.found(from);
             observations.review_unit(from, &value, field);
             let (cell, is_exact) = closest(&value, field, &self.rules);
@@ -76,16 +70,13 @@ impl Policy {
     /// binary a second time, and a migration could not read it back.
     pub(super) fn with_base64_as_text<'a>(&self, item: &'a Item) -> Cow<'a, Item> {
         let mut item = Cow::Borrowed(item);
-        for (place, kind, encoding) in self.declarations().filter(|(.., encoding)| encoding.base64)
-        {
+        for (place, kind, encoding) in self.declarations() {
             let is_in_json = self.packed || place.contains('.');
-            let value = is_in_json
-                .then(|| {
-                    item.get(place).map(Cow::Borrowed).or_else(|| {
-                        self.value_inside(&item, place, 0, &mut Observations::unsampled())
-                    })
-                })
-                .flatten();
+            if !encoding.base64 || !is_in_json {
+                continue;
+            }
+            let inside = || self.value_inside(&item, place, 0, &mut Observations::unsampled());
+            let value = item.get(place).map(Cow::Borrowed).or_else(inside);
             if let Some(binary @ Value::B(bytes)) = value.as_deref()
                 && encoding.decode(binary, kind).is_some()
             {

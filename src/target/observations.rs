@@ -6,7 +6,7 @@ use super::cell::{Cell, cell_to_value, closest};
 use super::names::{are_alike, nearly_fits};
 use super::{ColumnType, Field, Policy, Row, StoredItem, Target, View, Warning};
 use crate::base::time::DAY;
-use crate::item::{Item, Key, Value, epoch};
+use crate::item::{Item, Key, Number, Value, epoch};
 
 /// The costly checks run only on this many of the first items.
 const SAMPLE_ITEMS: u64 = 1000;
@@ -60,12 +60,8 @@ impl Observations {
         self.found.extend(other.found);
         self.filled.extend(other.filled);
         self.fields.extend(other.fields);
-        other
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(_, is_met)| **is_met)
-            .for_each(|(slot, _)| self.met(slot));
+        let slots = 0..other.columns.len();
+        slots.filter(|slot| other.columns[*slot]).for_each(|slot| self.met(slot));
         let room = MOST_WARNINGS.saturating_sub(self.warnings.len());
         let news: Vec<_> = other.warnings.difference(&self.warnings).take(room).cloned().collect();
         self.warnings.extend(news.clone());
@@ -88,10 +84,9 @@ impl Observations {
                 .iter()
                 .any(|warning| matches!(warning, Warning::EmptyView { view, .. } if view == name))
         };
-        let views = state.status.views.configured.iter().filter(|(_, view)| !view.is_by_prefix());
-        let views = views
-            .map(|(name, _)| name)
-            .filter(|name| !self.filled.contains(*name) && !is_explained(name));
+        let views = state.status.views.configured.iter().filter(|(name, view)| {
+            !view.is_by_prefix() && !self.filled.contains(*name) && !is_explained(name)
+        });
         let is_unmet = |attribute: &&String| {
             let is_met = |field: &Field| self.columns.get(field.slot) == Some(&true);
             is_representative
@@ -111,14 +106,13 @@ impl Observations {
                 view.fields.keys().filter(is_unfound).filter(|_| self.filled.contains(name));
             fields.extend(unfound.map(|field| format!("the field {field:?} of the view {name}")));
         }
+        let unmet = columns.into_iter().filter(is_unmet);
         (private.map(|path| format!("the private path {path:?}{}", syntax_hint(path))))
             .chain(included.map(|path| format!("the included path {path:?}{}", syntax_hint(path))))
-            .chain(
-                columns.into_iter().filter(is_unmet).map(|name| format!("the column for {name:?}")),
-            )
+            .chain(unmet.map(|name| format!("the column for {name:?}")))
             .chain(fields)
             .chain(nested.map(|path| format!("the `from` path {path:?}")))
-            .chain(views.map(|name| format!("the view {name}")))
+            .chain(views.map(|(name, _)| format!("the view {name}")))
             .collect()
     }
 
@@ -150,7 +144,7 @@ impl Observations {
                 self.filled.insert(name.clone());
                 self.review_fields(target, name, view, row);
             } else if self.items <= SAMPLE_ITEMS {
-                for obstacle in view.conditions(target).into_iter().filter_map(Result::err) {
+                for obstacle in view.obstacles(target) {
                     self.add(Warning::EmptyView { view: name.clone(), cause: obstacle.cause });
                 }
             }
@@ -162,24 +156,16 @@ impl Observations {
         for member in cell_to_value(&row[list.slot], list.kind).members() {
             let Value::M(member) = member else { continue };
             for (field, kind) in &view.fields {
-                let Some((spelt, value)) = member
-                    .get(field)
-                    .map(|value| (field.as_str(), value))
-                    .or_else(|| member.iter().find(|(other, _)| are_alike(field, other)))
-                else {
-                    continue;
-                };
+                let exact = member.get(field).map(|value| (field.as_str(), value));
+                let alike = || member.iter().find(|(other, _)| are_alike(field, other));
+                let Some((spelt, value)) = exact.or_else(alike) else { continue };
                 self.fields.insert((name.to_owned(), field.clone()));
                 let (cell, is_exact) = closest(value, &Field::new(0, field, *kind), &target.rules);
                 let is_read = is_exact
                     || (matches!(kind, ColumnType::Json | ColumnType::Float) && cell.is_some());
                 if !is_read || spelt != field {
                     let spelt = (spelt != field).then(|| spelt.to_owned());
-                    self.add(Warning::NullField {
-                        view: name.to_owned(),
-                        field: field.clone(),
-                        spelt,
-                    });
+                    self.add(Warning::NullField { view: name.into(), field: field.clone(), spelt });
                 }
             }
         }
@@ -194,7 +180,7 @@ impl Observations {
         if let Value::N(number) = decoded.as_ref().unwrap_or(value)
             && epoch::from_epoch(number, field.encoding.unit)
                 .is_some_and(|at| (0..365 * DAY).contains(&at.micros))
-            && epoch::from_epoch(number, None).is_some_and(|at| epoch::is_unmistakable(at.micros))
+            && size_tells_unit(number)
         {
             self.add(Warning::OtherUnit { attribute: attribute.into() });
         }
@@ -228,30 +214,21 @@ impl Observations {
             return;
         }
         for (name, _) in key.iter() {
-            for path in policy
-                .private_paths()
-                .filter(|path| nearly_fits(path.trim_start_matches("**."), name))
-            {
+            let seems_to_cover = |path: &&String| nearly_fits(path.trim_start_matches("**."), name);
+            for path in policy.private_paths().filter(seems_to_cover) {
                 self.add(Warning::PrivateKey { path: path.clone(), key: name.into() });
             }
         }
         for (attribute, value) in key.iter().chain(shown.iter()).filter(|_| !texts.is_empty()) {
-            let decoded = policy
-                .document_at(attribute)
-                .and_then(|(kind, encoding)| encoding.decode(value, kind));
-            for_each_text(
-                decoded.as_ref().map_or(value, |(decoded, _)| decoded),
-                true,
-                &mut |text| {
-                    let text = text.to_lowercase();
-                    for (_, path) in texts.iter().filter(|(private, _)| text.contains(private)) {
-                        self.add(Warning::Copied {
-                            path: path.clone(),
-                            attribute: attribute.into(),
-                        });
-                    }
-                },
-            );
+            let document = policy.document_at(attribute);
+            let decoded = document.and_then(|(kind, encoding)| encoding.decode(value, kind));
+            let value = decoded.as_ref().map_or(value, |(decoded, _)| decoded);
+            for_each_text(value, true, &mut |text| {
+                let text = text.to_lowercase();
+                for (_, path) in texts.iter().filter(|(private, _)| text.contains(private)) {
+                    self.add(Warning::Copied { path: path.clone(), attribute: attribute.into() });
+                }
+            });
         }
     }
 
@@ -262,18 +239,12 @@ impl Observations {
             return;
         }
         let policy = &target.state.policy;
-        let listed =
-            target.state.status.views.configured.values().flat_map(|view| {
-                view.columns.iter().flatten().map(String::as_str).chain(view.needs())
-            });
+        let views = target.state.status.views.configured.values();
+        let listed = views.flat_map(|view| view.listed().chain(view.needs()));
         for listed in listed.filter(|listed| target.shown_as(listed).is_none()) {
-            for (attribute, _) in
-                shown.iter().filter(|(name, _)| *name != listed && are_alike(listed, name))
-            {
-                self.add(Warning::MisspeltInView {
-                    listed: listed.into(),
-                    attribute: attribute.into(),
-                });
+            let is_misspelt = |name: &str| name != listed && are_alike(listed, name);
+            for (name, _) in shown.iter().filter(|(name, _)| is_misspelt(name)) {
+                self.add(Warning::MisspeltInView { listed: listed.into(), attribute: name.into() });
             }
         }
         let undeclared: Vec<_> =
@@ -297,21 +268,21 @@ impl Observations {
         field: &Field,
         cell: &Cell,
     ) {
-        let is_sure = |number| {
-            epoch::from_epoch(number, None).is_some_and(|at| epoch::is_unmistakable(at.micros))
-        };
         let is_guessed = field.kind.is_time() && field.encoding.unit.is_none();
-        match value {
-            Value::N(number) if is_guessed && !is_sure(number) => {
-                self.add(Warning::GuessedUnit { attribute: attribute.into() })
+        let attribute = attribute.into();
+        self.add(match value {
+            Value::N(number) if is_guessed && !size_tells_unit(number) => {
+                Warning::GuessedUnit { attribute }
             }
-            _ if cell.is_none() && field.encoding.compression.is_some() => {
-                self.add(Warning::Unexpanded { attribute: attribute.into() })
-            }
-            _ if cell.is_none() => self.add(Warning::Misfit { attribute: attribute.into() }),
-            _ => {}
-        }
+            _ if cell.is_some() => return,
+            _ if field.encoding.compression.is_some() => Warning::Unexpanded { attribute },
+            _ => Warning::Misfit { attribute },
+        });
     }
+}
+
+fn size_tells_unit(number: &Number) -> bool {
+    epoch::from_epoch(number, None).is_some_and(|at| epoch::is_unmistakable(at.micros))
 }
 
 fn has_nested(item: &Item, path: &str) -> bool {

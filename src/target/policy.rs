@@ -95,8 +95,9 @@ impl Policy {
         let keeps_declarations =
             stored.columns.keys().all(|attribute| self.columns.contains_key(attribute));
         let key_order = layout.keys.iter().map(|key| &key.column.attribute);
-        let has_two_keys =
-            self.hash_key_fingerprint.is_some() && stored.hash_key_fingerprint.is_some();
+        let fingerprints =
+            self.hash_key_fingerprint.as_ref().zip(stored.hash_key_fingerprint.as_ref());
+        let has_same_columns = keeps_declarations && self.columns.iter().all(is_in_place);
         [
             ("keys", !self.keys.is_empty() && !self.keys.iter().eq(key_order)),
             ("max_columns", self.max_columns != stored.max_columns),
@@ -104,19 +105,11 @@ impl Policy {
             ("include", self.include != stored.include),
             ("exclude", self.exclude != stored.exclude),
             ("hash", self.hash != stored.hash),
-            (
-                "the hash key",
-                has_two_keys && self.hash_key_fingerprint != stored.hash_key_fingerprint,
-            ),
+            ("the hash key", fingerprints.is_some_and(|(ours, theirs)| ours != theirs)),
             ("deletes", self.deletes != stored.deletes),
             ("keep_expired", self.keep_expired != stored.keep_expired),
             ("history", self.history != stored.history),
-            (
-                "columns",
-                !keeps_declarations
-                    || !self.columns.iter().all(is_in_place)
-                    || self.nested != stored.nested,
-            ),
+            ("columns", !has_same_columns || self.nested != stored.nested),
         ]
         .into_iter()
         .filter_map(|(setting, differs)| differs.then_some(setting))
@@ -131,16 +124,14 @@ impl Policy {
     pub fn declarations(&self) -> impl Iterator<Item = (&str, ColumnType, Encoding)> {
         let own =
             self.columns.iter().map(|(name, column)| (name.as_str(), column.kind, column.encoding));
-        own.chain(
-            self.nested.values().map(|column| (column.from.as_str(), column.kind, column.encoding)),
-        )
+        let nested = self.nested.values();
+        own.chain(nested.map(|column| (column.from.as_str(), column.kind, column.encoding)))
     }
 
     /// Returns the type and encoding of `place`, if it is declared as encoded JSON, text or binary.
     pub fn document_at(&self, place: &str) -> Option<(ColumnType, Encoding)> {
         let of_kind = |wanted| {
-            let mut declarations = self.declarations();
-            declarations.find(|(path, kind, encoding)| {
+            self.declarations().find(|(path, kind, encoding)| {
                 *path == place && *kind == wanted && encoding.is_layered()
             })
         };
@@ -167,20 +158,15 @@ impl Policy {
 
     /// Whether part of what is at `place` may be left out or hashed.
     pub fn goes_into(&self, place: &str) -> bool {
-        self.private_paths()
-            .chain(self.include.iter().flatten())
-            .any(|path| path::goes_into(path, place))
+        let mut paths = self.private_paths().chain(self.include.iter().flatten());
+        paths.any(|path| path::goes_into(path, place))
     }
 
     /// Returns the paths that this policy includes and `other` does not. `None` stands for everything.
     pub fn includes_beyond(&self, other: &Self) -> Vec<Option<&String>> {
         let Some(theirs) = &other.include else { return Vec::new() };
-        let is_beyond = |path: &&String| {
-            !theirs.iter().any(|their| their == *path || path::covers(their, path))
-        };
-        self.include
-            .as_ref()
-            .map_or(vec![None], |ours| ours.iter().filter(is_beyond).map(Some).collect())
+        let Some(ours) = &self.include else { return vec![None] };
+        ours.iter().filter(|path| !is_covered(path, theirs)).map(Some).collect()
     }
 
     pub fn private_paths(&self) -> impl Iterator<Item = &String> {
@@ -194,9 +180,7 @@ impl Policy {
 
     /// Whether this policy conceals everything that `other` conceals.
     pub fn conceals_as_much_as(&self, other: &Self) -> bool {
-        let is_excluded = |path: &String| {
-            self.exclude.iter().any(|ours| ours == path || path::covers(ours, path))
-        };
+        let is_excluded = |path: &String| is_covered(path, &self.exclude);
         other.exclude.iter().all(is_excluded)
             && other.hash.iter().all(|path| self.hash.contains(path) || is_excluded(path))
             && self.includes_beyond(other).is_empty()
@@ -214,4 +198,9 @@ impl Policy {
     pub fn keeps(&self, expired: bool) -> bool {
         self.deletes == Deletes::Soft || (expired && self.keep_expired)
     }
+}
+
+/// Whether one of `paths` is `path`, or matches it or one of its ancestors.
+fn is_covered(path: &str, paths: &BTreeSet<String>) -> bool {
+    paths.iter().any(|other| other == path || path::covers(other, path))
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use super::{Policy, StoredItem};
-use crate::item::Item;
+use crate::item::{Item, path};
 
 pub struct Redaction {
     next: Policy,
@@ -55,9 +55,7 @@ impl Redaction {
             }
             // A value that the new policy cannot search is removed whole, as in a live write.
             if self.next.document_at(name).is_none() {
-                for path in
-                    self.next.hash.iter().filter(|path| crate::item::path::goes_into(path, name))
-                {
+                for path in self.next.hash.iter().filter(|path| path::goes_into(path, name)) {
                     self.next.remove_stored(&mut alone, path, false);
                 }
             }

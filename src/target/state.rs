@@ -28,15 +28,8 @@ pub struct State {
 
 impl State {
     pub fn new(source: Source, policy: Policy, layout: Layout) -> Self {
-        Self {
-            format: FORMAT,
-            version: random_id(),
-            source,
-            policy,
-            layout,
-            floor: None,
-            status: Status::new(),
-        }
+        let (version, status) = (random_id(), Status::new());
+        Self { format: FORMAT, version, source, policy, layout, floor: None, status }
     }
 
     /// Upgrades a state from format 1 or 2 to the current format. No row has to change.

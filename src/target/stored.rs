@@ -108,12 +108,8 @@ impl Storable for StoredChange<'_> {
     fn to_stored(&self, concealer: Concealer, _: &mut Observations) -> Result<StoredChange<'_>> {
         let image = self.image.as_deref().map(|item| StoredItem(Cow::Borrowed(item)));
         let image = image.filter(|_| self.event.leaves_row(&concealer.target.state.policy));
-        Ok(StoredChange {
-            origin: self.origin.clone(),
-            key: Cow::Borrowed(&self.key),
-            image,
-            ..*self
-        })
+        let (origin, key) = (self.origin.clone(), Cow::Borrowed(self.key()));
+        Ok(StoredChange { origin, key, image, ..*self })
     }
 }
 

@@ -72,9 +72,7 @@ impl TryFrom<String> for Template {
 
 impl From<Template> for String {
     fn from(template: Template) -> Self {
-        template
-            .parts
-            .iter()
-            .fold(template.start, |text, (name, after)| format!("{text}${{{name}}}{after}"))
+        let Template { start, parts } = template;
+        parts.iter().fold(start, |text, (name, after)| format!("{text}${{{name}}}{after}"))
     }
 }

@@ -89,9 +89,8 @@ impl FromStr for ColumnType {
             let is_legal = (1..=38).contains(&precision) && scale <= precision.min(37);
             is_legal.then_some(Self::Decimal { precision, scale })
         };
-        decimal().ok_or_else(|| {
-            "write decimal(p,s), with p from 1 to 38 and s at most p and 37".to_owned()
-        })
+        let advice = "write decimal(p,s), with p from 1 to 38 and s at most p and 37";
+        decimal().ok_or_else(|| advice.to_owned())
     }
 }
 

@@ -49,6 +49,11 @@ impl View {
         self.needs().next().is_none() && self.fields.is_empty()
     }
 
+    /// Returns the attributes in `columns`.
+    pub fn listed(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().flatten().map(String::as_str)
+    }
+
     /// Returns the attributes, apart from those in `prefix`, that must have columns for the view to have rows.
     pub fn needs(&self) -> impl Iterator<Item = &str> {
         self.templates.keys().chain(self.equals.keys()).chain(&self.each).map(String::as_str)
@@ -96,12 +101,14 @@ impl View {
         prefixes.chain(templates).chain(values).chain(list).collect()
     }
 
+    pub(super) fn obstacles<'a>(&'a self, target: &'a Target) -> Vec<Obstacle<'a>> {
+        self.conditions(target).into_iter().filter_map(Result::err).collect()
+    }
+
     /// Fails if the view has an obstacle that no future item can remove, or if a variable clashes with a column.
     pub(super) fn check(&self, target: &Target) -> Result<()> {
         let policy = &target.state.policy;
-        for Obstacle { attribute, cause } in
-            self.conditions(target).into_iter().filter_map(Result::err)
-        {
+        for Obstacle { attribute, cause } in self.obstacles(target) {
             let is_declared =
                 policy.columns.contains_key(attribute) || policy.nested.contains_key(attribute);
             if is_declared || target.key_text(attribute).is_some() {
@@ -143,9 +150,7 @@ impl View {
             (_, None) => target.key_columns().iter().chain(target.packed()).collect(),
             (_, Some(_)) => target.key_columns().iter().collect(),
         };
-        for field in
-            self.columns.iter().flatten().filter_map(|attribute| target.shown_as(attribute))
-        {
+        for field in self.listed().filter_map(|attribute| target.shown_as(attribute)) {
             if !fields.contains(&field) {
                 fields.push(field);
             }
@@ -158,13 +163,9 @@ impl View {
 
     /// Returns each member field with its column's name and type. Without `fields`, the one column is the whole member.
     pub fn member_columns(&self, target: &Target) -> Vec<(Option<&str>, String, ColumnType)> {
-        let listed = self.columns.iter().flatten().map(|attribute| names::fold(attribute));
         let shown = self.shown(target).into_iter().map(|field| field.name.clone());
-        let mut taken: Vec<_> = shown
-            .chain(listed)
-            .chain(self.variables())
-            .map(|name| names::comparable(&name))
-            .collect();
+        let others = shown.chain(self.listed().map(names::fold)).chain(self.variables());
+        let mut taken: Vec<_> = others.map(|name| names::comparable(&name)).collect();
         let mut fields: Vec<_> =
             self.fields.iter().map(|(name, kind)| (Some(name.as_str()), *kind)).collect();
         fields.extend(self.fields.is_empty().then_some((None, ColumnType::Text)));
@@ -201,10 +202,9 @@ impl View {
 impl Target {
     /// Returns the column that `name` means in a view: a nested column's name, an attribute, or a `from` path.
     pub fn shown_as(&self, name: &str) -> Option<&Field> {
-        let by_name = self.nested().find(|(field, _)| field.name == name);
-        let by_path =
-            || self.nested().find(|(_, column)| column.from == name).map(|(field, _)| field);
-        by_name.map(|(field, _)| field).or_else(|| self.field_of(name)).or_else(by_path)
+        let by_name = self.nested().find(|(field, _)| field.name == name).map(|(field, _)| field);
+        let by_path = || Some(self.nested().find(|(_, column)| column.from == name)?.0);
+        by_name.or_else(|| self.field_of(name)).or_else(by_path)
     }
 }
 

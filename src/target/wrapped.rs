@@ -35,11 +35,8 @@ fn from_base64(text: &str) -> Option<Vec<u8>> {
         b'+' | b'/' | b'=' => Some(byte),
         _ => byte.is_ascii_alphanumeric().then_some(byte),
     };
-    let digits = text
-        .bytes()
-        .filter(|byte| !b"\r\n".contains(byte))
-        .map(standard)
-        .collect::<Option<Vec<_>>>()?;
+    let unbroken = text.bytes().filter(|byte| !b"\r\n".contains(byte));
+    let digits: Vec<_> = unbroken.map(standard).collect::<Option<_>>()?;
     LENIENT.decode(digits).ok().filter(|bytes| !bytes.is_empty())
 }
 

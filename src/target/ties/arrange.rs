@@ -21,10 +21,8 @@ pub struct Placement {
 pub fn arrange(links: &[Link], is_at_hand: impl Fn(&Link) -> bool) -> (Vec<Placement>, bool) {
     let (placements, is_sure) = place(links);
     let written = |links: &[Link], placements: &[Placement]| {
-        let rows = links
-            .iter()
-            .zip(placements)
-            .filter_map(|(link, placement)| Some((placement.row?, *link)));
+        let placed = links.iter().zip(placements);
+        let rows = placed.filter_map(|(link, placement)| Some((placement.row?, *link)));
         rows.max_by_key(|(token, link)| (*token, is_at_hand(link))).map(|(_, link)| link)
     };
     // A new link may show that an older link is the last change, and that change will not be delivered again.
@@ -142,16 +140,13 @@ fn join(
         placements[place].version = Some(top.plus(steps));
     }
     // This later token ends any version that was wrongly placed after the stream's last change.
-    for &place in behind
-        .iter()
-        .filter(|place| was_ahead && ahead.is_empty() && links[**place].may_be_same(last))
-    {
+    let is_last = |place: &&usize| links[**place].may_be_same(last);
+    for &place in behind.iter().filter(|place| was_ahead && ahead.is_empty() && is_last(place)) {
         placements[place].version = Some(top.plus(links.len() as i64));
     }
     // The Kinesis changes that are ahead may already be in the history, below every token of the stream.
-    for (&place, steps) in
-        streamed.iter().rev().zip(1..).filter(|_| last.after != last_streamed.after)
-    {
+    let is_overtaken = last.after != last_streamed.after;
+    for (&place, steps) in streamed.iter().rev().zip(1..).filter(|_| is_overtaken) {
         let link = &links[place];
         // A link with no old image represents a stored row, and so every change before that row too.
         let has_duplicate =
@@ -167,20 +162,17 @@ fn join(
 
 /// Returns how many Kinesis links are no later than the stream's last link, and whether that count is certain.
 fn first_ahead(of_stream: &[Link], of_kinesis: &[Link]) -> Option<(usize, bool)> {
-    let (last_streamed, last_of_kinesis, all) =
-        (of_stream.last()?, of_kinesis.last()?, of_kinesis.len());
-    let beyond_duplicate = of_kinesis
-        .iter()
-        .position(|link| link.may_be_same(last_streamed))
-        .map(|duplicate| duplicate + 1);
-    let verdicts =
-        match (beyond_duplicate, of_stream.iter().any(|link| link.may_be_same(last_of_kinesis))) {
-            (None, false) => (
-                of_kinesis.iter().position(|link| link.before == Some(last_streamed.after)),
-                of_stream.iter().any(|link| link.before == Some(last_of_kinesis.after)),
-            ),
-            by_duplicates => by_duplicates,
-        };
+    let (last_streamed, last_of_kinesis) = (of_stream.last()?, of_kinesis.last()?);
+    let all = of_kinesis.len();
+    let duplicate = of_kinesis.iter().position(|link| link.may_be_same(last_streamed));
+    let is_last_streamed = of_stream.iter().any(|link| link.may_be_same(last_of_kinesis));
+    let verdicts = match (duplicate.map(|duplicate| duplicate + 1), is_last_streamed) {
+        (None, false) => (
+            of_kinesis.iter().position(|link| link.before == Some(last_streamed.after)),
+            of_stream.iter().any(|link| link.before == Some(last_of_kinesis.after)),
+        ),
+        by_duplicates => by_duplicates,
+    };
     let agree = last_streamed.after == last_of_kinesis.after;
     Some(match verdicts {
         (Some(beyond), false) => (beyond, true),
@@ -197,9 +189,8 @@ fn may_have_been_ahead(links: &[Link]) -> bool {
     let is_streamed = |link: &Link| link.carrier == Carrier::Streams;
     let first_streamed = links.iter().position(is_streamed).unwrap_or_default();
     links.iter().enumerate().filter(|(_, link)| !is_streamed(link)).any(|(position, link)| {
-        !links[..=position.max(first_streamed)]
-            .iter()
-            .any(|other| is_streamed(other) && other.may_be_same(link))
+        let logged = &links[..=position.max(first_streamed)];
+        !logged.iter().any(|other| is_streamed(other) && other.may_be_same(link))
     })
 }
 
