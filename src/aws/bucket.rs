@@ -62,31 +62,18 @@ impl Store for Bucket {
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        let object = match self.aws.s3().await.get_object().bucket(&self.name).key(key).send().await
-        {
-            Err(error) if error.as_service_error().is_some_and(|error| error.is_no_such_key()) => {
-                return Ok(None);
-            }
-            reply => reply.map_err(self.aws.failed("s3:GetObject"))?,
-        };
-        let body = object
-            .body
-            .collect()
-            .await
-            .map_err(|_| Error::transient("s3:GetObject: the download broke"))?;
+        let reply = self.aws.s3().await.get_object().bucket(&self.name).key(key).send().await;
+        let object = self.aws.optional("s3:GetObject", reply, |error| error.is_no_such_key())?;
+        let Some(object) = object else { return Ok(None) };
+        let broke = |_| Error::transient("s3:GetObject: the download broke");
+        let body = object.body.collect().await.map_err(broke)?;
         Ok(Some(body.into_bytes()))
     }
 
     async fn put(&self, key: &str, text: String) -> Result<()> {
-        let request = self
-            .aws
-            .s3()
-            .await
-            .put_object()
-            .bucket(&self.name)
-            .key(key)
-            .body(text.into_bytes().into());
-        request.send().await.map(drop).map_err(self.aws.failed("s3:PutObject"))
+        let request = self.aws.s3().await.put_object().bucket(&self.name).key(key);
+        let reply = request.body(text.into_bytes().into()).send().await;
+        reply.map(drop).map_err(self.aws.failed("s3:PutObject"))
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

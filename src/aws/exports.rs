@@ -15,20 +15,17 @@ pub async fn start(table: &Table, bucket: &str, token: &str) -> Result<String> {
     let request = aws.dynamodb().await.export_table_to_point_in_time().table_arn(&table.arn);
     let request =
         request.s3_bucket(bucket).export_format(ExportFormat::DynamodbJson).client_token(token);
-    let reply = match request.send().await {
-        Err(error)
-            if error
-                .as_service_error()
-                .is_some_and(|error| error.is_point_in_time_recovery_unavailable_exception()) =>
-        {
-            return Err(Error::fatal(format!(
-                "an export needs point-in-time recovery, which is billed; turn it on with `{} dynamodb update-continuous-backups \
+    let reply =
+        aws.optional("dynamodb:ExportTableToPointInTime", request.send().await, |error| {
+            error.is_point_in_time_recovery_unavailable_exception()
+        })?;
+    let Some(reply) = reply else {
+        return Err(Error::fatal(format!(
+            "an export needs point-in-time recovery, which is billed; turn it on with `{} dynamodb update-continuous-backups \
                  --table-name {} --point-in-time-recovery-specification PointInTimeRecoveryEnabled=true`",
-                aws.cli(),
-                suggest::quote(&table.source.name)
-            )));
-        }
-        reply => reply.map_err(aws.failed("dynamodb:ExportTableToPointInTime"))?,
+            aws.cli(),
+            suggest::quote(&table.source.name)
+        )));
     };
     let arn = reply.export_description.and_then(|export| export.export_arn);
     arn.ok_or_else(|| Error::transient("DynamoDB did not name the export that it began"))
@@ -59,11 +56,8 @@ pub async fn folder(aws: &Aws, arn: &str) -> Result<Option<String>> {
 pub async fn filters(aws: &Aws, arn: &str) -> Option<(bool, bool)> {
     arn.split(':').nth(3).filter(|region| !region.is_empty())?;
     let client = Client::new(&aws.config_for(arn).await);
-    let reply = tokio::time::timeout(
-        Duration::from_secs(5),
-        client.describe_export().export_arn(arn).send(),
-    )
-    .await;
+    let request = client.describe_export().export_arn(arn);
+    let reply = tokio::time::timeout(Duration::from_secs(5), request.send()).await;
     let filter = reply.ok()?.ok()?.export_description?.filter_specification;
     Some((filter.is_some(), filter.is_some_and(|filter| filter.projection_expression().is_some())))
 }

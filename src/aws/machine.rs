@@ -1,6 +1,9 @@
 //! A Step Functions state machine, and its executions.
 
 use aws_sdk_sfn::Client;
+use aws_sdk_sfn::operation::describe_execution::DescribeExecutionError;
+use aws_sdk_sfn::operation::describe_state_machine::DescribeStateMachineError;
+use aws_sdk_sfn::operation::start_execution::StartExecutionError;
 use aws_sdk_sfn::types::ExecutionStatus;
 
 use super::{Aws, Table};
@@ -34,55 +37,27 @@ impl Machine {
 
     /// Returns `None` if the state machine does not exist.
     pub async fn definition(&self) -> Result<Option<String>> {
-        match self.client.describe_state_machine().state_machine_arn(&self.arn).send().await {
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|error| error.is_state_machine_does_not_exist()) =>
-            {
-                Ok(None)
-            }
-            reply => {
-                Ok(Some(reply.map_err(self.aws.failed("states:DescribeStateMachine"))?.definition))
-            }
-        }
+        let reply = self.client.describe_state_machine().state_machine_arn(&self.arn).send().await;
+        let is_missing = DescribeStateMachineError::is_state_machine_does_not_exist;
+        let machine = self.aws.optional("states:DescribeStateMachine", reply, is_missing)?;
+        Ok(machine.map(|machine| machine.definition))
     }
 
     /// Starts an execution, unless one with this name exists already.
     pub async fn start(&self, name: &str, input: &str) -> Result<()> {
-        match self
-            .client
-            .start_execution()
-            .state_machine_arn(&self.arn)
-            .name(name)
-            .input(input)
-            .send()
-            .await
-        {
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|error| error.is_execution_already_exists()) =>
-            {
-                Ok(())
-            }
-            reply => reply.map(drop).map_err(self.aws.failed("states:StartExecution")),
-        }
+        let request = self.client.start_execution().state_machine_arn(&self.arn);
+        let reply = request.name(name).input(input).send().await;
+        let exists = StartExecutionError::is_execution_already_exists;
+        self.aws.optional("states:StartExecution", reply, exists).map(drop)
     }
 
     /// Returns `None` if no execution has this name.
     pub async fn execution(&self, name: &str) -> Result<Option<Execution>> {
         let arn = format!("{}:{name}", self.arn.replacen(":stateMachine:", ":execution:", 1));
-        let reply = match self.client.describe_execution().execution_arn(&arn).send().await {
-            Err(error)
-                if error
-                    .as_service_error()
-                    .is_some_and(|error| error.is_execution_does_not_exist()) =>
-            {
-                return Ok(None);
-            }
-            reply => reply.map_err(self.aws.failed("states:DescribeExecution"))?,
-        };
+        let reply = self.client.describe_execution().execution_arn(&arn).send().await;
+        let is_missing = DescribeExecutionError::is_execution_does_not_exist;
+        let reply = self.aws.optional("states:DescribeExecution", reply, is_missing)?;
+        let Some(reply) = reply else { return Ok(None) };
         let stopped = reply.stop_date.unwrap_or(reply.start_date).secs().saturating_mul(SECOND);
         let error = reply.error.map(|error| format!(" ({error})")).unwrap_or_default();
         Ok(Some(Execution {

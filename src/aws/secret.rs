@@ -33,12 +33,8 @@ impl Secret {
     }
 
     pub fn given(variable: &'static str, value: Option<&str>) -> Self {
-        Self {
-            aws: Aws::default(),
-            variable,
-            arn: None,
-            value: Mutex::new(value.map(SecretString::from)),
-        }
+        let value = Mutex::new(value.map(SecretString::from));
+        Self { aws: Aws::default(), variable, arn: None, value }
     }
 
     /// Fails if neither the secret nor its ARN is set. `purpose` completes the message "set X to …".
@@ -56,9 +52,8 @@ impl Secret {
     pub async fn get(&self) -> Result<SecretString> {
         let mut value = self.value.lock().await;
         if let (None, Some(arn)) = (&*value, &self.arn) {
-            *value = Some(
-                self.read(arn).await.map_err(|error| error.at(format!("{}_ARN", self.variable)))?,
-            );
+            let at_variable = |error: Error| error.at(format!("{}_ARN", self.variable));
+            *value = Some(self.read(arn).await.map_err(at_variable)?);
         }
         let text = value.as_ref().map_or("", |secret| secret.expose_secret());
         Ok(text.trim_end_matches(['\r', '\n']).into())

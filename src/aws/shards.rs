@@ -23,9 +23,8 @@ impl Aws {
             let reply = request.send().await.map_err(self.failed("dynamodb:DescribeStream"))?;
             let Some(page) = reply.stream_description else { return Ok(shards) };
             shards.extend(page.shards.into_iter().flatten().filter_map(|shard| {
-                let is_open = shard
-                    .sequence_number_range()
-                    .is_none_or(|range| range.ending_sequence_number.is_none());
+                let range = shard.sequence_number_range();
+                let is_open = range.is_none_or(|range| range.ending_sequence_number.is_none());
                 Some(Shard { id: shard.shard_id?, parent: shard.parent_shard_id, is_open })
             }));
             after = page.last_evaluated_shard_id;

@@ -65,10 +65,8 @@ impl Table {
         let now = *clock.0.get().ok_or_else(|| {
             Error::fatal("DynamoDB's reply has no Date header; a proxy may be removing it")
         })?;
-        reply
-            .table
-            .and_then(|table| Self::read(aws, name, table, now, asked_at))
-            .ok_or_else(|| Error::fatal("DynamoDB did not describe the table's keys"))
+        let table = reply.table.and_then(|table| Self::read(aws, name, table, now, asked_at));
+        table.ok_or_else(|| Error::fatal("DynamoDB did not describe the table's keys"))
     }
 
     fn read(
@@ -79,10 +77,8 @@ impl Table {
         asked_at: Micros,
     ) -> Option<Self> {
         let typed = |name: String| {
-            let definition = table
-                .attribute_definitions()
-                .iter()
-                .find(|definition| definition.attribute_name == name)?;
+            let mut definitions = table.attribute_definitions().iter();
+            let definition = definitions.find(|definition| definition.attribute_name == name)?;
             match definition.attribute_type {
                 ScalarAttributeType::S => Some((name, KeyType::S)),
                 ScalarAttributeType::N => Some((name, KeyType::N)),
@@ -91,9 +87,10 @@ impl Table {
             }
         };
         let enabled = table.stream_specification().filter(|stream| stream.stream_enabled);
-        let view_type = enabled
-            .and_then(|stream| stream.stream_view_type())
-            .map(|view_type| view_type.as_str().to_owned());
+        let view_type =
+            enabled.and_then(|stream| Some(stream.stream_view_type()?.as_str().to_owned()));
+        let stream = table.latest_stream_arn.clone().zip(view_type);
+        let named = table.table_arn().and_then(Source::from_arn);
         let count = |number: Option<i64>| number.unwrap_or(0).unsigned_abs();
         let capacities = [
             table.provisioned_throughput().and_then(|capacity| capacity.read_capacity_units),
@@ -102,27 +99,19 @@ impl Table {
         ];
         // DynamoDB reports 0 or -1 for a capacity that is not set.
         let read_capacity = capacities.into_iter().flatten().filter(|units| *units > 0).min();
-        let has_replicas = !table.replicas().is_empty();
         let mut keys = table.key_schema.clone()?;
         keys.sort_by_key(|key| key.key_type != aws_sdk_dynamodb::types::KeyType::Hash);
         Some(Self {
             aws: aws.clone(),
-            source: table
-                .table_arn()
-                .and_then(Source::from_arn)
-                .map_or_else(|| Source::named(name), |(source, _)| source),
+            source: named.map_or_else(|| Source::named(name), |(source, _)| source),
             arn: table.table_arn.clone().unwrap_or_default(),
             id: table.table_id.clone(),
             keys: keys.into_iter().map(|key| typed(key.attribute_name)).collect::<Option<_>>()?,
-            stream: table
-                .latest_stream_arn
-                .clone()
-                .zip(view_type)
-                .map(|(arn, view_type)| Stream { arn, view_type }),
+            stream: stream.map(|(arn, view_type)| Stream { arn, view_type }),
             items: count(table.item_count),
             bytes: count(table.table_size_bytes),
             read_capacity: read_capacity.map_or(NEW_TABLE_READ_UNITS, i64::unsigned_abs),
-            has_replicas,
+            has_replicas: !table.replicas().is_empty(),
             is_being_created: table.table_status == Some(TableStatus::Creating),
             encryption_key: table.sse_description().and_then(|sse| sse.kms_master_key_arn.clone()),
             now,
@@ -150,10 +139,8 @@ impl Table {
         let disable = self.stream.as_ref().map(|_| {
             format!("{update} StreamEnabled=false\n{aws} dynamodb wait table-exists --table-name {name}\n")
         });
-        format!(
-            "{}{update} StreamEnabled=true,StreamViewType=NEW_AND_OLD_IMAGES",
-            disable.unwrap_or_default()
-        )
+        let disable = disable.unwrap_or_default();
+        format!("{disable}{update} StreamEnabled=true,StreamViewType=NEW_AND_OLD_IMAGES")
     }
 
     pub fn key_names(&self) -> impl Iterator<Item = &str> {
@@ -188,9 +175,8 @@ impl Intercept for Clock {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        let date = context.response().headers().get("date");
-        if let Some(instant) = date
-            .and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok())
+        if let Some(date) = context.response().headers().get("date")
+            && let Ok(instant) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date)
         {
             self.0.get_or_init(|| instant.as_microsecond());
         }
@@ -216,8 +202,7 @@ impl Aws {
         let ttl =
             reply.map_err(self.failed("dynamodb:DescribeTimeToLive"))?.time_to_live_description;
         let on = [Some(TimeToLiveStatus::Enabled), Some(TimeToLiveStatus::Enabling)];
-        Ok(ttl
-            .filter(|ttl| on.contains(&ttl.time_to_live_status))
-            .and_then(|ttl| ttl.attribute_name))
+        let ttl = ttl.filter(|ttl| on.contains(&ttl.time_to_live_status));
+        Ok(ttl.and_then(|ttl| ttl.attribute_name))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 use std::io::{self, Write, stderr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use serde_json::Value;
 use tracing::field::Field;
@@ -71,7 +71,7 @@ impl KeepWarnings {
 
     fn kept() -> MutexGuard<'static, Option<Vec<String>>> {
         static KEPT: Mutex<Option<Vec<String>>> = Mutex::new(None);
-        KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+        super::threads::locked(&KEPT)
     }
 }
 

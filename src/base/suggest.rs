@@ -4,6 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::scope;
+
 const START: &str = "`dynamerge ";
 /// A longer value is no help on a command line, so it is replaced by a placeholder, as is one with several lines.
 const LONGEST_VALUE: usize = 500;

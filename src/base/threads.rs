@@ -51,11 +51,8 @@ impl<T: Send + 'static> ThreadPool<T> {
 
     /// Returns the result of the next thread to finish, or `None` once all have finished.
     pub async fn next(&mut self) -> Result<Option<T>> {
-        self.running
-            .join_next()
-            .await
-            .map(|ended| ended.unwrap_or_else(|_| Err(stopped())))
-            .transpose()
+        let ended = self.running.join_next().await;
+        ended.map(|ended| ended.unwrap_or_else(|_| Err(stopped()))).transpose()
     }
 }
 

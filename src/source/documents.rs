@@ -30,16 +30,12 @@ pub fn read(input: impl Read, sink: &mut Sink) -> Result<()> {
     let mut deserializer = serde_json::Deserializer::from_reader(metered);
     loop {
         position.is_between_documents.set(true);
-        let outcome = match deserializer.end() {
-            Err(error) if error.is_syntax() => {
-                position.is_between_documents.set(false);
-                deserializer
-                    .deserialize_any(Document { position: &position, sink, context: Context::Top })
-                    .map(drop)
-            }
+        match deserializer.end() {
+            Err(error) if error.is_syntax() => position.is_between_documents.set(false),
             end => return end.map_err(|error| broken(&error, &position)),
-        };
-        outcome.map_err(|error| broken(&error, &position))?;
+        }
+        let document = Document { position: &position, sink, context: Context::Top };
+        deserializer.deserialize_any(document).map_err(|error| broken(&error, &position))?;
     }
 }
 

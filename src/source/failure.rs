@@ -68,8 +68,8 @@ impl Gap {
     pub(super) fn read(batch: &str) -> Self {
         let batch: serde_json::Value = serde_json::from_str(batch).unwrap_or_default();
         let field = |name: &str| batch[name].as_str().unwrap_or("unknown").escape_debug();
-        let source =
-            batch["streamArn"].as_str().and_then(Source::from_arn).map(|(source, _)| source);
+        let arn = batch["streamArn"].as_str().unwrap_or_default();
+        let source = Source::from_arn(arn).map(|(source, _)| source);
         let table = source.as_ref().map_or("TABLE".to_owned(), |source| quote(&source.name));
         let error = Error::rejected(format!(
             "this failure object has no payload, which leaves a gap: sequence numbers {} to {} of {} in {}; \
@@ -80,8 +80,7 @@ impl Gap {
             field("streamArn"),
         ));
         let until = batch["approximateArrivalOfLastRecord"].as_str().and_then(time::from_iso);
-        let is_from_kinesis =
-            batch["streamArn"].as_str().is_some_and(|arn| arn.contains(":kinesis:"));
+        let is_from_kinesis = arn.contains(":kinesis:");
         Self { source, is_from_kinesis, until: until.map(|reading| reading.micros), error }
     }
 }

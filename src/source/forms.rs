@@ -1,5 +1,6 @@
 //! Classifies JSON by its content, and takes records and items out of their wrappers.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
@@ -90,15 +91,22 @@ impl<'a> Sorter<'a> {
         (self.take)(found);
     }
 
+    fn fault(&mut self, message: impl Into<String>) {
+        self.hand_over(Found::Fault(Error::rejected(message)));
+    }
+
+    /// Passes on an item whose file says nothing about its table.
+    fn bare_item(&mut self, json: &str) {
+        self.hand_over(Found::Item(Listed { json, ..Listed::default() }));
+    }
+
     pub fn value(&mut self, json: &str, context: Context) {
         match Members::of(json) {
             // In a batch write, a table named Items has its requests where a scan has its items.
             Some(members) if context == Context::Items && members.is_request() => {
                 self.parse(json, |sorter, request| sorter.request("Items", &request))
             }
-            _ if context == Context::Items => {
-                self.hand_over(Found::Item(Listed { json, ..Listed::default() }))
-            }
+            _ if context == Context::Items => self.bare_item(json),
             Some(members) => self.object(&members, json, context),
             None => self.other(json, context),
         }
@@ -107,7 +115,7 @@ impl<'a> Sorter<'a> {
     pub fn object(&mut self, members: &Members, json: &str, context: Context) {
         let has = |name| members.get(name).is_some();
         if context == Context::Top && members.is_item() {
-            return self.hand_over(Found::Item(Listed { json, ..Listed::default() }));
+            return self.bare_item(json);
         }
         // These are the fields that `kinesis get-records`, Pipes and Firehose write for a record.
         let is_from_kinesis =
@@ -121,20 +129,17 @@ impl<'a> Sorter<'a> {
             .or(inside("Message", has("Type") || has("TopicArn") || context == Context::Records))
             .or(inside("body", has("messageId") || has("eventSource") || has("receiptHandle")))
             .or(members.get("Sns"));
-        if let Some((inner, context)) =
-            records.zip(Some(Context::Records)).or(message.zip(Some(context)))
-        {
-            return self.unwrap(inner, context);
+        if let Some(records) = records {
+            return self.unwrap(records, Context::Records);
+        } else if let Some(message) = message {
+            return self.unwrap(message, context);
         }
         let batch = members.get("DDBStreamBatchInfo").or(members.get("KinesisBatchInfo"));
         let is_failure = batch.is_some() || has("requestContext");
         // A failure object whose event has no records is a gap, like one with no event.
         let found_before = self.found;
-        if let Some(event) = members
-            .get("payload")
-            .or(members.get("requestPayload"))
-            .filter(|json| holds_anything(json))
-        {
+        let event = members.get("payload").or(members.get("requestPayload"));
+        if let Some(event) = event.filter(|json| holds_anything(json)) {
             self.unwrap(event, if is_failure { Context::Records } else { context });
         }
         if self.found > found_before {
@@ -151,9 +156,8 @@ impl<'a> Sorter<'a> {
     /// Handles the other members of an object whose list was streamed, to find the end of a page of items.
     pub fn after_list(&mut self, members: &Members, context: Context) {
         if context == Context::Items {
-            let key = members
-                .get("LastEvaluatedKey")
-                .and_then(|json| serde_json::from_str::<Item>(json).ok());
+            let key = members.get("LastEvaluatedKey");
+            let key = key.and_then(|json| serde_json::from_str::<Item>(json).ok());
             let key_names: Vec<_> =
                 key.iter().flat_map(Item::iter).map(|(name, _)| name.to_owned()).collect();
             let has_more =
@@ -165,10 +169,9 @@ impl<'a> Sorter<'a> {
     /// Classifies the content of a wrapper. `json` may also be a string that contains the JSON.
     fn unwrap(&mut self, json: &str, context: Context) {
         if self.wrappers == MOST_WRAPPERS {
-            let message = format!(
+            return self.fault(format!(
                 "this is inside more than {MOST_WRAPPERS} wrappers; take the records out of them"
-            );
-            return self.hand_over(Found::Fault(Error::rejected(message)));
+            ));
         }
         self.wrappers += 1;
         let text: Option<String> = serde_json::from_str(json).ok();
@@ -176,13 +179,10 @@ impl<'a> Sorter<'a> {
         match serde_json::from_str::<Vec<&RawValue>>(json) {
             Ok(list) => list.into_iter().for_each(|member| self.value(member.get(), context)),
             Err(_) => match serde_json::from_str::<IgnoredAny>(json) {
-                Err(error) if context == Context::Records => {
-                    let cause = explain(&error);
-                    let message = format!(
-                        "this wrapper's payload, body or message is not valid JSON ({cause})"
-                    );
-                    self.hand_over(Found::Fault(Error::rejected(message)))
-                }
+                Err(error) if context == Context::Records => self.fault(format!(
+                    "this wrapper's payload, body or message is not valid JSON ({})",
+                    explain(&error)
+                )),
                 _ => self.value(json, context),
             },
         }
@@ -194,14 +194,11 @@ impl<'a> Sorter<'a> {
         if members.get("Metadata").is_some() && members.get("Keys").is_some() {
             self.hand_over(Found::Exported(json));
         } else if let Some(json) = members.get("Item").filter(|json| json.starts_with('{')) {
-            self.hand_over(Found::Item(Listed { json, ..Listed::default() }));
+            self.bare_item(json);
         } else if let Some(responses) = members.get("Responses") {
-            self.parse(
-                responses,
-                |sorter, tables: std::collections::BTreeMap<String, Vec<&RawValue>>| {
-                    tables.iter().for_each(|(table, items)| sorter.list(table, &[], items));
-                },
-            );
+            self.parse(responses, |sorter, tables: BTreeMap<String, Vec<&RawValue>>| {
+                tables.iter().for_each(|(table, items)| sorter.list(table, &[], items));
+            });
             if members.get("UnprocessedKeys").is_some_and(holds_anything) {
                 tracing::warn!(
                     "a reply of batch-get-item has UnprocessedKeys, whose items it lacks"
@@ -235,9 +232,7 @@ impl<'a> Sorter<'a> {
         for (table, json) in all().filter(|_| has_requests) {
             match serde_json::from_str(json) {
                 Ok(request) => self.request(table, &request),
-                Err(_) => self.hand_over(Found::Fault(Error::rejected(
-                    r#"a request is not {"PutRequest":{"Item":…}}"#,
-                ))),
+                Err(_) => self.fault(r#"a request is not {"PutRequest":{"Item":…}}"#),
             }
         }
         has_requests
@@ -246,9 +241,9 @@ impl<'a> Sorter<'a> {
     fn request(&mut self, table: &str, request: &WriteRequest) {
         match request {
             WriteRequest::PutRequest { item } => self.list(table, &[], &[item]),
-            WriteRequest::DeleteRequest(_) => self.hand_over(Found::Fault(Error::rejected(
+            WriteRequest::DeleteRequest(_) => self.fault(
                 "a DeleteRequest is no item, and has no time to order it by; take it out, and let a full backfill sweep",
-            ))),
+            ),
         }
     }
 
@@ -256,9 +251,8 @@ impl<'a> Sorter<'a> {
         let keys = [&table.key_attributes.partition_key, &table.key_attributes.sort_key];
         let key_names: Vec<_> =
             keys.into_iter().flatten().map(|key| key.attribute_name.clone()).collect();
-        for items in
-            table.table_facets.iter().map(|facet| &facet.table_data).chain([&table.table_data])
-        {
+        let facets = table.table_facets.iter().map(|facet| &facet.table_data);
+        for items in facets.chain([&table.table_data]) {
             self.list(&table.table_name, &key_names, items);
         }
     }
@@ -272,17 +266,14 @@ impl<'a> Sorter<'a> {
     fn parse<'j, T: Deserialize<'j>>(&mut self, json: &'j str, sort: impl FnOnce(&mut Self, T)) {
         match serde_json::from_str(json) {
             Ok(value) => sort(self, value),
-            Err(error) => self.hand_over(Found::Fault(Error::rejected(explain(&error)))),
+            Err(error) => self.fault(explain(&error)),
         }
     }
 
     /// Handles JSON of no known form. In a list of records it is passed on as a record, and fails as one.
     fn other(&mut self, json: &str, context: Context) {
-        self.hand_over(if context == Context::Records {
-            Found::Record(json)
-        } else {
-            Found::Unrecognised(json)
-        });
+        let is_record = context == Context::Records;
+        self.hand_over(if is_record { Found::Record(json) } else { Found::Unrecognised(json) });
     }
 }
 
@@ -350,10 +341,8 @@ impl Members {
     fn is_item(&self) -> bool {
         let mut has_key = false;
         let is_typed = |(_, value): &(String, Box<RawValue>)| {
-            let Some(tags) = value.get().starts_with('{').then(|| Self::of(value.get())).flatten()
-            else {
-                return false;
-            };
+            let tags = value.get().starts_with('{').then(|| Self::of(value.get()));
+            let Some(tags) = tags.flatten() else { return false };
             tags.0.iter().all(|(name, value)| {
                 let tag = Tag::named(name);
                 has_key |= matches!(tag, Tag::S | Tag::N | Tag::B) && value.get().starts_with('"');

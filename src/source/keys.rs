@@ -77,10 +77,8 @@ fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
             "its columns are parted by semicolons or tabs; save it with commas",
         ));
     }
-    let mut reader = csv::ReaderBuilder::new()
-        .trim(csv::Trim::Headers)
-        .flexible(true)
-        .from_reader(text.as_bytes());
+    let mut builder = csv::ReaderBuilder::new();
+    let mut reader = builder.trim(csv::Trim::Headers).flexible(true).from_reader(text.as_bytes());
     let broken = |_| Error::usage("it is not CSV");
     let names = reader.headers().map_err(broken)?.clone();
     let mut keys = Vec::new();
@@ -99,11 +97,8 @@ fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
         // Spreadsheets save empty columns with a blank name and blank values.
         let cells = names.iter().zip(&record).filter(|cell| *cell != ("", ""));
         let attributes = cells.map(|(name, value)| (name.into(), Value::S(value.into())));
-        keys.push((
-            at,
-            Item::new(attributes.collect())
-                .ok_or_else(|| Error::usage("its header has a name twice"))?,
-        ));
+        let key = Item::new(attributes.collect());
+        keys.push((at, key.ok_or_else(|| Error::usage("its header has a name twice"))?));
     }
     Ok(keys)
 }

@@ -29,12 +29,9 @@ impl<'a> Lines<'a> {
     }
 
     fn at(&mut self, start: *const u8) -> Option<usize> {
-        let position =
-            self.parts.partition_point(|part| part.text.as_ptr() <= start).checked_sub(1)?;
-        let part = self
-            .parts
-            .get_mut(position)
-            .filter(|part| part.text.as_ptr_range().contains(&start))?;
+        let after = self.parts.partition_point(|part| part.text.as_ptr() <= start);
+        let part = self.parts.get_mut(after.checked_sub(1)?);
+        let part = part.filter(|part| part.text.as_ptr_range().contains(&start))?;
         let offset = start.addr() - part.text.as_ptr().addr();
         let between = line_breaks(part.text.get(offset.min(part.offset)..offset.max(part.offset))?);
         part.line = if offset < part.offset {

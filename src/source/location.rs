@@ -57,15 +57,12 @@ impl Location {
     pub fn hidden_files(&self) -> Vec<Self> {
         let Self::Disk(folder) = self else { return Vec::new() };
         let is_junk = |name: &str| name == ".git" || name.starts_with("._");
-        let is_hidden = |path: &Path| {
-            path.strip_prefix(folder).is_ok_and(|below| {
-                below.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
-            })
-        };
+        let is_unlisted =
+            |path: &Path| path.strip_prefix(folder).is_ok_and(|below| below.iter().any(is_hidden));
         let entries = walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
         let entries =
             entries.filter_entry(|entry| !is_junk(&entry.file_name().to_string_lossy())).flatten();
-        let files = entries.filter(|entry| entry.file_type().is_file() && is_hidden(entry.path()));
+        let files = entries.filter(|file| file.file_type().is_file() && is_unlisted(file.path()));
         files.map(|entry| Self::Disk(entry.into_path())).collect()
     }
 
@@ -94,21 +91,13 @@ impl Location {
             Self::Stdin => Box::new(io::stdin()),
             Self::Disk(path) => Box::new(std::fs::File::open(path).map_err(unreadable)?),
             Self::S3 { bucket, key } => {
-                let request = Handle::current()
-                    .block_on(bucket.aws.s3())
-                    .get_object()
-                    .bucket(&bucket.name)
-                    .key(key);
+                let client = Handle::current().block_on(bucket.aws.s3());
+                let request = client.get_object().bucket(&bucket.name).key(key);
                 let object = Handle::current().block_on(request.clone().send());
                 let object = object.map_err(bucket.aws.failed("s3:GetObject"))?;
                 let request = request.set_if_match(object.e_tag);
-                Box::new(Download {
-                    aws: bucket.aws.clone(),
-                    request,
-                    body: object.body,
-                    chunk: Bytes::new(),
-                    received: 0,
-                })
+                let (aws, body) = (bucket.aws.clone(), object.body);
+                Box::new(Download { aws, request, body, chunk: Bytes::new(), received: 0 })
             }
         })
     }
@@ -128,13 +117,16 @@ impl fmt::Display for Location {
 /// Lists the files below `folder`, except hidden ones. An unreadable entry, such as a dangling link, is listed too, so
 /// that it fails when it is opened and does not stop the others.
 fn walk(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
     let is_shown = move |path: &Path| path == folder || !path.file_name().is_some_and(is_hidden);
     let entries = walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
     entries.filter_entry(move |entry| is_shown(entry.path())).filter_map(move |entry| match entry {
         Ok(entry) => entry.file_type().is_file().then(|| entry.into_path()),
         Err(error) => Some(error.path().unwrap_or(folder).to_owned()).filter(|path| is_shown(path)),
     })
+}
+
+fn is_hidden(name: &std::ffi::OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".")
 }
 
 pub fn unreadable(error: io::Error) -> Error {

@@ -19,3 +19,11 @@ pub mod stream;
 pub mod table;
 
 pub use stream::record::{RecordReader, no_new_image};
+
+use crate::base::error::{Error, Result};
+use crate::item::explain;
+
+/// Parses JSON that may hold an item's values, with an error that quotes none of them.
+fn parse<'a, T: serde::Deserialize<'a>>(json: &'a str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| Error::rejected(explain(&error)))
+}

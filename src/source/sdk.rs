@@ -13,12 +13,8 @@ macro_rules! item_reader {
         pub fn $name(attributes: HashMap<String, $value>) -> Result<Item> {
             type Sdk = $value;
             fn item(attributes: HashMap<String, Sdk>) -> Option<Item> {
-                Item::new(
-                    attributes
-                        .into_iter()
-                        .map(|(name, sdk)| Some((name.into(), value(sdk)?)))
-                        .collect::<Option<_>>()?,
-                )
+                let read = |(name, sdk): (String, Sdk)| Some((name.into(), value(sdk)?));
+                Item::new(attributes.into_iter().map(read).collect::<Option<_>>()?)
             }
             fn value(sdk: Sdk) -> Option<Value> {
                 Some(match sdk {
@@ -28,32 +24,25 @@ macro_rules! item_reader {
                     Sdk::N(text) => Value::N(Number::parse(&text)?),
                     Sdk::B(blob) => Value::B(blob.into_inner()),
                     Sdk::M(attributes) => Value::M(item(attributes)?),
-                    Sdk::L(members) => {
-                        Value::L(members.into_iter().map(value).collect::<Option<_>>()?)
-                    }
-                    Sdk::Ss(texts) => {
-                        Value::Ss(sorted_set(texts.into_iter().map(Into::into).collect()))
-                    }
-                    Sdk::Ns(texts) => Value::Ns(sorted_set(
-                        texts.iter().map(|text| Number::parse(text)).collect::<Option<_>>()?,
-                    )),
-                    Sdk::Bs(blobs) => Value::Bs(sorted_set(
-                        blobs.into_iter().map(|blob| blob.into_inner()).collect(),
-                    )),
+                    Sdk::L(list) => Value::L(list.into_iter().map(value).collect::<Option<_>>()?),
+                    Sdk::Ss(texts) => Value::Ss(set(texts, |text| Some(text.into()))?),
+                    Sdk::Ns(texts) => Value::Ns(set(texts, |text| Number::parse(&text))?),
+                    Sdk::Bs(blobs) => Value::Bs(set(blobs, |blob| Some(blob.into_inner()))?),
                     _ => return None,
                 })
             }
-            item(attributes).ok_or_else(|| {
-                Error::fatal(
-                    "DynamoDB sent a value that this release cannot read; upgrade dynamerge",
-                )
-            })
+            let message = "DynamoDB sent a value that this release cannot read; upgrade dynamerge";
+            item(attributes).ok_or_else(|| Error::fatal(message))
         }
     };
 }
 
 item_reader!(table_item, AttributeValue);
 item_reader!(stream_item, aws_sdk_dynamodbstreams::types::AttributeValue);
+
+fn set<M, T: Ord>(members: Vec<M>, read: fn(M) -> Option<T>) -> Option<Vec<T>> {
+    members.into_iter().map(read).collect::<Option<_>>().map(sorted_set)
+}
 
 pub fn sdk_key(key: &Key) -> HashMap<String, AttributeValue> {
     let convert = |value: &Value| match value {

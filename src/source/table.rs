@@ -1,11 +1,11 @@
 //! Consistent reads of a table: a parallel Scan, and items by key, within a read-capacity limit.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnConsumedCapacity};
+use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes, ReturnConsumedCapacity};
 use futures_util::stream::{self, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -15,7 +15,7 @@ use super::sdk::{sdk_key, table_item};
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::base::retry::Retry;
-use crate::base::threads;
+use crate::base::threads::{self, locked};
 use crate::item::{Item, Key};
 
 const SEGMENTS_AT_ONCE: usize = 8;
@@ -25,6 +25,9 @@ const MOST_SAMPLE_SEGMENTS: usize = 256;
 const MOST_SAMPLE_BYTES: usize = 256 << 20;
 /// DynamoDB saves up five minutes of unused capacity, so a small table need not wait at all.
 const BURST: Duration = Duration::from_secs(30);
+
+/// An item or a key, as the SDK has it.
+type Attributes = HashMap<String, AttributeValue>;
 
 /// How far one segment of a Scan has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,13 +60,8 @@ impl<'a> TableReader<'a> {
     pub async fn new(retry: &'a Retry, table: &'a Table, limit: Option<u64>) -> Self {
         let quarter = Some((table.read_capacity as f64 / 4.0).max(1.0));
         let units_per_second = limit.map_or(quarter, |units| (units > 0).then_some(units as f64));
-        Self {
-            client: table.aws.dynamodb().await,
-            table,
-            retry,
-            units_per_second,
-            paid_until: Mutex::new(Instant::now()),
-        }
+        let client = table.aws.dynamodb().await;
+        Self { client, table, retry, units_per_second, paid_until: Mutex::new(Instant::now()) }
     }
 
     /// Returns a starting position for each segment: one segment per 2 GB, from 4 to 64 in all.
@@ -83,10 +81,8 @@ impl<'a> TableReader<'a> {
             let sender = &sender;
             let read_segment = |(segment, mut position): (usize, Position)| async move {
                 while position != Position::Done {
-                    let page = self
-                        .retry
-                        .run(async || self.page(segment, total, &position, None).await)
-                        .await?;
+                    let read = async || self.page(segment, total, &position, None).await;
+                    let page = self.retry.run(read).await?;
                     position = page.position.clone();
                     sender.send(page).await.map_err(|_| Error::fatal("the scan was stopped"))?;
                 }
@@ -120,10 +116,8 @@ impl<'a> TableReader<'a> {
                 break;
             }
             let share = (count - items.len()).div_ceil(turns.len() + 1).min(1000) as i32;
-            let page = self
-                .retry
-                .run(async || self.page(segment, total, &position, Some(share)).await)
-                .await?;
+            let read = async || self.page(segment, total, &position, Some(share)).await;
+            let page = self.retry.run(read).await?;
             items.extend(page.items);
             bytes += page.bytes;
             turns.extend((page.position != Position::Done).then_some((segment, page.position)));
@@ -139,30 +133,22 @@ impl<'a> TableReader<'a> {
         position: &Position,
         limit: Option<i32>,
     ) -> Result<Page> {
+        let damaged = || Error::fatal("the saved position of the scan is damaged");
         let start = match position {
-            Position::After(json) => Some(sdk_key(
-                &Key::from_json(json)
-                    .ok_or_else(|| Error::fatal("the saved position of the scan is damaged"))?,
-            )),
+            Position::After(json) => Some(sdk_key(&Key::from_json(json).ok_or_else(damaged)?)),
             _ => None,
         };
         // A full page costs 256 units, which a small limit would take minutes to pay off.
-        let most_items = self
-            .units_per_second
-            .filter(|units| *units < 256.0)
-            .map(|units| (units as i32 * 4).max(100));
+        let small_limit = self.units_per_second.filter(|units| *units < 256.0);
+        let most_items = small_limit.map(|units| (units as i32 * 4).max(100));
         self.wait_for_capacity().await;
-        let request = self
-            .client
-            .scan()
-            .table_name(&self.table.source.name)
-            .consistent_read(true)
-            .set_limit(most_items.into_iter().chain(limit).min());
+        let request = self.client.scan().table_name(&self.table.source.name).consistent_read(true);
         let request = request
+            .set_limit(most_items.into_iter().chain(limit).min())
             .segment(segment as i32)
             .total_segments(total as i32)
-            .set_exclusive_start_key(start);
-        let request = request.return_consumed_capacity(ReturnConsumedCapacity::Total);
+            .set_exclusive_start_key(start)
+            .return_consumed_capacity(ReturnConsumedCapacity::Total);
         let table = self.table.clone();
         // Each page gets its own task, so that the segments' replies are parsed on every core.
         let read = tokio::spawn(async move {
@@ -172,9 +158,7 @@ impl<'a> TableReader<'a> {
                 Some(key) => Position::After(table_item(key)?.to_dynamodb_json()),
                 None => Position::Done,
             };
-            let items =
-                reply.items.into_iter().flatten().map(|item| keyed(&table, table_item(item)?));
-            let items = items.collect::<Result<Vec<_>>>()?;
+            let items = keyed(&table, reply.items.unwrap_or_default())?;
             let bytes = items.iter().map(|(_, item)| item.bytes()).sum();
             Ok((Page { segment, position, bytes, items }, units))
         });
@@ -185,76 +169,52 @@ impl<'a> TableReader<'a> {
 
     /// Returns the items that exist among `keys`.
     pub async fn get(&self, keys: &[Key]) -> Result<HashMap<Key, Item>> {
-        let (name, mut found) = (&self.table.source.name, HashMap::new());
+        let mut found = HashMap::new();
         for keys in keys.chunks(100) {
             let mut pending: Vec<_> = keys.iter().map(sdk_key).collect();
             while !pending.is_empty() {
-                let get = async || {
-                    self.wait_for_capacity().await;
-                    let wanted = KeysAndAttributes::builder()
-                        .set_keys(Some(pending.clone()))
-                        .consistent_read(true)
-                        .build();
-                    let request = self.client.batch_get_item().request_items(
-                        name,
-                        wanted.map_err(|error| Error::fatal(error.to_string()))?,
-                    );
-                    let reply = request
-                        .return_consumed_capacity(ReturnConsumedCapacity::Total)
-                        .send()
-                        .await
-                        .map_err(self.table.aws.failed("dynamodb:BatchGetItem"))?;
-                    self.spend(
-                        reply
-                            .consumed_capacity()
-                            .iter()
-                            .filter_map(|used| used.capacity_units)
-                            .sum(),
-                    );
-                    let left = reply
-                        .unprocessed_keys
-                        .and_then(|mut tables| tables.remove(name))
-                        .map(|left| left.keys)
-                        .unwrap_or_default();
-                    if left.len() == pending.len() {
-                        return Err(Error::transient(
-                            "dynamodb:BatchGetItem: DynamoDB is throttling requests",
-                        ));
-                    }
-                    Ok((
-                        reply
-                            .responses
-                            .and_then(|mut tables| tables.remove(name))
-                            .unwrap_or_default(),
-                        left,
-                    ))
-                };
-                let (items, left) = self.retry.run(get).await?;
-                found.extend(
-                    items
-                        .into_iter()
-                        .map(|item| keyed(self.table, table_item(item)?))
-                        .collect::<Result<Vec<_>>>()?,
-                );
+                let (items, left) = self.retry.run(async || self.get_some(&pending).await).await?;
+                found.extend(keyed(self.table, items)?);
                 pending = left;
             }
         }
         Ok(found)
     }
 
+    /// Sends one request. Returns the items that it found, and the keys that DynamoDB left unprocessed.
+    async fn get_some(&self, keys: &[Attributes]) -> Result<(Vec<Attributes>, Vec<Attributes>)> {
+        let name = &self.table.source.name;
+        self.wait_for_capacity().await;
+        let wanted =
+            KeysAndAttributes::builder().set_keys(Some(keys.to_vec())).consistent_read(true);
+        let wanted = wanted.build().map_err(|error| Error::fatal(error.to_string()))?;
+        let request = self.client.batch_get_item().request_items(name, wanted);
+        let reply = request.return_consumed_capacity(ReturnConsumedCapacity::Total).send().await;
+        let reply = reply.map_err(self.table.aws.failed("dynamodb:BatchGetItem"))?;
+        self.spend(reply.consumed_capacity().iter().filter_map(|used| used.capacity_units).sum());
+        let left = reply.unprocessed_keys.and_then(|mut tables| tables.remove(name));
+        let left = left.map(|left| left.keys).unwrap_or_default();
+        if left.len() == keys.len() {
+            return Err(Error::transient("dynamodb:BatchGetItem: DynamoDB is throttling requests"));
+        }
+        let items = reply.responses.and_then(|mut tables| tables.remove(name));
+        Ok((items.unwrap_or_default(), left))
+    }
+
     async fn wait_for_capacity(&self) {
-        let paid_until = *self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let paid_until = *locked(&self.paid_until);
         tokio::time::sleep(paid_until.saturating_duration_since(Instant::now() + BURST)).await;
     }
 
     fn spend(&self, units: f64) {
         let Some(rate) = self.units_per_second else { return };
         let cost = Duration::try_from_secs_f64((units / rate).min(3600.0)).unwrap_or_default();
-        let mut paid_until = self.paid_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut paid_until = locked(&self.paid_until);
         *paid_until = (*paid_until).max(Instant::now()) + cost;
     }
 }
 
-fn keyed(table: &Table, item: Item) -> Result<(Key, Item)> {
-    Ok((Key::of(&item, table.key_names())?, item))
+fn keyed(table: &Table, items: Vec<Attributes>) -> Result<Vec<(Key, Item)>> {
+    let with_key = |item| Ok((Key::of(&item, table.key_names())?, item));
+    items.into_iter().map(|item| table_item(item).and_then(with_key)).collect()
 }

@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Micros};
 use crate::change::{Action, OrderToken};
-use crate::item::{Item, Key, Number, explain};
+use crate::item::{Item, Key, Number};
+use crate::source::parse;
 
 pub struct Entry {
     /// Only an incremental export says which attributes are the key.
@@ -22,8 +23,7 @@ impl Entry {
 
     /// Parses a line. `stamp` is set for a full export, and is `None` for an incremental one.
     pub fn read(json: &str, stamp: Option<OrderToken>) -> Result<Self> {
-        let line: Line =
-            serde_json::from_str(json).map_err(|error| Error::rejected(explain(&error)))?;
+        let line: Line = parse(json)?;
         let (token, action) = match (stamp, line.item) {
             (Some(stamp), Some(item)) => (stamp, Action::Put(item)),
             (None, _) if line.keys.is_some() => {
@@ -34,13 +34,8 @@ impl Entry {
                 let token = token.ok_or_else(|| {
                     Error::rejected("WriteTimestampMicros is missing, or in the future")
                 })?;
-                (
-                    token,
-                    line.new_image.map_or(
-                        Action::Delete { old: line.old_image, expired: false },
-                        Action::Put,
-                    ),
-                )
+                let delete = Action::Delete { old: line.old_image, expired: false };
+                (token, line.new_image.map_or(delete, Action::Put))
             }
             _ => {
                 return Err(Error::rejected(
@@ -81,7 +76,7 @@ pub fn is_past(token: &OrderToken) -> bool {
 }
 
 fn written_at(value: &Value) -> Option<Micros> {
-    value
-        .as_i64()
-        .or_else(|| Number::parse(value.as_str().or(value["N"].as_str())?)?.as_str().parse().ok())
+    let from_text =
+        || Number::parse(value.as_str().or(value["N"].as_str())?)?.as_str().parse().ok();
+    value.as_i64().or_else(from_text)
 }

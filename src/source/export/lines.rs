@@ -89,9 +89,8 @@ impl Lines {
         for (end, number) in self.ends.iter().zip(self.before + 1..) {
             let line = str::from_utf8(&self.text[std::mem::replace(&mut start, *end)..*end]);
             let value = line.map_err(|_| Error::rejected("it is not UTF-8")).and_then(&parse);
-            values.push(
-                value.map_err(|error| error.at(format_args!("{}: line {number}", self.place)))?,
-            );
+            let at_line = |error: Error| error.at(format_args!("{}: line {number}", self.place));
+            values.push(value.map_err(at_line)?);
         }
         Ok(values)
     }

@@ -107,17 +107,12 @@ impl Export {
         if mentions(&summary, "projection") {
             return Err(projected());
         }
-        let stamp =
-            time::from_iso(text("exportTime")).and_then(|time| OrderToken::snapshot(time.micros));
-        let stamp = match text("exportType") {
-            "INCREMENTAL_EXPORT" => None,
-            _ if !summary["exportFromTime"].is_null() => None,
-            _ => Some(
-                stamp
-                    .filter(is_past)
-                    .ok_or_else(|| Error::fatal("its exportTime is missing, or in the future"))?,
-            ),
-        };
+        let at = |field| time::from_iso(text(field)).map(|time| time.micros);
+        let is_full =
+            text("exportType") != "INCREMENTAL_EXPORT" && summary["exportFromTime"].is_null();
+        let stamp = at("exportTime").and_then(OrderToken::snapshot).filter(is_past);
+        let untimed = || Error::fatal("its exportTime is missing, or in the future");
+        let stamp = if is_full { Some(stamp.ok_or_else(untimed)?) } else { None };
         let files = serde_json::Deserializer::from_slice(&manifest(place, FILES)?)
             .into_iter()
             .collect::<Result<Vec<DataFile>, _>>()
@@ -129,7 +124,6 @@ impl Export {
                 summary["itemCount"]
             )));
         }
-        let at = |field| time::from_iso(text(field)).map(|time| time.micros);
         let span = match stamp {
             Some(_) => Some(0).zip(at("exportTime")),
             None => at("exportFromTime").zip(at("exportToTime")),
@@ -156,12 +150,9 @@ impl Export {
 
     /// Whether this is an export of `table`. A recreated table has the same ARN, so the table ids are compared too.
     pub fn is_of(&self, table: &Table) -> bool {
+        let ids = self.table_id.as_ref().zip(table.id.as_ref());
         self.source.as_ref().is_some_and(|source| source.matches(&table.source))
-            && self
-                .table_id
-                .as_ref()
-                .zip(table.id.as_ref())
-                .is_none_or(|(theirs, ours)| theirs == ours)
+            && ids.is_none_or(|(theirs, ours)| theirs == ours)
     }
 
     /// Returns a copy that uses `bound` as a full export's stamp, or as an incremental export's greatest token.
@@ -189,25 +180,15 @@ impl Export {
     }
 
     fn copy(&self, file: &DataFile) -> Result<Fetched> {
-        let name = file.name();
+        let path = format!("data/{}", file.name());
         // Incremental exports share one data folder, which is next to their own folders.
-        let (own, shared) = (
-            self.summary.beside(0, &format!("data/{name}")),
-            self.summary.beside(1, &format!("data/{name}")),
-        );
-        let (first, second) =
-            if file.data_file_s3_key.ends_with(&format!("AWSDynamoDB/data/{name}")) {
-                (shared, own)
-            } else {
-                (own, shared)
-            };
+        let (own, shared) = (self.summary.beside(0, &path), self.summary.beside(1, &path));
+        let is_shared = file.data_file_s3_key.ends_with(&format!("AWSDynamoDB/{path}"));
+        let (first, second) = if is_shared { (shared, own) } else { (own, shared) };
         let stored = first.open().or_else(|error| second.open().map_err(|_| error));
         let copy = stored.and_then(|stored| checked_copy(stored, &file.md5_checksum));
-        Ok(Fetched {
-            copy: copy.map_err(|error| error.at(&first))?,
-            place: first,
-            count: file.item_count,
-        })
+        let copy = copy.map_err(|error| error.at(&first))?;
+        Ok(Fetched { copy, place: first, count: file.item_count })
     }
 
     /// Yields the files in order from index `first`, and prefetches the next few.
@@ -215,9 +196,8 @@ impl Export {
         self: &Arc<Self>,
         first: usize,
     ) -> impl Stream<Item = Result<Fetched>> + Unpin {
-        stream::iter(self.files.iter().skip(first))
-            .map(|file| self.fetch(file))
-            .buffered(FILES_AT_ONCE)
+        let files = stream::iter(self.files.iter().skip(first));
+        files.map(|file| self.fetch(file)).buffered(FILES_AT_ONCE)
     }
 
     /// Parses the lines into entries with their keys. Only a full export needs `key_names`.
@@ -253,21 +233,16 @@ fn mentions(value: &Value, word: &str) -> bool {
 fn manifest(summary: &Location, name: &str) -> Result<Vec<u8>> {
     let read = |name: &str| {
         let mut bytes = Vec::new();
-        summary
-            .beside(0, name)
-            .open()?
-            .take(1 << 28)
-            .read_to_end(&mut bytes)
-            .map_err(unreadable)
-            .map(|_| bytes)
+        let mut limited = summary.beside(0, name).open()?.take(1 << 28);
+        limited.read_to_end(&mut bytes).map_err(unreadable).map(|_| bytes)
     };
     let bytes = read(name).map_err(|error| error.at(name))?;
     let expected =
         ["md5", "checksum"].iter().find_map(|suffix| read(&name.replace("json", suffix)).ok());
-    expected
-        .iter()
-        .try_for_each(|expected| compare(&Md5::digest(&bytes), &String::from_utf8_lossy(expected)))
-        .map_err(|error| error.at(name))?;
+    if let Some(expected) = expected {
+        let expected = String::from_utf8_lossy(&expected);
+        compare(&Md5::digest(&bytes), &expected).map_err(|error| error.at(name))?;
+    }
     Ok(bytes)
 }
 

@@ -101,10 +101,8 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
                     && !name.rsplit('/').take(1).any(|name| name.starts_with("manifest"));
                 let is_data = may_be_items || lookalike::holds_data(json);
                 if rest.unrecognised.as_ref().is_none_or(|(_, was_data)| is_data && !was_data) {
-                    rest.unrecognised = Some((
-                        lookalike::of_unrecognised(json, wanted).at(format_args!("line {line}")),
-                        is_data,
-                    ));
+                    let error = lookalike::of_unrecognised(json, wanted);
+                    rest.unrecognised = Some((error.at(format_args!("line {line}")), is_data));
                 }
                 return true;
             }
@@ -142,14 +140,10 @@ fn read_ion(input: impl Read, sink: &mut Sink) -> Result<()> {
     // A bad line is reported only after the next line shows that its value does not continue there.
     let mut bad: Option<(usize, String, Error)> = None;
     for line in 1.. {
-        let (mut text, at_line) =
-            (String::new(), |error: Error| error.at(format_args!("line {line}")));
-        let length = input
-            .by_ref()
-            .take(MAX_RECORD_BYTES as u64 + 1)
-            .read_line(&mut text)
-            .map_err(unreadable)
-            .map_err(at_line);
+        let at_line = |error: Error| error.at(format_args!("line {line}"));
+        let (mut text, mut limited) =
+            (String::new(), input.by_ref().take(MAX_RECORD_BYTES as u64 + 1));
+        let length = limited.read_line(&mut text).map_err(unreadable).map_err(at_line);
         if matches!(length, Ok(1..)) && ["", ion::MARKER].contains(&text.trim()) {
             continue;
         }
@@ -165,10 +159,9 @@ fn read_ion(input: impl Read, sink: &mut Sink) -> Result<()> {
         match length? {
             length if length == 0 || !goes_on => break,
             length if length > MAX_RECORD_BYTES => {
-                let limit = MAX_RECORD_BYTES >> 20;
-                return Err(at_line(Error::rejected(format!(
-                    "it is larger than the limit of {limit} MB"
-                ))));
+                let message =
+                    format!("it is larger than the limit of {} MB", MAX_RECORD_BYTES >> 20);
+                return Err(at_line(Error::rejected(message)));
             }
             _ => match ion::to_json(&text) {
                 Ok(json) => {
@@ -193,10 +186,7 @@ pub(super) fn holds_data(file: &Location) -> bool {
 }
 
 fn has_json_suffix(name: &str) -> bool {
-    let name = name.to_lowercase();
-    [".json", ".jsonl", ".ndjson"]
-        .iter()
-        .any(|suffix| name.trim_end_matches(".gz").ends_with(suffix))
+    lookalike::has_suffix(name, &[".json", ".jsonl", ".ndjson"])
 }
 
 /// Recognises a file that is damaged before its first record ends. Lambda's failure objects have no suffix to go by.

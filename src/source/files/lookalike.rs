@@ -91,9 +91,14 @@ pub fn of_unrecognised(json: &str, wanted: Wanted) -> Error {
     })
 }
 
-pub fn by_name(name: &str) -> Option<Error> {
+/// Whether the name ends in one of `suffixes`, in any letter case and before any `.gz`.
+pub fn has_suffix(name: &str, suffixes: &[&str]) -> bool {
     let name = name.to_lowercase();
-    DATA_SUFFIXES.iter().any(|suffix| name.trim_end_matches(".gz").ends_with(suffix)).then(|| {
+    suffixes.iter().any(|suffix| name.trim_end_matches(".gz").ends_with(suffix))
+}
+
+pub fn by_name(name: &str) -> Option<Error> {
+    has_suffix(name, &DATA_SUFFIXES).then(|| {
         Error::rejected("this kind of file cannot be read; unpack it to JSON, or move it away")
     })
 }

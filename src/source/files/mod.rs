@@ -8,14 +8,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::RecordReader;
 use super::export::{Entry, SUMMARY};
 use super::forms::{Found, Listed};
 use super::location::Location;
+use super::{RecordReader, parse};
 use crate::aws::Aws;
 use crate::base::error::{Error, Result};
 use crate::change::{Action, Change, OrderToken};
-use crate::item::explain;
 
 const BATCH_RECORDS: usize = 10_000;
 const BATCH_BYTES: usize = 32 << 20;
@@ -72,9 +71,7 @@ pub fn read_items(
         let (json, entry, key_names) = match found {
             Found::Exported(json) => (json, Entry::read(json, None), &[][..]),
             Found::Item(Listed { json, key_names, .. }) => {
-                let item =
-                    serde_json::from_str(json).map_err(|error| Error::rejected(explain(&error)));
-                (json, item.map(|item| Entry::of(item, stamp)), key_names)
+                (json, parse(json).map(|item| Entry::of(item, stamp)), key_names)
             }
             _ => return None,
         };
@@ -99,13 +96,7 @@ fn places(aws: &Aws, sources: &[String]) -> Result<Vec<Location>> {
 
 impl<T> Default for FileBatch<T> {
     fn default() -> Self {
-        Self {
-            records: Vec::new(),
-            places: Vec::new(),
-            problems: Vec::new(),
-            page_key: Vec::new(),
-            bytes: 0,
-        }
+        Self { records: vec![], places: vec![], problems: vec![], page_key: vec![], bytes: 0 }
     }
 }
 
@@ -149,14 +140,9 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         convert: C,
         batches: mpsc::Sender<FileBatch<T>>,
     ) {
-        let mut batcher = Self {
-            wanted,
-            convert,
-            batch: FileBatch::default(),
-            batches,
-            unfinished: None,
-            has_last_page: false,
-        };
+        let batch = FileBatch::default();
+        let mut batcher =
+            Self { wanted, convert, batch, batches, unfinished: None, has_last_page: false };
         sources.iter().for_each(|source| batcher.read_source(source));
         if let Some(file) = &batcher.unfinished {
             tracing::warn!(

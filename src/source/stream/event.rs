@@ -1,5 +1,7 @@
 //! The payload of one Lambda invocation.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -34,10 +36,8 @@ pub fn read(json: &str) -> Result<Event> {
     let mut reader = RecordReader::new(None);
     // One pass is nearly always enough. If any record is malformed, each is parsed separately instead.
     if let Some(Envelope { records: Some(records), window, .. }) = envelope::<WireRecord>(json) {
-        return Ok(Event::Records(
-            records.into_iter().map(|record| reader.convert(record)).collect(),
-            window.is_some(),
-        ));
+        let changes = records.into_iter().map(|record| reader.convert(record));
+        return Ok(Event::Records(changes.collect(), window.is_some()));
     }
     match envelope::<&RawValue>(json) {
         Some(Envelope { records: Some(records), window, .. }) => Ok(Event::Records(
@@ -59,9 +59,7 @@ pub fn read(json: &str) -> Result<Event> {
 /// EventBridge Pipes. The id is found even in a record that is otherwise unreadable.
 pub fn identifier(json: &str, position: usize) -> Option<String> {
     fn member<'a>(object: &'a RawValue, name: &str) -> Option<&'a RawValue> {
-        serde_json::from_str::<std::collections::HashMap<String, &RawValue>>(object.get())
-            .ok()?
-            .remove(name)
+        serde_json::from_str::<HashMap<String, &RawValue>>(object.get()).ok()?.remove(name)
     }
     let record = *envelope::<&RawValue>(json)?.records?.get(position)?;
     let name = if is_array(json) {
@@ -76,8 +74,9 @@ pub fn identifier(json: &str, position: usize) -> Option<String> {
 
 fn envelope<'a, R: Deserialize<'a>>(json: &'a str) -> Option<Envelope<R>> {
     if is_array(json) {
+        let records = Some(serde_json::from_str(json).ok()?);
         return Some(Envelope {
-            records: Some(serde_json::from_str(json).ok()?),
+            records,
             merge: false,
             redrive: false,
             backfill: None,

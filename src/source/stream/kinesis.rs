@@ -8,9 +8,8 @@ use crate::item::{Item, Text, Value, sorted_set};
 
 /// Decodes the JSON in a record's `data`.
 pub fn unwrap(data: &RawValue) -> Result<String> {
-    let bytes = serde_json::from_str::<Text>(data.get())
-        .ok()
-        .and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let text = serde_json::from_str::<Text>(data.get()).ok();
+    let bytes = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
     bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| {
         Error::rejected(
             "this Kinesis record's data is not JSON in base64, so DynamoDB did not write it; give the table a stream that nothing else writes to",

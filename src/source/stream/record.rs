@@ -12,7 +12,8 @@ use crate::base::time::{self, DAY, Micros};
 use crate::change::{
     Action, Before, Change, Kinesis, OrderToken, Origin, Sequence, Source, TIME_DIGITS, Timing,
 };
-use crate::item::{Item, Key, Number, epoch, explain};
+use crate::item::{Item, Key, Number, epoch};
+use crate::source::parse;
 
 pub struct RecordReader {
     /// Overrides the table that each record names.
@@ -49,10 +50,7 @@ impl RecordReader {
             ));
         }
         let time = record.time.map(read_time).transpose()?;
-        let sequence = record
-            .sequence
-            .map(|json| json.get().trim_matches('"'))
-            .filter(|digits| !digits.is_empty());
+        let sequence = record.sequence.map(unquoted).filter(|digits| !digits.is_empty());
         let is_from_kinesis =
             sequence.is_none() && (record.table_name.is_some() || record.is_for_kinesis);
         let token = match sequence {
@@ -65,17 +63,14 @@ impl RecordReader {
             Some(item) if is_from_kinesis => kinesis::decode_binaries(item).map(Some),
             item => Ok(item),
         };
-        let key = Key::new(
-            image(record.keys)?.ok_or_else(|| Error::rejected("the record has no Keys"))?,
-        )?;
+        let keys = image(record.keys)?.ok_or_else(|| Error::rejected("the record has no Keys"))?;
+        let key = Key::new(keys)?;
+        let missing = || no_new_image(record.view_type.as_deref());
         let action = match record.event_name.as_deref() {
-            Some("INSERT" | "MODIFY") => Action::Put(
-                image(record.new_image)?
-                    .ok_or_else(|| no_new_image(record.view_type.as_deref()))?,
-            ),
+            Some("INSERT" | "MODIFY") => Action::Put(image(record.new_image)?.ok_or_else(missing)?),
             Some("REMOVE") => {
-                let old = record.old_image.map(|json| serde_json::from_str(json.get())).transpose();
-                let old = old.map_err(|error| Error::rejected(explain(&error)).at("OldImage"))?;
+                let old = record.old_image.map(|json| parse(json.get())).transpose();
+                let old = old.map_err(|error| error.at("OldImage"))?;
                 Action::Delete { old: image(old)?, expired: record.identity.is_ttl() }
             }
             _ => return Err(Error::rejected("eventName must be INSERT, MODIFY or REMOVE")),
@@ -99,22 +94,16 @@ impl RecordReader {
                 account: account.map(String::from),
                 region: text(record.region),
             });
-            if self
-                .table
-                .as_ref()
-                .zip(named.as_ref())
-                .is_some_and(|(table, named)| *table != named.name)
-            {
+            let tables = self.table.as_ref().zip(named.as_ref());
+            if tables.is_some_and(|(table, named)| *table != named.name) {
                 return Err(Error::rejected(
                     "this record from Kinesis is of another table than --table, which chooses no records and would mix tables; \
                      leave it out, and give the table its `target` in the configuration",
                 ));
             }
             let time = time.unwrap_or_default();
-            let digits = record.time.map_or(0, |json| {
-                json.get().trim_matches('"').bytes().take_while(u8::is_ascii_digit).count()
-            });
-            let is_coarse = time % 1000 == 0 && digits < TIME_DIGITS;
+            let digits = record.time.map_or("", unquoted).bytes().take_while(u8::is_ascii_digit);
+            let is_coarse = time % 1000 == 0 && digits.count() < TIME_DIGITS;
             let (source, kinesis) =
                 (self.source(named, "tableName")?, Some(Kinesis { time, is_coarse }));
             Arc::new(Origin { source, stream: None, timing: Timing::Exact, kinesis })
@@ -153,12 +142,13 @@ impl RecordReader {
     }
 }
 
-fn parse(json: &str) -> Result<WireRecord<'_>> {
-    serde_json::from_str(json).map_err(|error| Error::rejected(explain(&error)))
-}
-
 fn text(json: Option<&RawValue>) -> Option<String> {
     serde_json::from_str(json?.get()).ok().filter(|text: &String| !text.is_empty())
+}
+
+/// Returns the text of a value that may be written as a string or as a number.
+fn unquoted(json: &RawValue) -> &str {
+    json.get().trim_matches('"')
 }
 
 fn kinesis_token(time: Option<Micros>) -> Result<OrderToken> {
@@ -190,7 +180,7 @@ pub fn no_new_image(view_type: Option<&str>) -> Error {
 }
 
 fn read_time(json: &RawValue) -> Result<Micros> {
-    let text = json.get().trim_matches('"');
+    let text = unquoted(json);
     let reading = Number::parse(text)
         .map_or_else(|| time::from_iso(text), |number| epoch::from_epoch(&number, None));
     let unreadable = || {

@@ -66,12 +66,8 @@ impl ShardReader {
             } else {
                 ShardIteratorType::TrimHorizon
             };
-            let request = self
-                .client
-                .get_shard_iterator()
-                .stream_arn(&self.stream)
-                .shard_id(&self.id)
-                .shard_iterator_type(start);
+            let request = self.client.get_shard_iterator().stream_arn(&self.stream);
+            let request = request.shard_id(&self.id).shard_iterator_type(start);
             self.iterator = match request.set_sequence_number(self.position.clone()).send().await {
                 Err(error) if GONE.contains(&error.code()) => match (&self.position, is_open) {
                     (Some(_), _) => return Ok(ShardPage::Trimmed),
@@ -98,11 +94,8 @@ impl ShardReader {
         };
         let records = reply.records.unwrap_or_default();
         let last = records.last().and_then(|record| record.dynamodb()?.sequence_number.clone());
-        let changes = records
-            .into_iter()
-            .map(|record| self.convert(record))
-            .collect::<Result<_>>()
-            .map_err(|error| error.at(&self.id))?;
+        let changes = records.into_iter().map(|record| self.convert(record));
+        let changes = changes.collect::<Result<_>>().map_err(|error| error.at(&self.id))?;
         (self.position, self.iterator) = (last.or(self.position.take()), reply.next_shard_iterator);
         Ok(ShardPage::Records { changes, is_last: self.iterator.is_none() })
     }
@@ -110,9 +103,8 @@ impl ShardReader {
     fn convert(&self, record: Record) -> Result<Change> {
         let wire =
             record.dynamodb.ok_or_else(|| Error::rejected("a record has no `dynamodb` field"))?;
-        let time = wire
-            .approximate_creation_date_time
-            .and_then(|time| i64::try_from(time.as_nanos() / 1000).ok());
+        let time = wire.approximate_creation_date_time;
+        let time = time.and_then(|time| i64::try_from(time.as_nanos() / 1000).ok());
         let token = stream_token(time, wire.sequence_number().unwrap_or_default())?;
         let mut before = Before::Unknown;
         let action = if record.event_name == Some(OperationType::Remove) {
@@ -133,12 +125,7 @@ impl ShardReader {
             let view_type = wire.stream_view_type.as_ref().map(|view_type| view_type.as_str());
             Action::Put(stream_item(wire.new_image.ok_or_else(|| no_new_image(view_type))?)?)
         };
-        Ok(Change {
-            origin: self.origin.clone(),
-            key: Key::new(stream_item(wire.keys.unwrap_or_default())?)?,
-            token,
-            action,
-            before,
-        })
+        let key = Key::new(stream_item(wire.keys.unwrap_or_default())?)?;
+        Ok(Change { origin: self.origin.clone(), key, token, action, before })
     }
 }
