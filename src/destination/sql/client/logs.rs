@@ -38,7 +38,9 @@ type StoredLink = (usize, bool, Carrier, OrderToken, Option<i64>, i64);
 #[async_trait(?Send)]
 impl Logs for SqlWrites<'_> {
     async fn create_log(&self, target: &Target, log: Log) -> Result<()> {
-        let fields = fields(log);
+        // A column in the token's slot is never nullable.
+        let required = |field: Field| Field { slot: slot::TOKEN, ..field };
+        let fields = Vec::from_iter(fields(log).into_iter().map(required));
         let table = TableSpec {
             name: log.table(target),
             target,
