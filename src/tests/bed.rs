@@ -9,6 +9,8 @@ use tokio::runtime::Runtime;
 
 use super::faults::alone;
 use super::records::{Record, START};
+
+use super::conformance::migrate;
 use crate::aws::{Aws, Secret};
 use crate::base::retry::Retry;
 use crate::base::time::{self, SECOND};
@@ -17,12 +19,13 @@ use crate::config::Config;
 use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::{Script, Syntax, Transport};
 use crate::destination::vendors::duckdb;
-use crate::destination::{Access, Address, Destination, RowSet, Totals};
+use crate::destination::{Access, Address, Catalogue, Destination, RowSet, Totals, Waiting};
+use crate::jobs::migrate::Plan;
 use crate::pipeline::{Caller, Counts, Merged, Outcome, Pipeline, Settings};
 use crate::source::RecordReader;
 use crate::target::{
-    Batch, ColumnType, Concealer, Field, HashKey, Lock, Observations, Phase, Purpose, Storable,
-    Target, names, normalise, slot,
+    Batch, ColumnType, Concealer, Field, HashKey, Lock, Observations, Phase, Purpose, Row,
+    Storable, Target, names, normalise, slot,
 };
 
 pub const HASH_KEY: &str = "a key that only tests use";
@@ -111,11 +114,8 @@ impl Bed {
     }
 
     fn caller_on(&self, warehouse: Warehouse, section: Option<&str>, caller: Caller) -> Writer {
-        self.with(
-            warehouse,
-            section.map(|section| format!("[tables.'*']\n{section}")).as_deref(),
-            caller,
-        )
+        let config = section.map(|section| format!("[tables.'*']\n{section}"));
+        self.with(warehouse, config.as_deref(), caller)
     }
 
     pub fn with_config(&self, config: &str) -> Writer {
@@ -137,22 +137,32 @@ impl Bed {
         self.writer().pipeline.registry.find(&self.table).await.unwrap()
     }
 
-    pub async fn totals(&self) -> Totals {
+    pub async fn catalogued(&self) -> (Target, Catalogue) {
         let target = self.target().await;
-        self.warehouse
-            .reads()
-            .totals(&target, &self.warehouse.schema().catalogue(&target).await.unwrap())
-            .await
-            .unwrap()
+        let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
+        (target, catalogue)
+    }
+
+    pub async fn is_backfill_due(&self) -> bool {
+        self.target().await.state.status.is_backfill_due()
+    }
+
+    pub async fn totals(&self) -> Totals {
+        let (target, catalogue) = self.catalogued().await;
+        self.warehouse.reads().totals(&target, &catalogue).await.unwrap()
+    }
+
+    pub async fn stored_rows(&self, set: RowSet) -> (Target, Vec<Row>) {
+        let (target, catalogue) = self.catalogued().await;
+        let rows = self.warehouse.reads().rows(&target, &catalogue, set).await.unwrap();
+        (target, rows)
     }
 
     /// Returns every row, including those kept for deleted items. Each has its user columns that are not NULL,
     /// `_skippr_rescued`, and the flags that are set.
     pub async fn rows(&self) -> Vec<Value> {
-        let target = self.target().await;
-        let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
-        let rows = self.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
-        let describe = |row: &crate::target::Row| {
+        let (target, rows) = self.stored_rows(RowSet::All).await;
+        let describe = |row: &Row| {
             let flags = [slot::DELETED, slot::EXPIRED]
                 .into_iter()
                 .filter(|slot| row[*slot].as_deref() == Some("true"));
@@ -180,30 +190,22 @@ impl Bed {
     pub async fn view(&self, view: &str, columns: &[(&str, &str)]) -> Value {
         let kinds: Vec<ColumnType> =
             columns.iter().map(|(_, kind)| kind.parse().unwrap()).collect();
-        let select = self.warehouse.text(|syntax| {
-            let texts = columns.iter().zip(&kinds).map(|((name, _), kind)| {
-                syntax.to_text(&format!("v.{}", syntax.quote(name)), *kind)
-            });
-            format!(
-                "SELECT {} FROM {} AS v",
-                texts.collect::<Vec<_>>().join(", "),
-                syntax.table(&format!("{}_{view}", self.table))
-            )
-        });
-        let rows = self
-            .warehouse
-            .run(Script::query(select))
-            .await
-            .unwrap_or_else(|error| panic!("{error}: {:?}", error.vendor_text()));
+        let syntax = self.warehouse.syntax();
+        let texts = columns
+            .iter()
+            .zip(&kinds)
+            .map(|((name, _), kind)| syntax.to_text(&format!("v.{}", syntax.quote(name)), *kind));
+        let texts = Vec::from_iter(texts).join(", ");
+        let view = syntax.table(&format!("{}_{view}", self.table));
+        let rows =
+            self.warehouse.run(Script::query(format!("SELECT {texts} FROM {view} AS v"))).await;
+        let rows = rows.unwrap_or_else(|error| panic!("{error}: {:?}", error.vendor_text()));
+        let rules = &self.warehouse.capabilities().rules;
         let cell = |(cell, kind): (Option<_>, &ColumnType)| {
-            cell.map(|text| {
-                normalise(text, *kind, &self.warehouse.capabilities().rules).to_string()
-            })
+            cell.map(|text| normalise(text, *kind, rules).to_string())
         };
-        sorted(
-            rows.into_iter().map(|row| row.into_iter().zip(&kinds).map(cell).collect()).collect(),
-        )
-        .into()
+        let rows = rows.into_iter().map(|row| row.into_iter().zip(&kinds).map(cell).collect());
+        sorted(rows.collect()).into()
     }
 
     /// Returns the history's versions as `KEY VALUE FROM..TO`, sorted, with times in seconds after `START`.
@@ -224,9 +226,8 @@ impl Bed {
 
     /// Returns the text of every cell that could hold an item's value, in the table, the history and the inbox.
     pub async fn all_text(&self) -> String {
-        let target = self.target().await;
-        let (catalogue, mut text) =
-            (self.warehouse.schema().catalogue(&target).await.unwrap(), String::new());
+        let (target, catalogue) = self.catalogued().await;
+        let mut text = String::new();
         let cells: Vec<_> =
             target.data_fields().iter().chain([target.rescued()]).cloned().collect();
         let payload = [Field::new(0, "payload", ColumnType::Text)];
@@ -236,14 +237,10 @@ impl Bed {
             let table = target.table(prefix);
             if catalogue.has(&table) {
                 let select = |syntax: &dyn Syntax| {
-                    let texts = fields
-                        .iter()
-                        .map(|field| syntax.to_text(&syntax.column("t", field), field.kind));
-                    format!(
-                        "SELECT {} FROM {} AS t",
-                        texts.collect::<Vec<_>>().join(", "),
-                        syntax.table(&table)
-                    )
+                    let as_text =
+                        |field: &Field| syntax.to_text(&syntax.column("t", field), field.kind);
+                    let texts = Vec::from_iter(fields.iter().map(as_text)).join(", ");
+                    format!("SELECT {texts} FROM {} AS t", syntax.table(&table))
                 };
                 text += &format!("{:?}", self.warehouse.sql(select).await);
             }
@@ -253,9 +250,7 @@ impl Bed {
 
     /// Asserts, as `verify` does, that each row equals the one that its record's item would be encoded as.
     pub async fn assert_rows_are_of(&self, records: &[Record]) {
-        let target = self.target().await;
-        let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
-        let rows = self.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
+        let (target, rows) = self.stored_rows(RowSet::All).await;
         assert_eq!(rows.len(), records.len());
         for record in records {
             let change = RecordReader::new(None).read(&record.to_json(&self.table)).unwrap();
@@ -266,14 +261,18 @@ impl Bed {
         }
     }
 
+    pub async fn appends(&self) -> Vec<Waiting> {
+        let (target, catalogue) = self.catalogued().await;
+        self.warehouse.reads().waiting(&target, &catalogue).await.unwrap()
+    }
+
     pub async fn waiting(&self) -> u64 {
-        let target = self.target().await;
-        let waiting = self
-            .warehouse
-            .reads()
-            .waiting(&target, &self.warehouse.schema().catalogue(&target).await.unwrap())
-            .await;
-        waiting.unwrap().iter().map(|append| append.changes).sum()
+        self.appends().await.iter().map(|append| append.changes).sum()
+    }
+
+    /// Migrates the table to the configuration that has `section`.
+    pub async fn migrate(&self, section: &str) -> Plan {
+        migrate(&self.configured(section)).await.unwrap()
     }
 
     pub async fn merge(&self) -> Merged {
@@ -291,6 +290,12 @@ impl Bed {
             writer.commit(batch).await;
         }
         self.assert_rows(expected).await;
+    }
+
+    pub async fn drop_column(&self, name: &str) {
+        let syntax = self.warehouse.syntax();
+        let (table, column) = (syntax.table(&self.table), syntax.quote(name));
+        self.warehouse.sql(|_| format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
     }
 
     pub async fn clean_up(&self) {
@@ -372,10 +377,8 @@ pub fn migration_lock() -> Lock {
 pub fn batch_of(target: &Target, changes: &[&Change]) -> Batch {
     let concealer = Concealer { target, hash_key: Some(&HashKey::new(HASH_KEY)) };
     let seen = &mut Observations::unsampled();
-    Batch::new(
-        target,
-        &Vec::from_iter(changes.iter().map(|change| change.to_stored(concealer, seen).unwrap())),
-    )
+    let stored = changes.iter().map(|change| change.to_stored(concealer, seen).unwrap());
+    Batch::new(target, &Vec::from_iter(stored))
 }
 
 /// Runs `work` on a runtime with a real clock. The caller blocks, so any virtual clock stands still.
@@ -391,8 +394,6 @@ pub fn sorted(mut rows: Vec<Value>) -> Vec<Value> {
 
 pub fn hashed(text: &str) -> String {
     use aws_lc_rs::hmac;
-    hex::encode(hmac::sign(
-        &hmac::Key::new(hmac::HMAC_SHA256, HASH_KEY.as_bytes()),
-        text.as_bytes(),
-    ))
+    let key = hmac::Key::new(hmac::HMAC_SHA256, HASH_KEY.as_bytes());
+    hex::encode(hmac::sign(&key, text.as_bytes()))
 }

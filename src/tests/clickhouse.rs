@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::bed::{Bed, migration_lock};
 use super::faults::{Fault, dying_after, inject};
-use super::records::{id, put, remove, s};
+use super::records::{bare, id, put, remove, s, set};
 use crate::aws::Secret;
 use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
@@ -34,8 +34,7 @@ async fn stored_versions(bed: &Bed) -> Vec<String> {
 #[tokio::test]
 async fn the_view_is_right_before_and_after_parts_merge() {
     let bed = Bed::new("clickhouse");
-    let (writer, version) =
-        (bed.writer(), |step, key, text| [put(step, id(key), json!({"v": s(text)}))]);
+    let (writer, version) = (bed.writer(), |step, key, text| [set(step, key, text)]);
     for batch in [
         version(2, "k", "new"),
         version(1, "k", "old"),
@@ -46,31 +45,25 @@ async fn the_view_is_right_before_and_after_parts_merge() {
     }
     assert_eq!(bed.select("current", "v").await, ["new"]);
     optimize(&bed).await;
-    assert_eq!(
-        (bed.select("current", "v").await, stored_versions(&bed).await),
-        (vec!["new".into()], vec!["2".into()])
-    );
+    assert_eq!(bed.select("current", "v").await, ["new"]);
+    assert_eq!(stored_versions(&bed).await, ["2"]);
 
     writer.commit(&version(3, "dead", "stale")).await;
     assert_eq!(bed.select("current", "v").await, ["new"]);
     optimize(&bed).await;
-    assert_eq!(
-        bed.select("current", "_skippr_order_token").await,
-        [format!("1700000002000000{:040}", 2)]
-    );
+    let tokens = bed.select("current", "_skippr_order_token").await;
+    assert_eq!(tokens, [format!("1700000002000000{:040}", 2)]);
     bed.clean_up().await;
 }
 
 #[tokio::test]
 async fn a_failure_between_tombstone_and_marker_heals() {
     let bed = Bed::new("clickhouse");
-    bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
+    bed.writer().commit(&[bare(1, "k")]).await;
     let delete = [remove(2, id("k"))];
     // Four scripts succeed: the reads of the state, the catalogue and the stored tokens, and the tombstone's insert.
-    assert_eq!(
-        bed.function_on(dying_after(&bed.warehouse, 4), None).apply(&delete).await.failures.len(),
-        1
-    );
+    let dying = bed.function_on(dying_after(&bed.warehouse, 4), None);
+    assert_eq!(dying.apply(&delete).await.failures.len(), 1);
     assert_eq!((bed.totals().await.tombstones, bed.totals().await.rows), (1, 1));
     bed.check(&[&delete], json!([])).await;
     assert_eq!(bed.totals().await.tombstones, 1);
@@ -80,7 +73,7 @@ async fn a_failure_between_tombstone_and_marker_heals() {
 #[tokio::test]
 async fn a_value_that_the_server_quotes_stays_out_of_the_error() {
     let bed = Bed::new("clickhouse");
-    let (writer, item) = (bed.writer(), |key, text| put(1, id(key), json!({"v": s(text)})));
+    let (writer, item) = (bed.writer(), |key, text| set(1, key, text));
     writer.commit(&[item("first", "ok")]).await;
     let constrain = "ADD CONSTRAINT short CHECK length(ifNull(v, '')) < 3";
     owner().sql(|syntax| format!("ALTER TABLE {} {constrain}", syntax.table(&bed.table))).await;
@@ -102,16 +95,15 @@ async fn a_database_that_replicates_no_rows_gets_no_target() {
         Fault::None
     });
     let writer = bed.writer_on(replicated, None);
-    assert!(writer.refusal(&[put(1, id("k"), json!({}))]).await.contains("but not their rows"));
+    assert!(writer.refusal(&[bare(1, "k")]).await.contains("but not their rows"));
     assert!(bed.warehouse.schema().load(&bed.table).await.unwrap().is_none());
 }
 
 #[tokio::test]
 async fn an_error_in_the_shape_of_a_row_is_not_taken_for_one() {
     let bed = Bed::new("clickhouse");
-    bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
-    let target = bed.target().await;
-    let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
+    bed.writer().commit(&[bare(1, "k")]).await;
+    let (target, catalogue) = bed.catalogued().await;
     let failing = inject(&bed.warehouse, |script| {
         script.statements[0] = "SELECT 'Code: 241. DB::Exception'".into();
         Fault::None
@@ -124,7 +116,7 @@ async fn an_error_in_the_shape_of_a_row_is_not_taken_for_one() {
 async fn a_stopped_writer_leaves_no_tombstone() {
     let bed = Bed::new("clickhouse");
     let warm = bed.function_on(bed.warehouse.clone(), None);
-    warm.commit(&[put(1, id("k"), json!({}))]).await;
+    warm.commit(&[bare(1, "k")]).await;
     let target = bed.target().await;
     let mut locked = target.state.clone();
     locked.status.lock = Some(migration_lock());
@@ -137,9 +129,8 @@ async fn a_stopped_writer_leaves_no_tombstone() {
 #[tokio::test]
 async fn an_error_after_many_rows_fails_the_read() {
     let bed = Bed::new("clickhouse");
-    bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
-    let target = bed.target().await;
-    let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
+    bed.writer().commit(&[bare(1, "k")]).await;
+    let (target, catalogue) = bed.catalogued().await;
     let failing = inject(&bed.warehouse, |script| {
         let cells = ["toString(number + throwIf(number = 500000))"; 5].join(", ");
         script.statements[0] = format!("SELECT {cells} FROM numbers(1000000)");
@@ -158,7 +149,7 @@ async fn an_error_after_many_rows_fails_the_read() {
 #[tokio::test]
 async fn of_overlapping_swaps_of_the_state_exactly_one_wins() {
     let bed = Bed::new("clickhouse");
-    bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
+    bed.writer().commit(&[bare(1, "k")]).await;
     for _ in 0..25 {
         let target = bed.target().await;
         let writes = bed.warehouse.writes();
@@ -177,13 +168,8 @@ async fn a_wide_insert_that_names_no_columns_still_notices_a_dropped_one() {
         (0..200).map(|number| (format!("attribute_{number}"), s("x"))).collect();
     let writer = bed.function_on(bed.warehouse.clone(), None);
     writer.commit(&[put(1, id("a"), item.clone().into())]).await;
-    bed.warehouse
-        .sql(|syntax| format!("ALTER TABLE {} DROP COLUMN attribute_7", syntax.table(&bed.table)))
-        .await;
+    bed.drop_column("attribute_7").await;
     writer.commit(&[put(2, id("a"), item.into())]).await;
-    assert!(
-        bed.rows().await[0]["attribute_7"] == "x"
-            && bed.target().await.state.status.is_backfill_due()
-    );
+    assert!(bed.rows().await[0]["attribute_7"] == "x" && bed.is_backfill_due().await);
     bed.clean_up().await;
 }

@@ -46,6 +46,20 @@ pub fn dying_after(warehouse: &Warehouse, mut scripts: usize) -> Warehouse {
     })
 }
 
+/// Returns a warehouse that rejects every script that carries `text`, as if for a bad value.
+pub fn rejecting(warehouse: &Warehouse, text: &str) -> Warehouse {
+    let text = text.to_owned();
+    inject(warehouse, move |script| match script.carries(&text) {
+        true => Fault::Refuse(Error::rejected("injected: bad value")),
+        false => Fault::None,
+    })
+}
+
+/// Returns how many of the recorded scripts carry `text`.
+pub fn times_sent(scripts: &Mutex<Vec<Script>>, text: &str) -> usize {
+    scripts.lock().unwrap().iter().filter(|script| script.carries(text)).count()
+}
+
 /// Returns a warehouse that records every script, and the list that it records them in.
 pub fn recorded(warehouse: &Warehouse) -> (Warehouse, Arc<Mutex<Vec<Script>>>) {
     let scripts = Arc::new(Mutex::new(Vec::new()));

@@ -9,13 +9,13 @@ use tokio::sync::Notify;
 use super::bed::{Bed, on_engine};
 use super::conformance::migrate;
 use super::faults::{Fault, inject};
-use super::records::{Record, id, put, remove, s};
+use super::records::{Record, bare, id, put, remove, s, set};
 
 /// Writes `second` while the transaction of `first` is open and has made its changes.
 async fn overlap(first: Record, second: Record, expected: Value) {
     for warehouse in ["duckdb", "motherduck", "postgres", "pgbouncer"] {
         let bed = Bed::new(warehouse);
-        let setup = [put(1, id("other"), json!({"v": s("x")}))];
+        let setup = [set(1, "other", "x")];
         bed.writer().commit(&setup).await;
         let began = Arc::new(Notify::new());
         let signal = began.clone();
@@ -42,21 +42,20 @@ async fn overlap(first: Record, second: Record, expected: Value) {
 
 #[tokio::test]
 async fn an_insert_and_a_newer_delete_leave_no_ghost() {
-    let (insert, delete) = (put(5, id("k"), json!({"v": s("old")})), remove(6, id("k")));
+    let (insert, delete) = (set(5, "k", "old"), remove(6, id("k")));
     overlap(insert.clone(), delete.clone(), json!([])).await;
     overlap(delete, insert, json!([])).await;
 }
 
 #[tokio::test]
 async fn two_inserts_leave_one_row() {
-    let version = |step, text| put(step, id("k"), json!({"v": s(text)}));
+    let version = |step, text| set(step, "k", text);
     overlap(version(5, "old"), version(6, "new"), json!([{"id": "k", "v": "new"}])).await;
 }
 
 #[tokio::test]
 async fn a_claim_during_a_write_leaves_no_stale_column() {
-    let (newer, older) =
-        (put(6, id("k"), json!({"v": s("new")})), put(5, id("k"), json!({"extra": s("old")})));
+    let (newer, older) = (set(6, "k", "new"), put(5, id("k"), json!({"extra": s("old")})));
     overlap(newer, older, json!([{"id": "k", "v": "new"}])).await;
 }
 
@@ -64,7 +63,7 @@ async fn a_claim_during_a_write_leaves_no_stale_column() {
 #[tokio::test]
 async fn a_migration_that_wakes_too_late_takes_no_table_away() {
     let bed = Bed::new("duckdb");
-    bed.writer().commit(&[put(1, id("k"), json!({"v": s("1")})), remove(3, id("gone"))]).await;
+    bed.writer().commit(&[set(1, "k", "1"), remove(3, id("gone"))]).await;
     let (meanwhile, mut has_stalled) = (bed.clone(), false);
     let stalling = inject(&bed.warehouse, move |script| {
         if script.carries("RENAME") && !std::mem::replace(&mut has_stalled, true) {
@@ -75,6 +74,6 @@ async fn a_migration_that_wakes_too_late_takes_no_table_away() {
         Fault::None
     });
     assert!(migrate(&bed.writer_on(stalling, Some("exclude = ['v']"))).await.is_err());
-    bed.check(&[&[put(2, id("gone"), json!({}))]], json!([{"id": "k", "v": "1"}])).await;
-    assert!(!bed.target().await.state.status.is_backfill_due());
+    bed.check(&[&[bare(2, "gone")]], json!([{"id": "k", "v": "1"}])).await;
+    assert!(!bed.is_backfill_due().await);
 }

@@ -4,7 +4,6 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::bed::Bed;
-use super::conformance::migrate;
 use super::records::{b, gzipped, id, n, put, remove, s};
 
 /// The pairs of a setting and a path from which random policies are drawn.
@@ -65,11 +64,8 @@ async fn cells(bed: &Bed) -> (Vec<Value>, Value) {
         row.retain(|name, _| !name.ends_with("other"));
     }
     let target = bed.target().await;
-    let fields = target
-        .data_fields()
-        .iter()
-        .filter(|field| !field.name.ends_with("other"))
-        .chain([target.rescued()]);
+    let kept = target.data_fields().iter().filter(|field| !field.name.ends_with("other"));
+    let fields = kept.chain([target.rescued()]);
     let columns: Vec<_> =
         fields.map(|field| (field.name.clone(), field.kind.to_string())).collect();
     let mut columns: Vec<_> =
@@ -92,9 +88,7 @@ async fn a_copy_leaves_every_other_cell_as_it_was() {
         let records: Vec<_> = (1..=12).map(&mut record).collect();
         bed.configured(&format!("{section}columns.other = 'text'")).commit(&records).await;
         let before = cells(&bed).await;
-        let plan = migrate(&bed.configured(&format!("{section}{}", CHANGES[seed as usize % 3])))
-            .await
-            .unwrap();
+        let plan = bed.migrate(&format!("{section}{}", CHANGES[seed as usize % 3])).await;
         assert!(plan.rewrites());
         assert_eq!(cells(&bed).await, before, "seed {seed}: {section}");
     }

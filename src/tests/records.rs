@@ -21,6 +21,20 @@ pub fn put(step: u32, keys: Value, attributes: Value) -> Record {
     record("MODIFY", step, keys).with_image("NewImage", attributes)
 }
 
+/// Returns a put of an item that has only its `id`.
+pub fn bare(step: u32, key: &str) -> Record {
+    put(step, id(key), json!({}))
+}
+
+pub fn v(text: &str) -> Value {
+    json!({"v": s(text)})
+}
+
+/// Returns a put of an item that has only its `id` and the text `v`.
+pub fn set(step: u32, key: &str, value: &str) -> Record {
+    put(step, id(key), v(value))
+}
+
 pub fn remove(step: u32, keys: Value) -> Record {
     record("REMOVE", step, keys)
 }
@@ -83,10 +97,8 @@ impl Record {
     }
 
     fn with_image(self, name: &str, mut attributes: Value) -> Self {
-        attributes
-            .as_object_mut()
-            .unwrap()
-            .extend(self.json["dynamodb"]["Keys"].as_object().unwrap().clone());
+        let keys = self.json["dynamodb"]["Keys"].as_object().unwrap().clone();
+        attributes.as_object_mut().unwrap().extend(keys);
         self.with(name, attributes)
     }
 

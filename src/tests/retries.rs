@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::bed::Bed;
 use super::faults::{Fault, inject, recorded};
-use super::records::{id, put};
+use super::records::bare;
 use crate::base::error::Error;
 use crate::base::retry::Retry;
 use crate::source::RecordReader;
@@ -34,9 +32,7 @@ async fn progress_renews_patience_a_limited_number_of_times() {
 async fn many_sources_share_one_reading_of_the_schema() {
     let bed = Bed::new("duckdb");
     let (warehouse, scripts) = recorded(&bed.warehouse);
-    let record = |table| {
-        RecordReader::new(None).read(&put(1, id("k"), json!({})).to_json(&format!("t{table}")))
-    };
+    let record = |table| RecordReader::new(None).read(&bare(1, "k").to_json(&format!("t{table}")));
     let records: Vec<_> = (0..30).map(record).collect();
     let outcome = bed.writer_on(warehouse, None).pipeline.writer.apply(&records).await;
     assert_eq!(outcome.into_result().unwrap().changed, 30);
@@ -49,7 +45,7 @@ async fn many_sources_share_one_reading_of_the_schema() {
 async fn a_hiccup_does_not_restart_the_reading_of_other_targets() {
     let bed = Bed::new("duckdb");
     for table in 0..12 {
-        bed.for_table(&format!("t{table}")).writer().commit(&[put(1, id("k"), json!({}))]).await;
+        bed.for_table(&format!("t{table}")).writer().commit(&[bare(1, "k")]).await;
     }
     let mut scripts = 0;
     let shaky = inject(&bed.warehouse, move |_| {
@@ -67,18 +63,14 @@ async fn a_new_target_reads_no_other_targets_state() {
     let bed = Bed::new("duckdb");
     let requests_for = async |table: &str, section| {
         let (warehouse, scripts) = recorded(&bed.warehouse);
-        bed.for_table(table)
-            .writer_on(warehouse, section)
-            .commit(&[put(1, id("k"), json!({}))])
-            .await;
+        bed.for_table(table).writer_on(warehouse, section).commit(&[bare(1, "k")]).await;
         scripts.lock().unwrap().len()
     };
     let first = [requests_for("a", None).await, requests_for("b", Some("")).await];
     for table in 0..12 {
         requests_for(&format!("t{table}"), None).await;
     }
-    bed.warehouse
-        .sql(|syntax| format!("UPDATE {} SET policy = 'damaged'", syntax.table("_skippr_state_t3")))
-        .await;
+    let state = bed.warehouse.syntax().table("_skippr_state_t3");
+    bed.warehouse.sql(|_| format!("UPDATE {state} SET policy = 'damaged'")).await;
     assert_eq!([requests_for("y", None).await, requests_for("z", Some("")).await], first);
 }

@@ -59,10 +59,8 @@ fn imports_point_one_way() {
 #[test]
 fn every_file_is_in_a_layer() {
     let is_placed = |file: &String| {
-        LAYERS
-            .iter()
-            .chain(&["bin", "tests", "lib.rs"])
-            .any(|layer| Path::new(file).starts_with(layer))
+        let mut places = LAYERS.iter().chain(&["bin", "tests", "lib.rs"]);
+        places.any(|layer| Path::new(file).starts_with(layer))
     };
     let loose: Vec<_> =
         sources("").into_iter().map(|(file, _)| file).filter(|file| !is_placed(file)).collect();
@@ -72,13 +70,10 @@ fn every_file_is_in_a_layer() {
 #[test]
 fn sql_stays_behind_the_traits() {
     let names_sql = |(file, text): &(String, String)| {
-        let may = ["destination/sql/", "destination/vendors/", "tests/"]
-            .iter()
-            .any(|folder| file.starts_with(folder));
+        let folders = ["destination/sql/", "destination/vendors/", "tests/"];
+        let may = folders.iter().any(|folder| file.starts_with(folder));
         !may && (text.contains("destination::sql") || text.contains("super::sql"))
     };
-    assert_eq!(
-        Vec::from_iter(sources("").into_iter().filter(names_sql).map(|(file, _)| file)),
-        [""; 0]
-    );
+    let wrong = sources("").into_iter().filter(names_sql).map(|(file, _)| file);
+    assert_eq!(Vec::from_iter(wrong), [""; 0]);
 }

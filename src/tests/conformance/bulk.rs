@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::erase_and_prune::erase;
-use super::history::{HISTORY, set};
+use super::history::HISTORY;
 use crate::destination::Destination;
 use crate::pipeline::Bulk;
 use crate::source::RecordReader;
 use crate::tests::bed::Bed;
-use crate::tests::faults::recorded;
-use crate::tests::records::{Record, id, n, put, remove};
+use crate::tests::faults::{recorded, times_sent};
+use crate::tests::records::{Record, id, n, put, remove, set};
 
 async fn load(bed: &Bed, bulk: &mut Bulk, records: &[Record]) {
     let read = |record: &Record| RecordReader::new(None).read(&record.to_json(&bed.table)).unwrap();
@@ -61,6 +61,6 @@ pub async fn a_large_part_is_one_write(bed: &Bed) {
     assert_eq!(bulk.counts.changed, 2400);
     let rows = bed.rows().await;
     assert!(rows.len() == 2400 && rows.iter().all(|row| row["v"] == "tab\t'\\N é"));
-    let sent = scripts.lock().unwrap().iter().filter(|script| script.carries("N é")).count();
+    let sent = times_sent(&scripts, "N é");
     assert_eq!(sent, if bed.warehouse.capabilities().buffer_bytes.is_some() { 1 } else { 2 });
 }

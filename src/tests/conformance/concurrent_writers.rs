@@ -6,13 +6,13 @@ use serde_json::json;
 use crate::destination::Destination;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject};
-use crate::tests::records::{id, n, put, remove, s};
+use crate::tests::records::{bare, id, n, put, remove, s, set};
 
 pub async fn an_old_layout_leaves_no_stale_column(bed: &Bed) {
     let (early, late) = (bed.writer(), bed.writer());
-    early.commit(&[put(1, id("k"), json!({"v": s("1")}))]).await;
+    early.commit(&[set(1, "k", "1")]).await;
     late.commit(&[put(2, id("k"), json!({"v": s("2"), "extra": s("stale")}))]).await;
-    early.commit(&[put(3, id("k"), json!({"v": s("3")}))]).await;
+    early.commit(&[set(3, "k", "3")]).await;
     bed.assert_rows(json!([{"id": "k", "v": "3"}])).await;
 }
 
@@ -43,18 +43,13 @@ pub async fn racing_claims_agree(bed: &Bed) {
     .await;
     let state = bed.target().await.state;
     assert_eq!((state.layout.columns.len(), state.status.is_backfill_due()), (4, false));
-    bed.assert_rows(
-        names
-            .iter()
-            .map(|name| json!({"id": name, &state.layout.column(name).unwrap().name: name}))
-            .collect(),
-    )
-    .await;
+    let row = |name| json!({"id": name, &state.layout.column(name).unwrap().name: name});
+    bed.assert_rows(names.map(row).into()).await;
 }
 
 /// Another writer creates the table, with fewer columns, just after this writer has found it missing.
 pub async fn a_narrower_table_from_another_writer_is_not_taken_for_damage(bed: &Bed) {
-    bed.writer().commit(&[put(1, id("a"), json!({}))]).await;
+    bed.writer().commit(&[bare(1, "a")]).await;
     let target = bed.target().await;
     let unbuilt = target.state.revised(|state| state.status.built_columns = None);
     bed.warehouse.writes().revise(&target, unbuilt).await.unwrap();
@@ -65,7 +60,7 @@ pub async fn a_narrower_table_from_another_writer_is_not_taken_for_damage(bed: &
         }
         Fault::None
     });
-    bed.writer_on(early, None).commit(&[put(2, id("b"), json!({"v": s("2")}))]).await;
+    bed.writer_on(early, None).commit(&[set(2, "b", "2")]).await;
     bed.assert_rows(json!([{"id": "a"}, {"id": "b", "v": "2"}])).await;
-    assert!(!bed.target().await.state.status.is_backfill_due());
+    assert!(!bed.is_backfill_due().await);
 }

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use jiff::civil::{Date, DateTime};
 use serde_json::{Map, Value, json};
 
+use super::encodings::records_and_rows;
 use crate::tests::bed::Bed;
 use crate::tests::records::{id, n, put, s};
 
@@ -40,16 +41,7 @@ pub async fn times_are_read_or_rescued(bed: &Bed) {
         "[tables.'*'.columns]\nat = 'timestamp'\nday = 'date'\ndays = { type = 'date', encoding = 'days' }\n\
          ms = { type = 'timestamp', encoding = 'milliseconds' }\nsecs = { type = 'timestamp', encoding = 'seconds' }",
     );
-    let (mut records, mut rows) = (Vec::new(), Vec::new());
-    for (key, (name, value, cell, is_rescued)) in cases.into_iter().enumerate() {
-        let (item, mut row) = (json!({name: value}), json!({"id": key.to_string()}));
-        cell.into_iter().for_each(|cell| row[name] = cell.into());
-        if is_rescued {
-            row["_skippr_rescued"] = item.to_string().into();
-        }
-        records.push(put(1, id(&key.to_string()), item));
-        rows.push(row);
-    }
+    let (records, rows) = records_and_rows(cases);
     writer.commit(&records).await;
     bed.assert_rows(rows.into()).await;
 }

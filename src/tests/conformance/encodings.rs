@@ -4,10 +4,9 @@ use std::io::Read;
 
 use serde_json::{Value, json};
 
-use super::migrate;
 use crate::config::describe;
 use crate::tests::bed::Bed;
-use crate::tests::records::{b, gzipped, id, n, put, s, typed};
+use crate::tests::records::{Record, b, gzipped, id, n, put, s, typed};
 
 const ENCODED: &str = "[tables.'*'.columns]
 count = { type = 'integer', encoding = 'text' }
@@ -23,8 +22,10 @@ wrapped = { type = 'json', encoding = ['base64', 'gzip'] }
 raw = { type = 'binary', encoding = 'base64' }
 at = { type = 'timestamp', encoding = ['text', 'milliseconds'] }";
 
-/// Returns the cases: an attribute, its value, the expected cell, and whether the value is rescued.
-fn cases() -> Vec<(&'static str, Value, Option<&'static str>, bool)> {
+/// An attribute, its value, the expected cell, and whether the value is rescued.
+type Case = (&'static str, Value, Option<&'static str>, bool);
+
+fn cases() -> Vec<Case> {
     let (document, mut zlib) = (r#"{"a":[1,2.5]}"#, Vec::new());
     flate2::read::ZlibEncoder::new("größe".as_bytes(), flate2::Compression::best())
         .read_to_end(&mut zlib)
@@ -70,9 +71,10 @@ fn cases() -> Vec<(&'static str, Value, Option<&'static str>, bool)> {
     ]
 }
 
-pub async fn each_encoding_decodes_or_rescues(bed: &Bed) {
+/// Returns a record for each case, and the row that it must become.
+pub fn records_and_rows(cases: impl IntoIterator<Item = Case>) -> (Vec<Record>, Vec<Value>) {
     let (mut records, mut rows) = (Vec::new(), Vec::new());
-    for (key, (name, value, cell, is_rescued)) in cases().into_iter().enumerate() {
+    for (key, (name, value, cell, is_rescued)) in cases.into_iter().enumerate() {
         let (item, mut row) = (json!({name: value}), json!({"id": key.to_string()}));
         cell.into_iter().for_each(|cell| row[name] = cell.into());
         if is_rescued {
@@ -81,6 +83,11 @@ pub async fn each_encoding_decodes_or_rescues(bed: &Bed) {
         records.push(put(1, id(&key.to_string()), item));
         rows.push(row);
     }
+    (records, rows)
+}
+
+pub async fn each_encoding_decodes_or_rescues(bed: &Bed) {
+    let (mut records, rows) = records_and_rows(cases());
     bed.configured(ENCODED).commit(&records).await;
     bed.assert_rows(rows.into()).await;
 
@@ -89,11 +96,9 @@ pub async fn each_encoding_decodes_or_rescues(bed: &Bed) {
     records.push(put(1, id("fine"), json!({"doc": s(fine)})));
     bed.with_config(&describe(&bed.target().await, false)).commit(&records).await;
     let row = bed.rows().await.into_iter().find(|row| row["id"] == "fine").unwrap();
-    assert!(
-        row["doc"] == fine || row["_skippr_rescued"] == *json!({"doc": s(fine)}).to_string(),
-        "{row}"
-    );
-    migrate(&bed.configured(&format!("exclude = ['other']\n{ENCODED}"))).await.unwrap();
+    let is_rescued = row["_skippr_rescued"] == *json!({"doc": s(fine)}).to_string();
+    assert!(row["doc"] == fine || is_rescued, "{row}");
+    bed.migrate(&format!("exclude = ['other']\n{ENCODED}")).await;
     bed.assert_rows_are_of(&records).await;
 }
 
@@ -134,7 +139,7 @@ pub async fn a_migration_fills_and_keeps_decoded_columns(bed: &Bed) {
     let records = [put(1, id("k"), item)];
     bed.writer().commit(&records).await;
     let declared = format!("{NESTED}\ncount = {{ type = 'integer', encoding = 'text' }}");
-    assert!(!migrate(&bed.configured(&declared)).await.unwrap().needs_backfill());
+    assert!(!bed.migrate(&declared).await.needs_backfill());
     let row = bed.rows().await.remove(0);
     assert_eq!(json!([row["city"], row["sku"], row["count"]]), json!(["Delft", "X1", "3"]));
     bed.assert_rows_are_of(&records).await;
@@ -142,17 +147,15 @@ pub async fn a_migration_fills_and_keeps_decoded_columns(bed: &Bed) {
     // The stored JSON does not show that `mail.text` was a binary, so only a backfill can fill this column.
     let binary =
         format!("{declared}\nletter = {{ from = 'mail.text', type = 'text', encoding = 'gzip' }}");
-    assert!(migrate(&bed.configured(&binary)).await.unwrap().needs_backfill());
+    assert!(bed.migrate(&binary).await.needs_backfill());
     for packed in [true, false] {
         bed.clean_up().await;
         bed.configured(&format!("packed = {packed}\n{binary}")).commit(&records).await;
-        migrate(&bed.configured(&format!("packed = {packed}\nexclude = ['other']\n{binary}")))
-            .await
-            .unwrap();
+        bed.migrate(&format!("packed = {packed}\nexclude = ['other']\n{binary}")).await;
         assert_eq!(bed.rows().await[0]["letter"], "hello");
         bed.assert_rows_are_of(&records).await;
     }
-    migrate(&bed.configured("")).await.unwrap();
+    bed.migrate("").await;
     let row = bed.rows().await.remove(0);
     assert!(row["city"].is_null() && !row.to_string().contains("address.flat"), "{row}");
 }

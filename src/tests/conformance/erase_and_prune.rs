@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::history::{HISTORY, set, v};
-use super::migrating::migrate;
+use super::history::HISTORY;
 use super::sweeping::sweep;
 use crate::base::time::SECOND;
 use crate::destination::sql::Syntax;
@@ -11,7 +10,7 @@ use crate::item::Key;
 use crate::jobs::erase::{Eraser, Found};
 use crate::jobs::prune::{Pruned, Pruner};
 use crate::tests::bed::Bed;
-use crate::tests::records::{START, b, id, n, put, remove, s};
+use crate::tests::records::{START, b, id, n, put, remove, s, set, v};
 
 pub async fn erase(bed: &Bed, key: Value) -> Found {
     let (pipeline, requests) =
@@ -21,10 +20,8 @@ pub async fn erase(bed: &Bed, key: Value) -> Found {
 
 async fn prune(bed: &Bed, step: i64, with_history: bool) -> Pruned {
     let (pipeline, before) = (&bed.writer().pipeline, (START + step) * SECOND);
-    Pruner { pipeline, table: &bed.table, before, with_history }
-        .run(std::future::pending())
-        .await
-        .unwrap()
+    let pruner = Pruner { pipeline, table: &bed.table, before, with_history };
+    pruner.run(std::future::pending()).await.unwrap()
 }
 
 pub async fn no_replay_brings_back_what_is_erased(bed: &Bed) {
@@ -55,10 +52,9 @@ pub async fn no_replay_brings_back_what_is_erased(bed: &Bed) {
     bed.merge().await;
     assert!(!bed.all_text().await.contains("SECRET"));
     assert_eq!(bed.versions("id", "v").await, ["K other 2..", "k new 5..6"]);
-    bed.assert_rows(
-        json!([{"id": "K", "v": "other"}, {"id": "k", "v": "new", "_skippr_deleted": "true"}]),
-    )
-    .await;
+    let expected =
+        json!([{"id": "K", "v": "other"}, {"id": "k", "v": "new", "_skippr_deleted": "true"}]);
+    bed.assert_rows(expected).await;
 }
 
 pub async fn a_partition_is_erased_unless_an_item_lives(bed: &Bed) {
@@ -99,13 +95,9 @@ pub async fn a_swept_items_own_remove_brings_nothing_back(bed: &Bed) {
 
 pub async fn below_the_horizon_no_row_is_made(bed: &Bed) {
     let warm = bed.writer();
-    warm.commit(&[
-        set(1, "live", "1"),
-        set(1, "gone", "x"),
-        set(1, "back", "1"),
-        set(1, "doomed", "1"),
-    ])
-    .await;
+    let first =
+        [set(1, "live", "1"), set(1, "gone", "x"), set(1, "back", "1"), set(1, "doomed", "1")];
+    warm.commit(&first).await;
     warm.commit(&[remove(2, id("gone")), remove(2, id("back")), remove(200, id("recent"))]).await;
     warm.commit(&[set(3, "back", "2")]).await;
     assert_eq!(prune(bed, 100, false).await, Pruned { tombstones: 2, versions: 0 });
@@ -127,13 +119,12 @@ pub async fn below_the_horizon_no_row_is_made(bed: &Bed) {
     let outcome = warm.apply(&records).await;
     let [(0, error)] = &outcome.failures[..] else { panic!("{:?}", outcome.failures) };
     assert!(error.to_string().contains("--repair"), "{error}");
-    bed.assert_rows(
-        json!([{"id": "live", "v": "2"}, {"id": "back", "v": "2"}, {"id": "new", "v": "2"}]),
-    )
-    .await;
+    let expected =
+        json!([{"id": "live", "v": "2"}, {"id": "back", "v": "2"}, {"id": "new", "v": "2"}]);
+    bed.assert_rows(expected).await;
 
     // A migration's copy keeps both the rows from before the horizon and the horizon itself.
-    migrate(&bed.configured("columns.v = { type = 'text', name = 'w' }")).await.unwrap();
+    bed.migrate("columns.v = { type = 'text', name = 'w' }").await;
     assert_eq!(bed.totals().await.rows, 3);
     assert!(warm.refusal(&records[..1]).await.contains("horizon"));
 }

@@ -12,8 +12,8 @@ use crate::destination::sql::{Payload, Script, Syntax};
 use crate::destination::{Destination, RowSet};
 use crate::target::{ColumnType, State, Target, names, tables};
 use crate::tests::bed::{Bed, migration_lock, on_engine};
-use crate::tests::faults::{Fault, dying_after, inject};
-use crate::tests::records::{id, put, remove, s};
+use crate::tests::faults::{Fault, dying_after, inject, rejecting};
+use crate::tests::records::{bare, id, put, remove, s, set};
 
 const NEW: &str = "exclude = ['ssn']\ncolumns.v = { type = 'text', name = 'renamed' }";
 
@@ -24,7 +24,7 @@ async fn load(bed: &Bed) {
 
 /// Asserts that a write succeeds and that the table is either fully migrated or unchanged. Returns true if migrated.
 async fn writers_go_on(bed: &Bed) -> bool {
-    bed.writer().commit(&[put(2, id("gone"), json!({}))]).await;
+    bed.writer().commit(&[bare(2, "gone")]).await;
     let state = bed.target().await.state;
     let is_migrated = !state.policy.exclude.is_empty();
     let row = match is_migrated {
@@ -85,7 +85,7 @@ pub async fn set_lease_of(bed: &Bed, name: &str, until: Option<i64>) {
 
 pub async fn a_killed_migration_is_finished_by_the_next(bed: &Bed) {
     let recover = async || {
-        migrate(&bed.configured(NEW)).await.unwrap();
+        bed.migrate(NEW).await;
         assert!(writers_go_on(bed).await);
     };
     kill_everywhere(bed, recover).await;
@@ -103,7 +103,7 @@ pub async fn a_killed_migration_lets_writers_go_on(bed: &Bed) {
     load(bed).await;
     kill_at_first_rename(bed).await;
     let impatient = bed.writer().impatient();
-    assert!(impatient.refusal(&[put(4, id("k"), json!({}))]).await.contains("being migrated"));
+    assert!(impatient.refusal(&[bare(4, "k")]).await.contains("being migrated"));
     set_lease(bed, Some(0)).await;
     assert!(!writers_go_on(bed).await);
 }
@@ -123,11 +123,8 @@ pub async fn a_failed_migration_lets_writers_go_on(bed: &Bed) {
         assert!(!writers_go_on(bed).await);
     }
     if bed.warehouse.capabilities().inbox.is_some() {
-        bed.configured("inbox = true").commit(&[put(2, id("gone"), json!({}))]).await;
-        let picky = inject(&bed.warehouse, |script| match script.carries("newness") {
-            true => Fault::Refuse(Error::rejected("injected: bad value")),
-            false => Fault::None,
-        });
+        bed.configured("inbox = true").commit(&[bare(2, "gone")]).await;
+        let picky = rejecting(&bed.warehouse, "newness");
         assert!(refusal(bed, picky).await.contains("stays in"));
         assert!(!writers_go_on(bed).await);
     }
@@ -147,7 +144,7 @@ pub async fn a_missing_staging_is_not_taken_for_swapped(bed: &Bed) {
         bed.warehouse.admin(None).drop_tables(&Vec::from_iter(tables::all(&name))).await.unwrap();
     }
     let _ = migrate(&bed.configured(NEW)).await;
-    assert!(bed.target().await.state.status.is_backfill_due());
+    assert!(bed.is_backfill_due().await);
 }
 
 pub async fn a_truncated_result_fails_the_read(bed: &Bed) {
@@ -160,24 +157,17 @@ pub async fn a_truncated_result_fails_the_read(bed: &Bed) {
         }
         Fault::None
     });
-    let target = bed.target().await;
-    let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
-    assert!(
-        cutting
-            .reads()
-            .read_whole(&target, &catalogue, RowSet::All, &mut async |_| Ok(()))
-            .await
-            .is_err()
-    );
+    let (target, catalogue) = bed.catalogued().await;
+    let ignore = &mut async |_| Ok(());
+    assert!(cutting.reads().read_whole(&target, &catalogue, RowSet::All, ignore).await.is_err());
     let renaming = bed.writer_on(cutting, Some("columns.v = { type = 'text', name = 'renamed' }"));
-    assert!(
-        migrate(&renaming).await.err().unwrap().to_string().contains("returned 0 of the 1 rows")
-    );
+    let error = migrate(&renaming).await.err().unwrap();
+    assert!(error.to_string().contains("returned 0 of the 1 rows"));
     assert!(!writers_go_on(bed).await);
 }
 
 pub async fn a_copy_that_lacks_rows_is_not_swapped_in(bed: &Bed) {
-    bed.writer().commit(&[put(1, id("k"), json!({"v": s("forgotten")}))]).await;
+    bed.writer().commit(&[set(1, "k", "forgotten")]).await;
     let forgetful = inject(&bed.warehouse, |script| {
         match (script.carries("forgotten"), script.payloads.last_mut()) {
             (true, Some(Payload::Json(rows))) => *rows = "[]".to_owned(),
@@ -217,15 +207,12 @@ pub async fn an_illegible_rescued_value_stops_the_copy(bed: &Bed) {
 pub async fn a_migration_delays_no_other_merge(bed: &Bed) {
     let other = bed.for_table(&format!("{}_other", bed.table));
     load(bed).await;
-    other.configured("inbox = true").commit(&[put(1, id("k"), json!({}))]).await;
+    other.configured("inbox = true").commit(&[bare(1, "k")]).await;
     let (target, pipeline) = (bed.target().await, bed.writer().pipeline);
     let locked = target.state.revised(|state| state.status.lock = Some(migration_lock()));
     bed.warehouse.writes().revise(&target, locked).await.unwrap();
-    let hurried = pipeline.until(Deadline::after(Duration::from_secs(if bed.is_in_process {
-        4
-    } else {
-        20
-    })));
+    let seconds = if bed.is_in_process { 4 } else { 20 };
+    let hurried = pipeline.until(Deadline::after(Duration::from_secs(seconds)));
     let outcomes = hurried.merger.merge_each(vec![bed.table.clone(), other.table.clone()]).await;
     assert!(matches!(&outcomes[..], [(_, Ok(_)), (_, Err(_))]), "{outcomes:?}");
     other.assert_rows(json!([{"id": "k"}])).await;
@@ -276,7 +263,7 @@ pub async fn no_copy_outlives_the_state_that_names_it(bed: &Bed) {
             false => Fault::None,
         }
     });
-    bed.writer_on(shaky, None).commit(&[put(2, id("gone"), json!({}))]).await;
+    bed.writer_on(shaky, None).commit(&[bare(2, "gone")]).await;
     assert_eq!(own_stagings(bed).await, 0);
 
     // A stalled process can leave a staging target that no state names.
@@ -299,8 +286,7 @@ pub async fn a_lost_connection_does_not_end_the_copy(bed: &Bed) {
             false => Fault::None,
         }
     });
-    migrate(&bed.writer_on(shaky, Some("columns.v = { type = 'text', name = 'renamed' }")))
-        .await
-        .unwrap();
+    let renaming = bed.writer_on(shaky, Some("columns.v = { type = 'text', name = 'renamed' }"));
+    migrate(&renaming).await.unwrap();
     bed.assert_rows(json!([{"id": "k", "renamed": "1", "ssn": "SECRET"}])).await;
 }

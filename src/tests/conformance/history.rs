@@ -1,7 +1,7 @@
 //! The history: one row for each version, however the changes came.
 
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::failed_migrations::{is_rename, set_lease};
 use super::migrating::migrate;
@@ -12,17 +12,9 @@ use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject, unreliable};
 use crate::tests::model::deliveries;
-use crate::tests::records::{Record, START, id, n, put, remove, s};
+use crate::tests::records::{START, id, n, put, remove, s, set, v};
 
 pub const HISTORY: &str = "history = true";
-
-pub fn v(text: &str) -> Value {
-    json!({"v": s(text)})
-}
-
-pub fn set(step: u32, key: &str, value: &str) -> Record {
-    put(step, id(key), v(value))
-}
 
 pub async fn any_delivery_gives_the_same_history(bed: &Bed) {
     let records = [
@@ -142,7 +134,7 @@ pub async fn migrations_reach_the_history(bed: &Bed) {
     assert_eq!(bed.versions("id", "w").await, expected);
     assert!(!bed.all_text().await.contains("SECRET"));
 
-    assert!(migrate(&bed.configured(changed)).await.unwrap().destroys());
+    assert!(bed.migrate(changed).await.destroys());
     assert!(!has_history(bed).await);
     bed.assert_rows(json!([{"id": "k", "w": "next", "count": "1"}])).await;
 }
@@ -159,10 +151,8 @@ async fn has_history(bed: &Bed) -> bool {
 pub async fn a_killed_migration_gains_or_keeps_a_whole_history(bed: &Bed) {
     // Adding or removing a history takes five renames. The run is killed after each on PostgreSQL, else after the last.
     let kills = if bed.name == "postgres" { 1..=5 } else { 5..=5 };
-    for ((before, after), most) in [("", HISTORY), (HISTORY, "")]
-        .into_iter()
-        .flat_map(|way| kills.clone().map(move |most| (way, most)))
-    {
+    let ways = [("", HISTORY), (HISTORY, "")].into_iter();
+    for ((before, after), most) in ways.flat_map(|way| kills.clone().map(move |most| (way, most))) {
         bed.configured(before).commit(&[set(1, "k", "x")]).await;
         let mut renames = 0;
         let dying = inject(&bed.warehouse, move |script| {

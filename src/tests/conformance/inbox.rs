@@ -7,16 +7,16 @@ use crate::destination::Counting;
 use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
-use crate::tests::faults::{Fault, inject, recorded};
-use crate::tests::records::{id, put, remove, s};
+use crate::tests::faults::{Fault, inject, recorded, rejecting};
+use crate::tests::records::{bare, id, put, remove, s, set};
 
 const INBOX: &str = "inbox = true";
 
 pub async fn appends_wait_for_a_merge(bed: &Bed) {
     let (older, newer) = (bed.configured(INBOX), bed.configured(INBOX));
-    older.commit(&[put(1, id("old"), json!({"v": s("1")})), put(2, id("gone"), json!({}))]).await;
+    older.commit(&[set(1, "old", "1"), bare(2, "gone")]).await;
     newer.commit(&[put(4, id("new"), json!({"w": s("4")})), remove(3, id("gone"))]).await;
-    older.commit(&[put(3, id("new"), json!({"v": s("stale")}))]).await;
+    older.commit(&[set(3, "new", "stale")]).await;
     if bed.warehouse.capabilities().inbox.is_some() {
         // The last change is counted once: its first append was built for an old layout, and was deleted again.
         assert_eq!((bed.rows().await.len(), bed.waiting().await), (0, 5));
@@ -28,28 +28,18 @@ pub async fn appends_wait_for_a_merge(bed: &Bed) {
 
     let (warehouse, scripts) = recorded(&bed.warehouse);
     bed.writer_on(warehouse, None).pipeline.merger.merge(&bed.table).await.unwrap();
-    assert!(
-        scripts
-            .lock()
-            .unwrap()
-            .iter()
-            .flat_map(|script| &script.statements)
-            .all(|sql| sql.starts_with("SELECT"))
-    );
+    let scripts = scripts.lock().unwrap();
+    let mut statements = scripts.iter().flat_map(|script| &script.statements);
+    assert!(statements.all(|sql| sql.starts_with("SELECT")));
 }
 
 pub async fn a_merge_removes_only_what_it_consumed(bed: &Bed) {
     let writer = bed.configured(INBOX);
-    writer.commit(&[put(1, id("early"), json!({}))]).await;
+    writer.commit(&[bare(1, "early")]).await;
     let target = bed.target().await;
-    let waiting = bed
-        .warehouse
-        .reads()
-        .waiting(&target, &bed.warehouse.schema().catalogue(&target).await.unwrap())
-        .await
-        .unwrap();
+    let waiting = bed.appends().await;
     let chosen = Vec::from_iter(waiting.iter().map(|append| append.id.as_str()));
-    writer.commit(&[put(2, id("late"), json!({}))]).await;
+    writer.commit(&[bare(2, "late")]).await;
     if bed.warehouse.capabilities().inbox.is_some() {
         bed.warehouse.inbox().unwrap().merge(&target, &chosen, Counting::Exact).await.unwrap();
         bed.assert_rows(json!([{"id": "early"}])).await;
@@ -61,20 +51,12 @@ pub async fn a_merge_removes_only_what_it_consumed(bed: &Bed) {
 pub async fn a_rejected_append_holds_up_no_other(bed: &Bed) {
     let writer = bed.configured(INBOX);
     for key in ["a", "b", "c"] {
-        writer.commit(&[put(1, id(key), json!({}))]).await;
+        writer.commit(&[bare(1, key)]).await;
     }
     let target = bed.target().await;
-    let waiting = bed
-        .warehouse
-        .reads()
-        .waiting(&target, &bed.warehouse.schema().catalogue(&target).await.unwrap())
-        .await
-        .unwrap();
+    let waiting = bed.appends().await;
     if let Some(poisoned) = waiting.first().map(|append| append.id.clone()) {
-        let picky = inject(&bed.warehouse, move |script| match script.carries(&poisoned) {
-            true => Fault::Refuse(Error::rejected("injected: bad value")),
-            false => Fault::None,
-        });
+        let picky = rejecting(&bed.warehouse, &poisoned);
         let error = bed.writer_on(picky, None).pipeline.merger.merge(&bed.table).await.unwrap_err();
         assert!(error.to_string().contains(&waiting[0].id));
         assert_eq!((bed.rows().await.len(), bed.waiting().await), (2, 1));
@@ -82,8 +64,8 @@ pub async fn a_rejected_append_holds_up_no_other(bed: &Bed) {
         // Dropping the inbox loses that change, which must not pass unnoticed.
         bed.warehouse.admin(None).drop_tables(&[target.table(names::INBOX)]).await.unwrap();
     }
-    writer.commit(&[put(2, id("d"), json!({}))]).await;
-    assert_eq!(bed.target().await.state.status.is_backfill_due(), !waiting.is_empty());
+    writer.commit(&[bare(2, "d")]).await;
+    assert_eq!(bed.is_backfill_due().await, !waiting.is_empty());
 }
 
 pub async fn an_oversized_batch_merges_only_itself(bed: &Bed) {
@@ -92,7 +74,7 @@ pub async fn an_oversized_batch_merges_only_itself(bed: &Bed) {
             ["duckdb", "motherduck", "clickhouse", "postgres", "pgbouncer"].contains(&bed.name)
         );
     }
-    bed.configured(INBOX).commit(&[put(1, id("waits"), json!({}))]).await;
+    bed.configured(INBOX).commit(&[bare(1, "waits")]).await;
     let large = |step: u32| put(step, id(&step.to_string()), json!({"v": s(&"x".repeat(390_000))}));
     let records: Vec<_> = (0..11).map(large).collect();
     let refusing = inject(&bed.warehouse, |script| match script.carries("newness") {

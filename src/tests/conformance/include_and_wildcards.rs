@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use super::migrate;
 use crate::tests::bed::{Bed, hashed};
-use crate::tests::faults::recorded;
+use crate::tests::faults::{recorded, times_sent};
 use crate::tests::records::{b, gzipped, id, put, s, typed};
 
 pub async fn wildcards_reach_every_depth(bed: &Bed) {
@@ -57,36 +56,20 @@ pub async fn no_declared_column_exposes_a_private_path(bed: &Bed) {
         r#"{"ssn":"SECRET","pin":"PIN7","fine":0.12345678901234567890123456789012345678}"#;
     let wrapped = |text: &str| json!({"S": b(&gzipped(text))["B"]});
     let mail = json!({"M": {"body": b(&gzipped(private)), "from": {"M": {"ssn": s("SECRET")}}, "pin": s("PIN7")}});
-    let records = [
-        put(1, id("whole"), json!({"doc": s(private), "body": wrapped(private), "mail": mail})),
-        put(
-            1,
-            id("broken"),
-            json!({"doc": s("{SECRET"), "body": wrapped("SECRET}"), "mail": {"M": {"body": b(b"SECRET")}}}),
-        ),
-        put(
-            1,
-            id("twice"),
-            json!({"doc": s(r#"{"a":{"ssn":"SECRET"},"a":1}"#), "body": s("SECRET")}),
-        ),
-    ];
+    let whole = json!({"doc": s(private), "body": wrapped(private), "mail": mail});
+    let broken = json!({"doc": s("{SECRET"), "body": wrapped("SECRET}"), "mail": {"M": {"body": b(b"SECRET")}}});
+    let twice = json!({"doc": s(r#"{"a":{"ssn":"SECRET"},"a":1}"#), "body": s("SECRET")});
+    let records =
+        [put(1, id("whole"), whole), put(1, id("broken"), broken), put(1, id("twice"), twice)];
     for packed in [false, true] {
         let (warehouse, scripts) = recorded(&bed.warehouse);
         let section =
             format!("packed = {packed}\nexclude = ['**.ssn']\nhash = ['**.pin']\n{columns}");
         bed.writer_on(warehouse, Some(&section)).commit(&records).await;
-        let originals = [
-            wrapped(private)["S"].clone(),
-            wrapped("SECRET}")["S"].clone(),
-            b(b"SECRET")["B"].clone(),
-        ];
-        for secret in
-            originals.iter().map(|text| text.as_str().unwrap()).chain(["SECRET", "\"PIN7"])
-        {
-            assert!(
-                !scripts.lock().unwrap().iter().any(|script| script.carries(secret)),
-                "{secret}"
-            );
+        let originals = [&wrapped(private)["S"], &wrapped("SECRET}")["S"], &b(b"SECRET")["B"]];
+        let originals = originals.map(|text| text.as_str().unwrap());
+        for secret in originals.into_iter().chain(["SECRET", "\"PIN7"]) {
+            assert_eq!(times_sent(&scripts, secret), 0, "{secret}");
         }
         let row = bed.rows().await.into_iter().find(|row| row["id"] == "whole").unwrap();
         for column in ["doc", "body", "inner", "number", "pin"] {
@@ -108,12 +91,9 @@ pub async fn a_migration_narrows_and_widens(bed: &Bed) {
         ("exclude = ['**.ssn', 'tmp_*']\ninclude = ['c.d', 'body']", true, false),
         ("exclude = ['**.ssn', 'tmp_*']\ninclude = ['c', 'body']", false, true),
     ] {
-        let plan = migrate(&bed.configured(&format!("{section}\n{body}"))).await.unwrap();
-        assert_eq!(
-            (plan.destroys(), plan.needs_backfill()),
-            (destroys, needs_backfill),
-            "{section}"
-        );
+        let plan = bed.migrate(&format!("{section}\n{body}")).await;
+        let effects = (plan.destroys(), plan.needs_backfill());
+        assert_eq!(effects, (destroys, needs_backfill), "{section}");
         bed.assert_rows_are_of(&records).await;
     }
     bed.assert_rows(json!([{"id": "k", "c": r#"{"d":"4"}"#, "body": r#"{"e":5}"#}])).await;

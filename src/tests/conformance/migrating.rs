@@ -7,7 +7,7 @@ use crate::base::time::SECOND;
 use crate::jobs::migrate::{Migrator, Plan};
 use crate::target::{ColumnType, Field};
 use crate::tests::bed::{Bed, Writer, hashed};
-use crate::tests::records::{START, b, gzipped, id, n, put, remove, s};
+use crate::tests::records::{START, b, bare, gzipped, id, n, put, remove, s, set};
 
 pub async fn migrate(writer: &Writer) -> Result<Plan> {
     let migrator = Migrator { pipeline: &writer.pipeline, table: &writer.table, adopted: None };
@@ -23,16 +23,9 @@ pub async fn newly_private_values_are_removed(bed: &Bed) {
     warm.commit(&[put(2, id("stored"), item.clone())]).await;
     appender.commit(&[put(3, id("waiting"), item.clone())]).await;
 
-    let plan = migrate(
-        &bed.configured("exclude = ['ssn', 'pay.card', 'drift.card']\nhash = ['old', 'email']"),
-    )
-    .await
-    .unwrap();
-    assert!(
-        plan.destroys()
-            && plan.needs_backfill()
-            && bed.target().await.state.status.is_backfill_due()
-    );
+    let section = "exclude = ['ssn', 'pay.card', 'drift.card']\nhash = ['old', 'email']";
+    let plan = bed.migrate(section).await;
+    assert!(plan.destroys() && plan.needs_backfill() && bed.is_backfill_due().await);
     warm.commit(&[put(4, id("later"), item.clone())]).await;
     appender.commit(&[put(5, id("later"), item)]).await;
     bed.merge().await;
@@ -40,10 +33,8 @@ pub async fn newly_private_values_are_removed(bed: &Bed) {
     let row = |key| json!({"id": key, "pay": kind, "old": hashed("hashed"), "drift": kind, "_skippr_rescued": r#"{"drift":{"M":{"kind":{"S":"visa"}}}}"#});
     let mut later = row("later");
     later["email"] = hashed("SECRET").into();
-    bed.assert_rows(
-        json!([{"id": "first", "drift": "text"}, row("stored"), row("waiting"), later]),
-    )
-    .await;
+    let expected = json!([{"id": "first", "drift": "text"}, row("stored"), row("waiting"), later]);
+    bed.assert_rows(expected).await;
 }
 
 pub async fn columns_are_renamed_and_retyped(bed: &Bed) {
@@ -65,25 +56,22 @@ pub async fn columns_are_renamed_and_retyped(bed: &Bed) {
 }
 
 pub async fn the_delete_mode_changes(bed: &Bed) {
-    bed.writer().commit(&[put(1, id("live"), json!({})), remove(2, id("hard"))]).await;
+    bed.writer().commit(&[bare(1, "live"), remove(2, id("hard"))]).await;
     let soft = bed.configured("deletes = 'soft'");
     migrate(&soft).await.unwrap();
     assert!(soft.refusal(&[remove(3, id("bare"))]).await.contains("NEW_AND_OLD_IMAGES"));
-    soft.commit(&[
-        remove(4, id("soft")).old(json!({})),
-        remove(5, id("ttl")).old(json!({})).by_ttl(),
-    ])
-    .await;
-    assert!(migrate(&bed.configured("keep_expired = true")).await.unwrap().destroys());
-    let replays = ["hard", "soft", "ttl"].map(|key| put(1, id(key), json!({})));
+    let expired = remove(5, id("ttl")).old(json!({})).by_ttl();
+    soft.commit(&[remove(4, id("soft")).old(json!({})), expired]).await;
+    assert!(bed.migrate("keep_expired = true").await.destroys());
+    let replays = ["hard", "soft", "ttl"].map(|key| bare(1, key));
     bed.check(&[&replays], json!([{"id": "live"}, {"id": "ttl", "_skippr_deleted": "true", "_skippr_expired": "true"}])).await;
     assert_eq!(bed.select("current", "id").await, ["live"]);
 }
 
 pub async fn a_refill_must_outrank_what_waited_in_the_inbox(bed: &Bed) {
     let appender = bed.configured("inbox = true\nexclude = ['v']");
-    appender.commit(&[put(7, id("k"), json!({"v": s("wanted after all")}))]).await;
-    migrate(&bed.configured("inbox = true")).await.unwrap();
+    appender.commit(&[set(7, "k", "wanted after all")]).await;
+    bed.migrate("inbox = true").await;
     let refill_above =
         bed.target().await.state.status.backfill_due.and_then(|due| due.refill_above);
     assert_eq!(refill_above.map(|token| token.time()), Some((START + 7) * SECOND));
@@ -91,12 +79,12 @@ pub async fn a_refill_must_outrank_what_waited_in_the_inbox(bed: &Bed) {
 
 pub async fn a_column_taken_out_of_the_packed_item_needs_a_backfill(bed: &Bed) {
     bed.configured("packed = true").commit(&[put(1, id("k"), json!({"v": {"B": "AP8="}}))]).await;
-    migrate(&bed.configured("packed = true\ncolumns.v = 'binary'")).await.unwrap();
-    assert!(bed.target().await.state.status.is_backfill_due());
+    bed.migrate("packed = true\ncolumns.v = 'binary'").await;
+    assert!(bed.is_backfill_due().await);
 }
 
 pub async fn a_users_column_is_not_taken_over(bed: &Bed) {
-    bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
+    bed.writer().commit(&[bare(1, "k")]).await;
     let theirs = Field::new(99, "region", ColumnType::Text);
     bed.warehouse.sql(|syntax| syntax.add_columns(&bed.table, &[&theirs]).remove(0)).await;
     for section in ["columns.Region = 'text'", "columns.r = { type = 'text', name = 'region' }"] {
@@ -114,17 +102,15 @@ pub async fn the_plan_counts_values(bed: &Bed) {
     let plan = migrate(&writer).await.unwrap();
     let steps: Vec<_> = plan.steps.iter().map(|step| step.describe()).collect();
     assert_eq!(plan.steps.iter().map(|step| step.values).collect::<Vec<_>>(), [6, 0, 2].map(Some));
-    assert!(
-        steps[1].contains("MATCHES NOTHING") && steps[2].contains("2 values will not fit"),
-        "{steps:?}"
-    );
+    assert!(steps[1].contains("MATCHES NOTHING"), "{steps:?}");
+    assert!(steps[2].contains("2 values will not fit"), "{steps:?}");
 }
 
 pub async fn an_encoding_is_added(bed: &Bed) {
     let guessing = bed.configured("columns.at = 'timestamp'");
     guessing.commit(&[put(1, id("k"), json!({"at": n(50_000_000_000_i64)}))]).await;
     let told = bed.configured("columns.at = { type = 'timestamp', encoding = 'milliseconds' }");
-    assert!(told.refusal(&[put(2, id("k"), json!({}))]).await.contains("differs"));
+    assert!(told.refusal(&[bare(2, "k")]).await.contains("differs"));
     migrate(&told).await.unwrap();
     bed.assert_rows(json!([{"id": "k", "at": "1971-08-02 16:53:20.000000"}])).await;
     let pinned = bed.with_config(&crate::config::describe(&bed.target().await, false));
@@ -139,16 +125,12 @@ pub async fn an_older_configuration_follows_the_stored_one(bed: &Bed) {
     let old_text = "views.old = { prefix = { id = 'k' } }";
     let (warm, cold) = (bed.configured(old_text), bed.configured(old_text));
     warm.commit(&[item(1)]).await;
-    migrate(&bed.configured("exclude = ['ssn']\nviews.new = { prefix = { id = 'k' } }"))
-        .await
-        .unwrap();
+    bed.migrate("exclude = ['ssn']\nviews.new = { prefix = { id = 'k' } }").await;
     for (step, writer) in [(2, &warm), (3, &cold)] {
         assert_eq!(writer.commit(&[item(step)]).await.changed, 1);
         assert!(!bed.all_text().await.contains("SECRET"));
-        assert_eq!(
-            Vec::from_iter(bed.target().await.state.status.views.configured.into_keys()),
-            ["new"]
-        );
+        let views = bed.target().await.state.status.views.configured;
+        assert_eq!(Vec::from_iter(views.into_keys()), ["new"]);
     }
     assert_eq!(bed.select("new", "v").await, ["x"]);
     let back = Migrator { pipeline: &cold.pipeline, table: &bed.table, adopted: None };
@@ -162,8 +144,7 @@ pub async fn a_nested_binary_goes_as_it_would_in_a_live_write(bed: &Bed) {
     let writer = bed.configured("exclude = ['profile.blob.ssn']");
     assert_eq!(migrate(&writer).await.unwrap().steps[0].values, Some(1));
     writer.commit(&[put(2, id("live"), json!({"profile": profile}))]).await;
-    bed.assert_rows(
-        ["stored", "live"].map(|key| json!({"id": key, "profile": r#"{"age":40}"#})).into(),
-    )
-    .await;
+    let expected =
+        ["stored", "live"].map(|key| json!({"id": key, "profile": r#"{"age":40}"#})).into();
+    bed.assert_rows(expected).await;
 }

@@ -2,37 +2,31 @@
 
 use serde_json::{Value, json};
 
-use super::history::{HISTORY, set};
+use super::history::HISTORY;
 use crate::base::time::SECOND;
 use crate::tests::bed::Bed;
-use crate::tests::records::{Record, START, id, put, remove, s};
-
-fn version(step: u32, key: &str, text: &str) -> Record {
-    put(step, id(key), json!({"v": s(text)}))
-}
+use crate::tests::records::{START, id, put, remove, s, set};
 
 pub async fn a_deleted_item_stays_deleted(bed: &Bed) {
-    let inserts = [version(1, "seen", "old"), version(2, "unseen", "old")];
+    let inserts = [set(1, "seen", "old"), set(2, "unseen", "old")];
+    let expected = json!([]);
     bed.check(
         &[&inserts[..1], &[remove(3, id("seen")), remove(4, id("unseen"))], &inserts],
-        json!([]),
+        expected,
     )
     .await;
     assert_eq!(bed.totals().await.tombstones, 2);
-    bed.check(
-        &[&[version(5, "seen", "new")], &[remove(3, id("seen"))]],
-        json!([{"id": "seen", "v": "new"}]),
-    )
-    .await;
+    let expected = json!([{"id": "seen", "v": "new"}]);
+    bed.check(&[&[set(5, "seen", "new")], &[remove(3, id("seen"))]], expected).await;
 }
 
 pub async fn changes_within_one_second(bed: &Bed) {
     // The last sequence number has one more digit, so a comparison as text would get the order wrong.
     let story = |key| {
         [
-            (version(0, key, "first"), "999999999999999999998"),
+            (set(0, key, "first"), "999999999999999999998"),
             (remove(0, id(key)), "999999999999999999999"),
-            (version(0, key, "again"), "1000000000000000000000"),
+            (set(0, key, "again"), "1000000000000000000000"),
         ]
         .map(|(record, sequence)| record.sequence(sequence))
     };
@@ -43,18 +37,16 @@ pub async fn changes_within_one_second(bed: &Bed) {
 
 pub async fn a_removed_attribute_becomes_null(bed: &Bed) {
     let full = put(1, id("k"), json!({"a": s("1"), "b": s("2"), "c": s("3")}));
-    bed.check(
-        &[&[full], &[put(2, id("k"), json!({"a": s("4"), "c": {"NULL": true}}))]],
-        json!([{"id": "k", "a": "4"}]),
-    )
-    .await;
+    let expected = json!([{"id": "k", "a": "4"}]);
+    bed.check(&[&[full], &[put(2, id("k"), json!({"a": s("4"), "c": {"NULL": true}}))]], expected)
+        .await;
 }
 
 pub async fn a_re_enabled_stream_wins_by_time(bed: &Bed) {
     let story = |key| {
         [
-            version(1, key, "old").sequence("900"),
-            version(2, key, "new").sequence("5").on_stream("2023-11-14T22:13:22.000"),
+            set(1, key, "old").sequence("900"),
+            set(2, key, "new").sequence("5").on_stream("2023-11-14T22:13:22.000"),
         ]
     };
     let (together, apart) = (story("together"), story("apart"));
@@ -64,30 +56,25 @@ pub async fn a_re_enabled_stream_wins_by_time(bed: &Bed) {
 
 pub async fn missing_and_millisecond_times(bed: &Bed) {
     let first = [
-        version(1, "lifted", "timed"),
-        version(2, "lifted", "untimed").at(Value::Null),
-        version(3, "alone", "untimed").at(Value::Null),
-        version(4, "millis", "old").at((START + 4) * 1000),
+        set(1, "lifted", "timed"),
+        set(2, "lifted", "untimed").at(Value::Null),
+        set(3, "alone", "untimed").at(Value::Null),
+        set(4, "millis", "old").at((START + 4) * 1000),
     ];
     // These would lose if an untimed record took its time from another key, or milliseconds were read as seconds.
-    let second =
-        [version(1, "lifted", "timed"), version(0, "alone", "timed"), version(5, "millis", "new")];
+    let second = [set(1, "lifted", "timed"), set(0, "alone", "timed"), set(5, "millis", "new")];
     let expected = json!([{"id": "lifted", "v": "untimed"}, {"id": "alone", "v": "timed"}, {"id": "millis", "v": "new"}]);
     bed.check(&[&first, &second], expected).await;
 }
 
 pub async fn counts_tell_changed_from_stale(bed: &Bed) {
     let writer = bed.writer();
-    let first =
-        [version(1, "a", "x"), version(2, "a", "y"), version(3, "b", "x"), remove(4, id("c"))];
-    let mixed =
-        [version(1, "a", "x"), remove(5, id("b")), version(3, "c", "x"), remove(1, id("a"))];
+    let first = [set(1, "a", "x"), set(2, "a", "y"), set(3, "b", "x"), remove(4, id("c"))];
+    let mixed = [set(1, "a", "x"), remove(5, id("b")), set(3, "c", "x"), remove(1, id("a"))];
     for (batch, changed, stale) in [(&first, 3, 1), (&first, 0, 4), (&mixed, 1, 3)] {
         let counts = writer.commit(batch).await;
-        assert_eq!(
-            (counts.read, counts.changed, counts.stale, counts.failed),
-            (4, changed, stale, 0)
-        );
+        let counted = (counts.read, counts.changed, counts.stale, counts.failed);
+        assert_eq!(counted, (4, changed, stale, 0));
     }
 }
 

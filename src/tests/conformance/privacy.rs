@@ -6,18 +6,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::tests::bed::{Bed, hashed};
-use crate::tests::faults::recorded;
+use crate::tests::faults::{recorded, times_sent};
 use crate::tests::records::{b, gzipped, id, put, s};
 
 async fn check(bed: &Bed, section: &str, items: &[Value], expected: Value) {
     let (warehouse, scripts) = recorded(&bed.warehouse);
-    let records: Vec<_> = items
-        .iter()
-        .enumerate()
-        .map(|(key, item)| put(1, id(&key.to_string()), item.clone()))
-        .collect();
+    let record = |(key, item): (usize, &Value)| put(1, id(&key.to_string()), item.clone());
+    let records: Vec<_> = items.iter().enumerate().map(record).collect();
     bed.writer_on(warehouse, Some(section)).commit(&records).await;
-    assert!(!scripts.lock().unwrap().iter().any(|script| script.carries("SECRET")));
+    assert_eq!(times_sent(&scripts, "SECRET"), 0);
     bed.assert_rows(expected).await;
 }
 

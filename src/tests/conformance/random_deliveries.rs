@@ -41,10 +41,8 @@ async fn check_histories(bed: &Bed, section: &str, kept: Kept, hidden: Option<&s
         join_all(writers).await;
         bed.merge().await;
         assert_eq!(bed.rows().await, history.table, "seed {seed}");
-        assert!(
-            !bed.target().await.state.status.is_backfill_due(),
-            "seed {seed}: a race was taken for a dropped column"
-        );
+        let is_due = bed.is_backfill_due().await;
+        assert!(!is_due, "seed {seed}: a race was taken for a dropped column");
         bed.clean_up().await;
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::failed_migrations::set_lease_of;
-use super::history::{HISTORY, set};
+use super::history::HISTORY;
 use crate::base::error::{Error, Result};
 use crate::destination::Destination;
 use crate::destination::sql::client::Warehouse;
@@ -11,7 +11,7 @@ use crate::jobs::drop;
 use crate::jobs::migrate::Migrator;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::faults::{Fault, inject};
-use crate::tests::records::{id, remove};
+use crate::tests::records::{id, remove, set};
 
 fn section(target: &str) -> String {
     format!("{HISTORY}\ninbox = true\nviews.all = {{}}\ntarget = '{target}'")
@@ -43,13 +43,8 @@ async fn assert_whole(bed: &Bed) -> String {
     let moved = bed.for_table(&target.name);
     assert_eq!(moved.versions("id", "v").await, ["gone x 2..3", "k x 1..2", "k y 2.."]);
     assert_eq!(moved.select("all", "v").await, ["y"]);
-    drop::run(
-        &writer.pipeline,
-        &drop::plan(&writer.pipeline, &bed.table, true).await.unwrap(),
-        true,
-    )
-    .await
-    .unwrap();
+    let plan = drop::plan(&writer.pipeline, &bed.table, true).await.unwrap();
+    drop::run(&writer.pipeline, &plan, true).await.unwrap();
     for name in [&bed.table, &target.name] {
         bed.warehouse.schema().check_all_vacant(&target.renamed(name)).await.unwrap();
     }

@@ -12,7 +12,7 @@ use crate::jobs::backfill::{Options, Snapshot};
 use crate::pipeline::{Checkpoint, SourceTable};
 use crate::target::Concealer;
 use crate::tests::bed::{Bed, Writer};
-use crate::tests::records::{START, id, n, put, remove, s};
+use crate::tests::records::{START, bare, id, n, put, remove, s, set};
 
 async fn wanted(bed: &Bed) -> SourceTable {
     let state = bed.target().await.state;
@@ -23,33 +23,21 @@ pub async fn sweep(bed: &Bed, writer: &Writer, step: i64) -> Option<u64> {
     let (wanted, floor) =
         (wanted(bed).await, OrderToken::new((START + step) * SECOND, Sequence::ZERO).unwrap());
     let (checkpoint, ..) = Checkpoint::open::<()>(&writer.pipeline, &wanted, "test").await.unwrap();
-    backfill::sweep(
-        &writer.pipeline,
-        &wanted,
-        &checkpoint,
-        Snapshot::Scan { stamp: floor, read_by: floor.read_time().unwrap() },
-        Options::default(),
-    )
-    .await
-    .unwrap()
+    let snapshot = Snapshot::Scan { stamp: floor, read_by: floor.read_time().unwrap() };
+    let options = Options::default();
+    backfill::sweep(&writer.pipeline, &wanted, &checkpoint, snapshot, options).await.unwrap()
 }
 
 pub async fn below_the_floor_only_deletes_apply(bed: &Bed) {
     let (warm, appender) = (bed.writer(), bed.configured("inbox = true"));
-    warm.commit(&[put(1, id("swept"), json!({})), put(11, id("live"), json!({}))]).await;
-    appender.commit(&[put(2, id("waiting"), json!({}))]).await;
+    warm.commit(&[bare(1, "swept"), bare(11, "live")]).await;
+    appender.commit(&[bare(2, "waiting")]).await;
     assert!(sweep(bed, &bed.writer(), 10).await >= Some(1));
     bed.merge().await;
-    warm.commit(&[
-        put(1, id("swept"), json!({})),
-        put(3, id("redriven"), json!({})),
-        remove(4, id("deleted")),
-    ])
-    .await;
+    warm.commit(&[bare(1, "swept"), bare(3, "redriven"), remove(4, id("deleted"))]).await;
     bed.assert_rows(json!([{"id": "live"}])).await;
     assert!(bed.totals().await.tombstones >= 2);
-    bed.check(&[&[put(12, id("swept"), json!({}))]], json!([{"id": "live"}, {"id": "swept"}]))
-        .await;
+    bed.check(&[&[bare(12, "swept")]], json!([{"id": "live"}, {"id": "swept"}])).await;
 }
 
 pub async fn a_soft_sweep_flags_rows_as_deleted(bed: &Bed) {
@@ -80,13 +68,7 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
     let writer = bed.writer();
     writer.commit(&[put(1, key("1E-130"), item.clone()), put(2, key("0"), json!({}))]).await;
     let (target, key) = (bed.target().await, Key::from_json(&key("1E-130").to_string()).unwrap());
-    let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
-    let rows = bed
-        .warehouse
-        .reads()
-        .rows(&target, &catalogue, RowSet::Keys(vec![target.encode_key(&key)]))
-        .await
-        .unwrap();
+    let (_, rows) = bed.stored_rows(RowSet::Keys(vec![target.encode_key(&key)])).await;
     let (item, seen) = (serde_json::from_value(item).unwrap(), &mut Default::default());
     let stored = Concealer { target: &target, hash_key: None }.item(&key, &item, seen);
     let expected = target.encode_content(&key, Some(&stored), seen);
@@ -94,15 +76,7 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
         rows.iter().map(|row| (target.key_of(row), target.content(row))).collect::<Vec<_>>(),
         [(Some(key), target.content(&expected))]
     );
-    assert_eq!(
-        bed.warehouse
-            .reads()
-            .rows(&target, &catalogue, RowSet::Live { limit: Some(1) })
-            .await
-            .unwrap()
-            .len(),
-        1
-    );
+    assert_eq!(bed.stored_rows(RowSet::Live { limit: Some(1) }).await.1.len(), 1);
 
     let wanted = wanted(bed).await;
     let open =
@@ -115,18 +89,11 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
 
 pub async fn the_floor_outlasts_a_dropped_column(bed: &Bed) {
     let writer = bed.writer();
-    writer.commit(&[put(1000, id("live"), json!({"v": s("1")}))]).await;
+    writer.commit(&[set(1000, "live", "1")]).await;
     let target = bed.target().await;
     let floor = OrderToken::snapshot((START + 900) * SECOND).unwrap();
-    bed.warehouse
-        .writes()
-        .sweep(&target, &target.state.revised(|state| state.floor = Some(floor)), floor, 0)
-        .await
-        .unwrap();
-    bed.warehouse
-        .sql(|syntax| {
-            format!("ALTER TABLE {} DROP COLUMN {}", syntax.table(&bed.table), syntax.quote("v"))
-        })
-        .await;
-    bed.check(&[&[put(1, id("deleted long ago"), json!({}))]], json!([{"id": "live"}])).await;
+    let floored = target.state.revised(|state| state.floor = Some(floor));
+    bed.warehouse.writes().sweep(&target, &floored, floor, 0).await.unwrap();
+    bed.drop_column("v").await;
+    bed.check(&[&[bare(1, "deleted long ago")]], json!([{"id": "live"}])).await;
 }

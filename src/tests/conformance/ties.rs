@@ -2,11 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::history::{HISTORY, set, v};
-use super::migrate;
+use super::history::HISTORY;
 use crate::base::time::SECOND;
 use crate::tests::bed::{Bed, Writer};
-use crate::tests::records::{Record, START, id, remove};
+use crate::tests::records::{Record, START, id, remove, set, v};
 
 /// Delivers `story` under four keys, which it returns: in one batch or one by one, and forwards or backwards.
 async fn deliver(writer: &Writer, story: impl Fn(&str) -> Vec<Record>, name: &str) -> Vec<String> {
@@ -81,13 +80,13 @@ pub async fn old_images_order_one_millisecond(bed: &Bed) {
     let back = deliver(&writer, back, "back").await;
     for has_migrated in [false, true] {
         if has_migrated {
-            migrate(&bed.configured(&format!("{HISTORY}\nexclude = ['other']"))).await.unwrap();
+            bed.migrate(&format!("{HISTORY}\nexclude = ['other']")).await;
         }
         bed.assert_rows([rows(&changed, "C"), rows(&back, "C")].concat().into()).await;
         assert_eq!(versions_of(bed, &changed).await, ["BC."; 4]);
         assert_eq!(versions_of(bed, &removed).await, ["B"; 4]);
         assert_eq!(versions_of(bed, &back).await, ["C."; 4]);
-        assert!(!bed.target().await.state.status.is_backfill_due());
+        assert!(!bed.is_backfill_due().await);
     }
 }
 
@@ -96,7 +95,7 @@ pub async fn a_tie_that_nothing_decides_makes_a_backfill_due(bed: &Bed) {
     for record in in_one_millisecond([set(0, "k", "B").old(v("A")), set(0, "k", "A").old(v("B"))]) {
         writer.commit(&[record]).await;
     }
-    assert!(bed.target().await.state.status.is_backfill_due());
+    assert!(bed.is_backfill_due().await);
 }
 
 pub async fn kinesis_goes_on_from_a_stream_within_a_second(bed: &Bed) {
@@ -111,32 +110,25 @@ pub async fn kinesis_goes_on_from_a_stream_within_a_second(bed: &Bed) {
     let keys = [deliver(&writer, story, "later").await, vec!["first".to_owned()]].concat();
     bed.assert_rows(rows(&keys, "C").into()).await;
     assert_eq!(versions_of(bed, &keys).await, ["BC."; 5]);
-    assert!(!bed.target().await.state.status.is_backfill_due());
+    assert!(!bed.is_backfill_due().await);
 }
 
 pub async fn a_streams_record_brings_back_nothing_that_was_erased_after_kinesis(bed: &Bed) {
-    let (writer, life) = (
-        bed.configured(HISTORY),
-        [set(0, "k", "SECRET").inserting(), remove(0, id("k")).old(v("SECRET"))],
-    );
-    writer
-        .commit(
-            &[1, 2].map(|place| {
-                life[place - 1].clone().through_kinesis(START * SECOND + place as i64)
-            }),
-        )
-        .await;
+    let writer = bed.configured(HISTORY);
+    let life = [set(0, "k", "SECRET").inserting(), remove(0, id("k")).old(v("SECRET"))];
+    let kinesis =
+        |place: usize| life[place - 1].clone().through_kinesis(START * SECOND + place as i64);
+    writer.commit(&[1, 2].map(kinesis)).await;
     super::erase_and_prune::erase(bed, id("k")).await;
     writer.commit(&[life[0].clone().sequence(&format!("1{:020}", 0))]).await;
     assert!(!bed.all_text().await.contains("SECRET"));
 }
 
 pub async fn an_item_that_came_and_went_stays_gone_when_kinesis_follows_the_stream(bed: &Bed) {
-    let (writer, life) =
-        (bed.configured(HISTORY), [set(0, "k", "A").inserting(), remove(0, id("k")).old(v("A"))]);
-    writer
-        .commit(&[0, 1].map(|place| life[place].clone().sequence(&format!("1{place:020}"))))
-        .await;
+    let writer = bed.configured(HISTORY);
+    let life = [set(0, "k", "A").inserting(), remove(0, id("k")).old(v("A"))];
+    let streamed = [0, 1].map(|place| life[place].clone().sequence(&format!("1{place:020}")));
+    writer.commit(&streamed).await;
     for (record, micros) in life.into_iter().zip([100_001, 300_001]) {
         writer.commit(&[record.through_kinesis(START * SECOND + micros)]).await;
     }

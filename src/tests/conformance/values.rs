@@ -7,7 +7,7 @@ use crate::base::hash;
 use crate::destination::Destination;
 use crate::destination::RowSet;
 use crate::tests::bed::Bed;
-use crate::tests::records::{id, n, put, remove, s};
+use crate::tests::records::{bare, id, n, put, remove, s, set};
 
 fn tiny(zeros: usize) -> String {
     format!("0.{}1", "0".repeat(zeros))
@@ -38,10 +38,8 @@ pub async fn nul_outlasts_a_migration(bed: &Bed) {
         bed.configured(section).commit(&records).await;
         let writer = bed.configured(&format!("{section}\nexclude = ['other']"));
         super::migrate(&writer).await.unwrap();
-        assert_eq!(writer.commit(&[put(2, id("b\0"), json!({}))]).await.changed, 0);
-        let target = bed.target().await;
-        let catalogue = bed.warehouse.schema().catalogue(&target).await.unwrap();
-        let rows = bed.warehouse.reads().rows(&target, &catalogue, RowSet::All).await.unwrap();
+        assert_eq!(writer.commit(&[bare(2, "b\0")]).await.changed, 0);
+        let (target, rows) = bed.stored_rows(RowSet::All).await;
         let mut read = (*target.item_of(&rows[0])).clone();
         read.remove("id");
         assert_eq!(read.to_dynamodb_json(), item.to_string());
@@ -147,11 +145,9 @@ pub async fn numbers_keep_their_digits(bed: &Bed) {
 }
 
 pub async fn a_value_of_another_type_is_rescued(bed: &Bed) {
-    let first = put(
-        1,
-        id("first"),
-        json!({"flag": {"BOOL": false}, "name": s("x"), "price": n(1), "late": {"NULL": true}}),
-    );
+    let item =
+        json!({"flag": {"BOOL": false}, "name": s("x"), "price": n(1), "late": {"NULL": true}});
+    let first = put(1, id("first"), item);
     let drifted = json!({"flag": s("maybe"), "name": n(7), "price": s("free")});
     let second = [
         put(2, id("second"), drifted.clone()),
@@ -219,7 +215,7 @@ pub async fn awkward_names_get_their_own_columns(bed: &Bed) {
     let item: Map<_, _> =
         (0..).zip(names).map(|(position, name)| (name.to_owned(), n(position))).collect();
     // The second batch adds its columns with ALTER TABLE, and the third writer reads the claims back from the state.
-    bed.writer().commit(&[put(1, id("k"), json!({}))]).await;
+    bed.writer().commit(&[bare(1, "k")]).await;
     bed.writer().commit(&[put(2, id("k"), item.clone().into())]).await;
     bed.writer().commit(&[put(3, id("k"), item.into())]).await;
 
@@ -237,13 +233,8 @@ pub async fn awkward_names_get_their_own_columns(bed: &Bed) {
         "aws_rep_updatetime".into(),
         "order".into(),
     ];
-    assert!(
-        names
-            .iter()
-            .map(|name| &layout.column(name).unwrap().name)
-            .take(expected.len())
-            .eq(&expected)
-    );
+    let columns = names.iter().map(|name| &layout.column(name).unwrap().name);
+    assert!(columns.take(expected.len()).eq(&expected));
 }
 
 /// `order` is an SQL keyword. On a shared warehouse the name gets a suffix, so only a local one tests it bare.
@@ -251,7 +242,7 @@ pub async fn a_table_named_order(bed: &Bed) {
     let suffix = if bed.is_in_process { "" } else { &bed.table };
     for name in [format!("order{suffix}"), format!("x\"'`];--{suffix}")] {
         let bed = bed.for_table(&name);
-        bed.check(&[&[put(1, id("k"), json!({}))]], json!([{"id": "k"}])).await;
+        bed.check(&[&[bare(1, "k")]], json!([{"id": "k"}])).await;
         bed.drop_target(&bed.target().await).await;
     }
 }
@@ -298,9 +289,7 @@ pub async fn a_largest_item_lands(bed: &Bed) {
 
 pub async fn a_largest_batch_lands(bed: &Bed) {
     let text = |step: u32| format!("{step:04}").repeat(750);
-    let records: Vec<_> = (0..2000)
-        .map(|step| put(step, id(&step.to_string()), json!({"v": s(&text(step))})))
-        .collect();
+    let records: Vec<_> = (0..2000).map(|step| set(step, &step.to_string(), &text(step))).collect();
     assert_eq!(bed.writer().commit(&records).await.changed, 2000);
     let rows = bed.rows().await;
     assert_eq!(rows.len(), 2000);

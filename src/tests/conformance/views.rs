@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::config::describe;
 use crate::tests::bed::{Bed, sorted};
-use crate::tests::records::{Record, id, n, put, remove, s, typed};
+use crate::tests::records::{Record, bare, id, n, put, remove, s, typed};
 
 fn item(pk: &str, sk: &str, attributes: Value) -> Record {
     put(1, json!({"PK": s(pk), "SK": s(sk)}), typed(attributes))
@@ -26,12 +26,9 @@ pub async fn templates_take_keys_apart(bed: &Bed) {
     );
     let gone = remove(1, json!({"PK": s("USER#9"), "SK": s("ORDER#9")}))
         .old(typed(json!({"type": "order"})));
+    let order = json!({"type": "order", "total": 1.5, "paid": 1, "note": "hidden"});
     let records = [
-        item(
-            "USER#é1",
-            "ORDER#7#b",
-            json!({"type": "order", "total": 1.5, "paid": 1, "note": "hidden"}),
-        ),
+        item("USER#é1", "ORDER#7#b", order),
         item("USER#", "ORDER# 8 ", json!({"type": "order", "total": 2, "paid": 1})),
         item("user#2", "ORDER#1", json!({"type": "order", "total": 1.5, "paid": 0})),
         item("USER#2", "ORDER#2", json!({"type": "Order"})),
@@ -46,14 +43,11 @@ pub async fn templates_take_keys_apart(bed: &Bed) {
         gone,
     ];
     writer.commit(&records).await;
-    let orders = bed
-        .view("orders", &[("user_id", "text"), ("order_id", "text"), ("total", "decimal(38,9)")])
-        .await;
+    let columns = [("user_id", "text"), ("order_id", "text"), ("total", "decimal(38,9)")];
+    let orders = bed.view("orders", &columns).await;
     assert_eq!(orders, rows(json!([["é1", "7#b", "1.5"], ["", " 8 ", "2"]])));
-    assert_eq!(
-        bed.view("notes", &[("day", "text"), ("note", "text")]).await,
-        json!([["mön#day", "#x"]])
-    );
+    let notes = bed.view("notes", &[("day", "text"), ("note", "text")]).await;
+    assert_eq!(notes, json!([["mön#day", "#x"]]));
     assert_eq!(bed.select("own", "id").await, ["2"]);
     assert_eq!(bed.select("profiles", "pk").await, ["a"]);
     assert_eq!(bed.select("paid", "pk").await, ["USER#é1"]);
@@ -83,11 +77,8 @@ pub async fn no_character_has_a_meaning_of_its_own(bed: &Bed) {
         .await;
     let target = bed.target().await;
     let names = target.state.status.views.configured["odd"].member_columns(&target);
-    let columns: Vec<_> = ["a", "b"]
-        .into_iter()
-        .chain(names.iter().map(|(_, name, _)| name.as_str()))
-        .map(|name| (name, "text"))
-        .collect();
+    let members = names.iter().map(|(_, name, _)| name.as_str());
+    let columns = Vec::from_iter(["a", "b"].into_iter().chain(members).map(|name| (name, "text")));
     assert_eq!(columns[5].0, "list_id");
     let expected = json!([
         ["1", "2", "found", "star", "zero", "own", "dot"],
@@ -109,15 +100,13 @@ pub async fn each_member_is_a_row(bed: &Bed) {
         {"qty": i64::MIN, "price": -0.5},
         "bare", null,
     ]);
+    let mixed =
+        typed(json!({"lines": lines, "note": "n", "tags": ["x", 1.5, true, null, {"k": 2}]}));
     let records = [
-        put(
-            1,
-            id("a"),
-            typed(json!({"lines": lines, "note": "n", "tags": ["x", 1.5, true, null, {"k": 2}]})),
-        ),
+        put(1, id("a"), mixed),
         put(1, id("b"), json!({"lines": {"M": {"sku": s("a map")}}, "tags": {"SS": ["z", "y"]}})),
         put(1, id("c"), json!({"lines": s("[1]"), "tags": {"L": []}})),
-        put(1, id("d"), json!({})),
+        bare(1, "d"),
     ];
     writer.commit(&records).await;
     let columns = [
@@ -139,12 +128,9 @@ pub async fn each_member_is_a_row(bed: &Bed) {
         ["6", null, null, null, null, null, null],
     ]);
     assert_eq!(bed.view("lines", &columns).await, expected);
-    let values = bed
-        .view(
-            "values",
-            &[("id", "text"), ("_skippr_index", "integer"), ("value", "text"), ("note", "text")],
-        )
-        .await;
+    let columns =
+        [("id", "text"), ("_skippr_index", "integer"), ("value", "text"), ("note", "text")];
+    let values = bed.view("values", &columns).await;
     let object = values[4][2].as_str().unwrap();
     assert_eq!(object.replace(' ', ""), r#"{"k":2}"#);
     let expected = json!([
@@ -162,29 +148,24 @@ pub async fn each_member_is_a_row(bed: &Bed) {
     if !["snowflake", "bigquery", "synapse"].contains(&bed.name) {
         let wide = "12345678901234567890123456789.123456789";
         let writer = bed.configured("columns.lines = 'json'\nviews.wide = { each = 'lines', fields = { v = 'decimal(38,9)' } }");
-        writer
-            .commit(&[put(
-                2,
-                id("a"),
-                json!({"lines": {"L": [{"M": {"v": n(wide), "w": n("1E+100")}}]}}),
-            )])
-            .await;
+        let item = json!({"lines": {"L": [{"M": {"v": n(wide), "w": n("1E+100")}}]}});
+        writer.commit(&[put(2, id("a"), item)]).await;
         assert_eq!(bed.view("wide", &[("v", "decimal(38,9)")]).await, json!([[wide]]));
     }
 }
 
 pub async fn a_view_waits_for_its_attribute(bed: &Bed) {
     let warm = bed.writer();
-    warm.commit(&[put(1, id("a"), json!({}))]).await;
+    warm.commit(&[bare(1, "a")]).await;
     let writer = bed.configured(
         "views.late = { match = { kind = 'K#${k}' }, each = 'list', fields = { n = 'integer' } }",
     );
-    writer.commit(&[put(2, id("b"), json!({}))]).await;
+    writer.commit(&[bare(2, "b")]).await;
     let columns = [("k", "text"), ("_skippr_index", "integer"), ("n", "integer")];
     assert_eq!(bed.view("late", &columns).await, json!([]));
     warm.commit(&[put(3, id("c"), typed(json!({"kind": "K#1", "list": [{"n": 5}]})))]).await;
     assert_eq!(bed.view("late", &columns).await, json!([["1", "0", "5"]]));
-    bed.configured("").commit(&[put(4, id("d"), json!({}))]).await;
+    bed.configured("").commit(&[bare(4, "d")]).await;
     assert_eq!(bed.view("late", &columns).await, json!([["1", "0", "5"]]));
 }
 
