@@ -137,6 +137,7 @@ impl Bed {
         self.writer().pipeline.registry.find(&self.table).await.unwrap()
     }
 
+    /// Returns the target and its catalogue.
     pub async fn catalogued(&self) -> (Target, Catalogue) {
         let target = self.target().await;
         let catalogue = self.warehouse.schema().catalogue(&target).await.unwrap();
@@ -152,6 +153,7 @@ impl Bed {
         self.warehouse.reads().totals(&target, &catalogue).await.unwrap()
     }
 
+    /// Returns the target, and these rows of it as they are encoded.
     pub async fn stored_rows(&self, set: RowSet) -> (Target, Vec<Row>) {
         let (target, catalogue) = self.catalogued().await;
         let rows = self.warehouse.reads().rows(&target, &catalogue, set).await.unwrap();
@@ -163,9 +165,8 @@ impl Bed {
     pub async fn rows(&self) -> Vec<Value> {
         let (target, rows) = self.stored_rows(RowSet::All).await;
         let describe = |row: &Row| {
-            let flags = [slot::DELETED, slot::EXPIRED]
-                .into_iter()
-                .filter(|slot| row[*slot].as_deref() == Some("true"));
+            let is_set = |slot: &usize| row[*slot].as_deref() == Some("true");
+            let flags = [slot::DELETED, slot::EXPIRED].into_iter().filter(is_set);
             let ours = flags.map(|slot| target.field(slot)).chain([target.rescued()]);
             let fields = target.key_columns().iter().chain(target.data_fields()).chain(ours);
             let cells = fields
@@ -177,11 +178,10 @@ impl Bed {
 
     /// Returns one text column of one of the target's views, sorted.
     pub async fn select(&self, view: &str, column: &str) -> Vec<String> {
-        let view = format!("{}_{view}", self.table);
-        let mut texts = self
-            .warehouse
-            .sql(|syntax| format!("SELECT {} FROM {}", syntax.quote(column), syntax.table(&view)))
-            .await;
+        let syntax = self.warehouse.syntax();
+        let (column, view) =
+            (syntax.quote(column), syntax.table(&format!("{}_{view}", self.table)));
+        let mut texts = self.warehouse.sql(|_| format!("SELECT {column} FROM {view}")).await;
         texts.sort();
         texts
     }
@@ -191,14 +191,12 @@ impl Bed {
         let kinds: Vec<ColumnType> =
             columns.iter().map(|(_, kind)| kind.parse().unwrap()).collect();
         let syntax = self.warehouse.syntax();
-        let texts = columns
-            .iter()
-            .zip(&kinds)
-            .map(|((name, _), kind)| syntax.to_text(&format!("v.{}", syntax.quote(name)), *kind));
+        let typed = columns.iter().map(|(name, _)| syntax.quote(name)).zip(&kinds);
+        let texts = typed.map(|(name, kind)| syntax.to_text(&format!("v.{name}"), *kind));
         let texts = Vec::from_iter(texts).join(", ");
         let view = syntax.table(&format!("{}_{view}", self.table));
-        let rows =
-            self.warehouse.run(Script::query(format!("SELECT {texts} FROM {view} AS v"))).await;
+        let select = Script::query(format!("SELECT {texts} FROM {view} AS v"));
+        let rows = self.warehouse.run(select).await;
         let rows = rows.unwrap_or_else(|error| panic!("{error}: {:?}", error.vendor_text()));
         let rules = &self.warehouse.capabilities().rules;
         let cell = |(cell, kind): (Option<_>, &ColumnType)| {
@@ -261,6 +259,7 @@ impl Bed {
         }
     }
 
+    /// Returns the appends that wait in the inbox.
     pub async fn appends(&self) -> Vec<Waiting> {
         let (target, catalogue) = self.catalogued().await;
         self.warehouse.reads().waiting(&target, &catalogue).await.unwrap()

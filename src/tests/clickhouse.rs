@@ -26,29 +26,25 @@ async fn optimize(bed: &Bed) {
 }
 
 async fn stored_versions(bed: &Bed) -> Vec<String> {
-    bed.warehouse
-        .sql(|syntax| format!("SELECT toString(count()) FROM {}", syntax.table(&bed.table)))
-        .await
+    let table = bed.warehouse.syntax().table(&bed.table);
+    bed.warehouse.sql(|_| format!("SELECT toString(count()) FROM {table}")).await
 }
 
 #[tokio::test]
 async fn the_view_is_right_before_and_after_parts_merge() {
     let bed = Bed::new("clickhouse");
-    let (writer, version) = (bed.writer(), |step, key, text| [set(step, key, text)]);
-    for batch in [
-        version(2, "k", "new"),
-        version(1, "k", "old"),
-        version(3, "dead", "old"),
-        [remove(4, id("dead"))],
-    ] {
-        writer.commit(&batch).await;
+    let writer = bed.writer();
+    let records =
+        [set(2, "k", "new"), set(1, "k", "old"), set(3, "dead", "old"), remove(4, id("dead"))];
+    for record in records {
+        writer.commit(&[record]).await;
     }
     assert_eq!(bed.select("current", "v").await, ["new"]);
     optimize(&bed).await;
     assert_eq!(bed.select("current", "v").await, ["new"]);
     assert_eq!(stored_versions(&bed).await, ["2"]);
 
-    writer.commit(&version(3, "dead", "stale")).await;
+    writer.commit(&[set(3, "dead", "stale")]).await;
     assert_eq!(bed.select("current", "v").await, ["new"]);
     optimize(&bed).await;
     let tokens = bed.select("current", "_skippr_order_token").await;

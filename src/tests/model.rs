@@ -32,10 +32,9 @@ pub fn history(random: &mut Rng, length: u32, kept: Kept, hidden: Option<&str>) 
         let record = match items.remove(&key).filter(|_| random.u8(..3) == 0) {
             Some(old) => {
                 let (record, expired) = (remove(step, keys).old(old), random.bool());
-                let row: Option<Value> = rows
-                    .remove(&key)
-                    .filter(|_| kept == Kept::All || (kept == Kept::Expired && expired));
-                if let Some(mut row) = row {
+                let is_kept = kept == Kept::All || (kept == Kept::Expired && expired);
+                let row: Option<Value> = rows.remove(&key);
+                if let Some(mut row) = row.filter(|_| is_kept) {
                     row["_skippr_deleted"] = "true".into();
                     if expired {
                         row["_skippr_expired"] = "true".into();

@@ -46,16 +46,15 @@ const URLS: [&str; 7] = [
 fn mutations_of(valid: &'static str) -> impl Strategy<Value = String> {
     let replacement =
         prop_oneof![r#"[\[\]{}"\\:,=?&%@/#.eE+\-0-9 \n]{0,4}"#, "(?s).{0,3}", "[0-9]{10,45}"];
-    prop::collection::vec((any::<prop::sample::Index>(), 0..6_usize, replacement), 1..4).prop_map(
-        move |edits| {
-            let mut letters: Vec<char> = valid.chars().collect();
-            for (index, length, text) in edits {
-                let start = index.index(letters.len() + 1);
-                letters.splice(start..(start + length).min(letters.len()), text.chars());
-            }
-            letters.into_iter().collect()
-        },
-    )
+    let edit = (any::<prop::sample::Index>(), 0..6_usize, replacement);
+    prop::collection::vec(edit, 1..4).prop_map(move |edits| {
+        let mut letters: Vec<char> = valid.chars().collect();
+        for (index, length, text) in edits {
+            let start = index.index(letters.len() + 1);
+            letters.splice(start..(start + length).min(letters.len()), text.chars());
+        }
+        letters.into_iter().collect()
+    })
 }
 
 const ION: &str =
@@ -186,10 +185,9 @@ fn configuration_errors_say_where_and_what() {
 
 #[test]
 fn the_most_specific_section_wins() {
-    let config = Config::parse(
-        "[tables.'*']\n[tables.'Orders-*']\ntarget = 'a'\n[tables.Orders-Prod]\ntarget = 'b'",
-    )
-    .unwrap();
+    let text =
+        "[tables.'*']\n[tables.'Orders-*']\ntarget = 'a'\n[tables.Orders-Prod]\ntarget = 'b'";
+    let config = Config::parse(text).unwrap();
     let targets = ["Users", "Orders-Dev", "Orders-Prod"]
         .map(|table| config.section(table).unwrap().target.as_deref());
     assert_eq!(targets, [None, Some("a"), Some("b")]);

@@ -37,14 +37,12 @@ fn wrong_imports(layers: &[&str]) -> Vec<String> {
         for (file, text) in sources(layer) {
             // A relative import like this could leave the layer without naming the layer that it enters.
             let escapes = if file == "mod.rs" { "\nuse super::" } else { "super::super::" };
-            let first_names = text
-                .split("crate::")
-                .skip(1)
+            let paths = text.split("crate::").skip(1);
+            let first_names = paths
                 .map(|rest| rest.split(|letter: char| !letter.is_alphanumeric()).next().unwrap());
             let named = first_names.filter(|name| !layers[..=rank].contains(name));
-            wrong.extend(
-                named.chain(text.matches(escapes)).map(|name| format!("{layer}/{file}: {name:?}")),
-            );
+            let named = named.chain(text.matches(escapes));
+            wrong.extend(named.map(|name| format!("{layer}/{file}: {name:?}")));
         }
     }
     wrong

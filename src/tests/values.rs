@@ -34,10 +34,6 @@ pub fn typed(plain: Value) -> Value {
             Value::Object(_) => json!({"M": typed(plain)}),
         }
     }
-    plain
-        .as_object()
-        .unwrap()
-        .iter()
-        .map(|(name, plain)| (name.clone(), value(plain.clone())))
-        .collect()
+    let attributes = plain.as_object().unwrap().iter();
+    attributes.map(|(name, plain)| (name.clone(), value(plain.clone()))).collect()
 }

@@ -37,10 +37,10 @@ pub async fn racing_claims_agree(bed: &Bed) {
     for writer in &writers {
         writer.commit(&[remove(1, id("none"))]).await;
     }
-    join_all(names.iter().zip(&writers).map(async |(name, writer)| {
+    let claims = names.iter().zip(&writers).map(async |(name, writer)| {
         writer.commit(&[put(2, id(name), json!({*name: s(name)}))]).await
-    }))
-    .await;
+    });
+    join_all(claims).await;
     let state = bed.target().await.state;
     assert_eq!((state.layout.columns.len(), state.status.is_backfill_due()), (4, false));
     let row = |name| json!({"id": name, &state.layout.column(name).unwrap().name: name});

@@ -27,9 +27,9 @@ type Case = (&'static str, Value, Option<&'static str>, bool);
 
 fn cases() -> Vec<Case> {
     let (document, mut zlib) = (r#"{"a":[1,2.5]}"#, Vec::new());
-    flate2::read::ZlibEncoder::new("größe".as_bytes(), flate2::Compression::best())
-        .read_to_end(&mut zlib)
-        .unwrap();
+    let mut encoder =
+        flate2::read::ZlibEncoder::new("größe".as_bytes(), flate2::Compression::best());
+    encoder.read_to_end(&mut zlib).unwrap();
     let (whole, zstd) =
         (gzipped("{ \"a\": [1, 2.50] }"), zstd::encode_all(document.as_bytes(), 9).unwrap());
     let bomb = format!("[\"{}\"]", "a".repeat(2 << 20));

@@ -70,9 +70,8 @@ pub async fn a_rejected_append_holds_up_no_other(bed: &Bed) {
 
 pub async fn an_oversized_batch_merges_only_itself(bed: &Bed) {
     if bed.warehouse.capabilities().inbox.is_none_or(|limits| limits.write_bytes == usize::MAX) {
-        return assert!(
-            ["duckdb", "motherduck", "clickhouse", "postgres", "pgbouncer"].contains(&bed.name)
-        );
+        let unlimited = ["duckdb", "motherduck", "clickhouse", "postgres", "pgbouncer"];
+        return assert!(unlimited.contains(&bed.name));
     }
     bed.configured(INBOX).commit(&[bare(1, "waits")]).await;
     let large = |step: u32| put(step, id(&step.to_string()), json!({"v": s(&"x".repeat(390_000))}));

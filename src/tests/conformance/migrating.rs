@@ -144,7 +144,6 @@ pub async fn a_nested_binary_goes_as_it_would_in_a_live_write(bed: &Bed) {
     let writer = bed.configured("exclude = ['profile.blob.ssn']");
     assert_eq!(migrate(&writer).await.unwrap().steps[0].values, Some(1));
     writer.commit(&[put(2, id("live"), json!({"profile": profile}))]).await;
-    let expected =
-        ["stored", "live"].map(|key| json!({"id": key, "profile": r#"{"age":40}"#})).into();
-    bed.assert_rows(expected).await;
+    let row = |key| json!({"id": key, "profile": r#"{"age":40}"#});
+    bed.assert_rows(json!([row("stored"), row("live")])).await;
 }

@@ -9,12 +9,8 @@ use crate::tests::records::{START, id, put, remove, s, set};
 
 pub async fn a_deleted_item_stays_deleted(bed: &Bed) {
     let inserts = [set(1, "seen", "old"), set(2, "unseen", "old")];
-    let expected = json!([]);
-    bed.check(
-        &[&inserts[..1], &[remove(3, id("seen")), remove(4, id("unseen"))], &inserts],
-        expected,
-    )
-    .await;
+    let removes = [remove(3, id("seen")), remove(4, id("unseen"))];
+    bed.check(&[&inserts[..1], &removes, &inserts], json!([])).await;
     assert_eq!(bed.totals().await.tombstones, 2);
     let expected = json!([{"id": "seen", "v": "new"}]);
     bed.check(&[&[set(5, "seen", "new")], &[remove(3, id("seen"))]], expected).await;
@@ -24,11 +20,10 @@ pub async fn changes_within_one_second(bed: &Bed) {
     // The last sequence number has one more digit, so a comparison as text would get the order wrong.
     let story = |key| {
         [
-            (set(0, key, "first"), "999999999999999999998"),
-            (remove(0, id(key)), "999999999999999999999"),
-            (set(0, key, "again"), "1000000000000000000000"),
+            set(0, key, "first").sequence("999999999999999999998"),
+            remove(0, id(key)).sequence("999999999999999999999"),
+            set(0, key, "again").sequence("1000000000000000000000"),
         ]
-        .map(|(record, sequence)| record.sequence(sequence))
     };
     let (together, apart) = (story("together"), story("apart"));
     let expected = json!([{"id": "together", "v": "again"}, {"id": "apart", "v": "again"}]);
@@ -37,9 +32,8 @@ pub async fn changes_within_one_second(bed: &Bed) {
 
 pub async fn a_removed_attribute_becomes_null(bed: &Bed) {
     let full = put(1, id("k"), json!({"a": s("1"), "b": s("2"), "c": s("3")}));
-    let expected = json!([{"id": "k", "a": "4"}]);
-    bed.check(&[&[full], &[put(2, id("k"), json!({"a": s("4"), "c": {"NULL": true}}))]], expected)
-        .await;
+    let reduced = put(2, id("k"), json!({"a": s("4"), "c": {"NULL": true}}));
+    bed.check(&[&[full], &[reduced]], json!([{"id": "k", "a": "4"}])).await;
 }
 
 pub async fn a_re_enabled_stream_wins_by_time(bed: &Bed) {

@@ -103,9 +103,8 @@ pub async fn a_rejected_record_is_found_by_halving(bed: &Bed) {
     let records: Vec<_> = (0..6).map(|step| set(step, &step.to_string(), text(step))).collect();
     let outcome = bed.writer_on(picky, None).apply(&records).await;
     assert_eq!(outcome.failures.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [3]);
-    let expected =
-        ["0", "1", "2", "4", "5"].iter().map(|key| json!({"id": key, "v": "fine"})).collect();
-    bed.assert_rows(expected).await;
+    let rows = ["0", "1", "2", "4", "5"].map(|key| json!({"id": key, "v": "fine"}));
+    bed.assert_rows(rows.into()).await;
 }
 
 pub async fn halving_is_bounded(bed: &Bed) {

@@ -72,10 +72,8 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
     let (item, seen) = (serde_json::from_value(item).unwrap(), &mut Default::default());
     let stored = Concealer { target: &target, hash_key: None }.item(&key, &item, seen);
     let expected = target.encode_content(&key, Some(&stored), seen);
-    assert_eq!(
-        rows.iter().map(|row| (target.key_of(row), target.content(row))).collect::<Vec<_>>(),
-        [(Some(key), target.content(&expected))]
-    );
+    let read = Vec::from_iter(rows.iter().map(|row| (target.key_of(row), target.content(row))));
+    assert_eq!(read, [(Some(key), target.content(&expected))]);
     assert_eq!(bed.stored_rows(RowSet::Live { limit: Some(1) }).await.1.len(), 1);
 
     let wanted = wanted(bed).await;

@@ -93,11 +93,8 @@ pub async fn text_keys_are_exact(bed: &Bed) {
     ];
     let key = |(pk, sk)| json!({"pk": s(pk), "sk": s(sk)});
     let inserts = pairs.map(|pair| put(1, key(pair), json!({})));
-    let expected: Value = pairs
-        .iter()
-        .filter(|pair| pair.0 != "A")
-        .map(|(pk, sk)| stored(bed, json!({"pk": pk, "sk": sk}), json!({"pk": s(pk)})))
-        .collect();
+    let row = |(pk, sk)| stored(bed, json!({"pk": pk, "sk": sk}), json!({"pk": s(pk)}));
+    let expected: Value = pairs.into_iter().filter(|pair| pair.0 != "A").map(row).collect();
     bed.check(&[&inserts[..3], &inserts[3..], &[remove(2, key(("A", "x")))]], expected).await;
 }
 
@@ -273,7 +270,7 @@ pub async fn a_largest_item_lands(bed: &Bed) {
     let (text, bytes) = ("\u{1}".repeat(400_000), vec![0xab_u8; 400_000]);
     let blob = json!({"B": BASE64_STANDARD.encode(&bytes)});
     let records = [
-        put(1, id("text"), json!({"v": s(&text)})),
+        set(1, "text", &text),
         put(2, id("blob"), json!({"b": blob})),
         put(3, id("drift"), json!({"v": blob})),
     ];

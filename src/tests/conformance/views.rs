@@ -68,13 +68,12 @@ pub async fn no_character_has_a_meaning_of_its_own(bed: &Bed) {
     let record =
         |key: String, text: &str| put(1, id(&key), typed(json!({odd: text, "list": list})));
     let near = odd.replace(['%', '_'], "x");
-    writer
-        .commit(&[
-            record(format!("{odd}1{odd}2"), odd),
-            record(format!("{near}3{odd}4"), odd),
-            record(format!("{odd}5{odd}6"), &near),
-        ])
-        .await;
+    let records = [
+        record(format!("{odd}1{odd}2"), odd),
+        record(format!("{near}3{odd}4"), odd),
+        record(format!("{odd}5{odd}6"), &near),
+    ];
+    writer.commit(&records).await;
     let target = bed.target().await;
     let names = target.state.status.views.configured["odd"].member_columns(&target);
     let members = names.iter().map(|(_, name, _)| name.as_str());
