@@ -13,7 +13,7 @@ export DUCKDB_LIB_DIR := $(CURDIR)/.tools/duckdb
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 # Most tests wait for a service, so one thread a core would leave cores idle.
-export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+export RUST_TEST_THREADS ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN))))
 
 .PHONY: check deploy-files dist packages check-deploy-tools simulate soak services services-stop certify
 .PHONY: build demo test lint lint-rust lint-python invoke package configure check-template prepare help
@@ -30,13 +30,22 @@ test: prepare check-template services ## Run every test
 	@scripts/tool dbt
 	$(WITH_SERVICES) cargo test $(CARGO_FLAGS)
 
+# Only PostgreSQL's variables are set, so a test that needs another service fails until it is listed.
+check: CHECK = set -a && . .tools/run/postgres/variables.env && cargo test $(CARGO_FLAGS)
+check: lint ## Run the lints, and the tests that need no service but DuckDB and PostgreSQL
+	@scripts/services start postgres
+	$(CHECK) --lib -- --skip=tests::clickhouse --skip=simulator::clickhouse \
+		$(addprefix --skip=on_,bigquery clickhouse motherduck pgbouncer snowflake synapse)
+	$(CHECK) --test main -- $$(sed -e '/^#/d' -e 's/^/--skip=/' tests/need-services.txt)
+
 soak: prepare services ## Run 25 writers with kills and dropped connections; SEED=... repeats a history
 	$(WITH_SERVICES) cargo test $(CARGO_FLAGS) --test main soak:: -- --include-ignored --nocapture --test-threads 1
 
+simulate: SERVER = $(filter-out duckdb,$(WAREHOUSE))
 simulate: prepare ## Run the simulator on SEEDS=COUNT|START..END, for WAREHOUSE=duckdb|clickhouse|postgres
-	@scripts/services start clickhouse postgres
-	$(WITH_SERVICES) DYNAMERGE_TEST_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --lib -- \
-		--nocapture --exact tests::simulator::$(or $(WAREHOUSE),duckdb)
+	$(if $(SERVER),@scripts/services start $(SERVER))
+	$(if $(SERVER),$(WITH_SERVICES)) DYNAMERGE_TEST_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --lib \
+		--config profile.dev.package.dynamerge.opt-level=1 -- --nocapture --exact tests::simulator::$(or $(WAREHOUSE),duckdb)
 
 services: ## Install and start the tests' stand-ins, and write .tools/services.env
 	@scripts/services start

@@ -28,7 +28,7 @@ pub const EVENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/events");
 /// Returns the value that `make services` exported in `variable`.
 pub fn service(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| {
-        panic!("{variable} is not set; run `make services` and load .tools/services.env")
+        panic!("{variable} is not set; run `make services` and load .tools/services.env, or for `make check` add the test to tests/need-services.txt")
     })
 }
 

@@ -14,6 +14,8 @@ use crate::destination::Destination;
 
 const IN_OPTION: &AsciiSet = &CONTROLS.add(b'%').add(b'&').add(b' ');
 
+type Connect = fn(&Address, Arc<Secret>, Access) -> Result<Arc<dyn Destination>>;
+
 /// One form of URL.
 pub(super) struct Scheme {
     /// The URL's pattern, as messages show it. The text before its colon is the scheme's name.
@@ -23,7 +25,7 @@ pub(super) struct Scheme {
     pub options: &'static [&'static str],
     /// The options that may name a local file.
     pub files: &'static [&'static str],
-    pub connect: fn(&Address, Arc<Secret>, Access) -> Result<Arc<dyn Destination>>,
+    pub connect: Connect,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -17,12 +17,14 @@ const FOR_FEW_ROWS: &str = "SET threads = 1; SET disabled_optimizers = 'expressi
     join_order,compressed_materialization,column_lifetime,common_subplan,common_subexpressions'";
 
 type Run = Box<dyn Fn(Script) -> Result<Vec<Row>> + Send + Sync>;
+/// The tables that a query read, and its rows.
+type Cached = (BTreeSet<String>, Vec<Row>);
 
 /// A transport that caches a query's result until one of its tables is written, since most reads find nothing new.
 pub struct Engine {
     run: Run,
     table: String,
-    results: Mutex<HashMap<String, (BTreeSet<String>, Vec<Row>)>>,
+    results: Mutex<HashMap<String, Cached>>,
 }
 
 impl Engine {

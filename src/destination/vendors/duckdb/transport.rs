@@ -70,7 +70,10 @@ pub fn in_this_thread(
         let (is_closed, mut rows) = (pool.usage().database.is_none(), Vec::new());
         let mut run = |script| {
             let loan = pool.clone().lend(&SecretString::default())?;
-            loan.run(script, Deadline::NONE, &mut |page| Ok(rows.extend(page)))
+            loan.run(script, Deadline::NONE, &mut |page| {
+                rows.extend(page);
+                Ok(())
+            })
         };
         if is_closed {
             run(Script::command(settings.to_owned()))?;
