@@ -2,8 +2,11 @@
 # `make deploy-files` writes template.yaml and the Terraform module's settings from it.
 #
 # Settings have CloudFormation's names. `${Name}` is a parameter, a resource or `Resource.Attribute`.
-# `when` is one of the conditions, or OneTable (template.yaml), ManyTables or Backfill (--with-backfill).
+# `when` is one of the conditions, or OneTable (only template.yaml), ManyTables (`stack` and Terraform) or
+# Backfill (`stack --with-backfill`). description.rs explains the other fields. docs/deploy.md lists the
+# parameters and the alarms for users, and src/lambda/metrics.rs has the function's own metrics.
 
+# An AllowedPattern needs a ConstraintDescription.
 parameters:
   - name: Destination
     Description: The warehouse's URL, without its password
@@ -250,7 +253,7 @@ alarms:
     # A poll that finds nothing reports 0. CloudWatch looks back some periods for missing data, so they are short.
     settings: { Namespace: AWS/Lambda, MetricName: PolledEventCount, Statistic: SampleCount, EvaluationPeriods: 4,
       ComparisonOperator: LessThanThreshold, Threshold: 1, TreatMissingData: breaching }
-  # With three alarms a table, a stack would be full at 120 tables. There, Waiting covers this one.
+  # With three alarms a table, a stack would be full at 120 tables. So `stack` leaves this to Waiting.
   - name: SentToBucket
     when: OneTable
     watches: mapping

@@ -58,7 +58,7 @@ pub trait Destination: Any + Send + Sync {
     async fn disconnect(&self);
 }
 
-/// What a destination can do. Other code checks these fields, and never which vendor it has.
+/// What a destination can do. The pipeline checks these fields, and never which vendor it has.
 pub struct Capabilities {
     pub rules: Rules,
     /// Without transactions a write cannot compare sequence numbers, so its caller must, and counting the changes that

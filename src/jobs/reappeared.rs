@@ -22,7 +22,7 @@ pub async fn keys(pipeline: &Pipeline, table: &str) -> Result<Vec<Key>> {
             let live = page.iter().filter(|row| !is_set(&row[slot::DELETED]));
             let is_back =
                 |key: &Key| erasures.erased_at(key).is_some_and(|time| time <= adopted_at);
-            keys.extend(live.filter_map(|row| target.key_of(row)).filter(is_back));
+            keys.extend(live.filter_map(|row| target.decoder().key_of(row)).filter(is_back));
             Ok(())
         };
         pipeline.reads().read_whole(&target, &catalogue, RowSet::All, &mut take).await?;

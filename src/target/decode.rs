@@ -9,7 +9,19 @@ use super::{ColumnType, Field, Row, StoredItem, Target, cell_to_value, nul, slot
 use crate::change::OrderToken;
 use crate::item::{Item, Key, KeyType, Number, Value};
 
-impl Target {
+/// Reads keys and items back from a target's rows.
+#[derive(Clone, Copy)]
+pub struct Decoder<'t>(pub &'t Target);
+
+impl std::ops::Deref for Decoder<'_> {
+    type Target = Target;
+
+    fn deref(&self) -> &Target {
+        self.0
+    }
+}
+
+impl<'t> Decoder<'t> {
     /// Returns `None` if the row was edited by hand and has no valid key.
     pub fn key_of(&self, row: &Row) -> Option<Key> {
         if let Some(json) = self.escaped_key().and_then(|field| row[field.slot].as_ref()) {
@@ -60,7 +72,7 @@ impl Target {
 
     /// Returns the cells that make up the item's content. If the warehouse's JSON rounds numbers, a rescued attribute
     /// is left out of the JSON cells, and only its rescued value counts.
-    pub fn content(&self, row: &Row) -> Vec<(&Field, Cell)> {
+    pub fn content(&self, row: &Row) -> Vec<(&'t Field, Cell)> {
         let rounds = Number::parse("0.12345678901234567890123456789012345678")
             .is_some_and(|number| !(self.rules.json_keeps)(&number));
         let rescued = if rounds { self.rescued_of(row) } else { Item::default() };
@@ -77,7 +89,8 @@ impl Target {
             }
             cell => cell.clone(),
         };
-        let fields = self.key_columns().iter().chain(self.data_fields()).chain([self.rescued()]);
+        let fields =
+            self.0.key_columns().iter().chain(self.0.data_fields()).chain([self.0.rescued()]);
         fields.map(|field| (field, cell(field))).collect()
     }
 

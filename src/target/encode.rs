@@ -35,7 +35,7 @@ impl Batch {
     /// Collapses `changes` into one batch, and discards warnings. Use this only for a few changes.
     pub fn new(target: &Target, changes: &[StoredChange]) -> Self {
         let changes: Vec<_> = changes.iter().map(|change| (change, Reach::Both)).collect();
-        Self::of(target, &target.entries(&changes), &mut Observations::unsampled())
+        Self::of(target, &target.encoder().entries(&changes), &mut Observations::unsampled())
     }
 
     /// Encodes the entries in order, and stops early if the batch reaches its memory limit.
@@ -45,7 +45,7 @@ impl Batch {
             target.fields().iter().filter(|field| field.encoding.is_layered()).collect();
         let (mut rows, mut bytes) = (Vec::with_capacity(entries.len()), 0);
         for entry in entries {
-            let row = target.encode(*entry, observations);
+            let row = target.encoder().encode(*entry, observations);
             let decoded = expanding.iter().flat_map(|field| &row[field.slot]);
             bytes += decoded.map(|cell| cell.len()).sum::<usize>();
             rows.push(row);
@@ -80,7 +80,19 @@ impl Batch {
     }
 }
 
-impl Target {
+/// Turns stored changes into a target's rows.
+#[derive(Clone, Copy)]
+pub struct Encoder<'t>(pub &'t Target);
+
+impl std::ops::Deref for Encoder<'_> {
+    type Target = Target;
+
+    fn deref(&self) -> &Target {
+        self.0
+    }
+}
+
+impl Encoder<'_> {
     /// Plans the rows to write. The history gets every change at its own token, so batching does not affect it.
     pub fn entries<'a>(&self, changes: &[(&'a StoredChange<'a>, Reach)]) -> Vec<PlannedRow<'a>> {
         let all_but =

@@ -2,7 +2,9 @@
 
 use foldhash::{HashMap, HashSet, HashSetExt};
 
-use super::{ColumnType, Encoding, Nested, Rules, State, StoredItem, attribute_id, history};
+use super::{
+    ColumnType, Decoder, Encoder, Encoding, Nested, Rules, State, StoredItem, attribute_id, history,
+};
 use crate::base::error::{Error, Result};
 use crate::item::{Key, KeyType};
 
@@ -100,6 +102,14 @@ impl Target {
             layout.all_columns().map(|column| column.attribute.clone()).zip(slots).collect();
         let (name, rules) = (name.to_owned(), rules.clone());
         Self { name, state, rules, fields, identity, rescued, first_data, slots_by_attribute }
+    }
+
+    pub fn encoder(&self) -> Encoder<'_> {
+        Encoder(self)
+    }
+
+    pub fn decoder(&self) -> Decoder<'_> {
+        Decoder(self)
     }
 
     pub fn with_state(&self, state: State) -> Self {

@@ -1,6 +1,6 @@
 //! The fields that a history stores for a change, in addition to its row. `destination/sql/history.rs` reads them.
 
-use super::{ColumnType, Field, Row, StoredChange, Target};
+use super::{ColumnType, Encoder, Field, Row, StoredChange, Target};
 use crate::base::hash;
 use crate::base::time::{self, Micros, SECOND};
 use crate::change::Timing;
@@ -41,6 +41,17 @@ pub fn seen_at(read_by: Micros) -> Micros {
 }
 
 impl Target {
+    /// Whether the row is for the target table, and not for the history alone.
+    pub fn is_change(&self, row: &Row) -> bool {
+        self.history().is_none_or(|own| row[own.is_only.slot].is_none())
+    }
+
+    pub fn is_version(&self, row: &Row) -> bool {
+        self.history().is_some_and(|own| row[own.digest.slot].is_some())
+    }
+}
+
+impl Encoder<'_> {
     /// Fills in the history's fields, so that the history stores the row.
     pub(super) fn encode_version(&self, change: &StoredChange, row: &mut Row) {
         let Some(own) = self.history() else { return };
@@ -70,15 +81,6 @@ impl Target {
         Some(Timing::Stored { stream, seen_at })
     }
 
-    /// Whether the row is for the target table, and not for the history alone.
-    pub fn is_change(&self, row: &Row) -> bool {
-        self.history().is_none_or(|own| row[own.is_only.slot].is_none())
-    }
-
-    pub fn is_version(&self, row: &Row) -> bool {
-        self.history().is_some_and(|own| row[own.digest.slot].is_some())
-    }
-
     /// Hashes the row's content. NULLs are left out, so that adding a column does not change the digest.
     pub fn digest(&self, row: &Row) -> i64 {
         let mut bytes = Vec::with_capacity(1024);
@@ -90,7 +92,7 @@ impl Target {
             }
         };
         if row[self.rescued().slot].is_some() {
-            self.content(row).iter().for_each(|(field, cell)| add(field, cell));
+            self.decoder().content(row).iter().for_each(|(field, cell)| add(field, cell));
         } else {
             let fields = self.key_columns().iter().chain(self.data_fields());
             fields.for_each(|field| add(field, &row[field.slot]));

@@ -36,6 +36,8 @@ pub use cell::{Row, cell_to_value, closest, is_set, normalise, row_bytes};
 pub use collapse::{Winner, collapse};
 pub use columns::{Column, Layout, attribute_id};
 pub use compression::Compression;
+pub use decode::Decoder;
+pub use encode::Encoder;
 pub use encode::{Batch, PlannedRow, Reach};
 pub use encoding::Encoding;
 pub use erasures::{Erasure, Erasures};

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Observations, Policy, Row, Target, Warning, closest};
+use super::{Decoder, Encoder, Observations, Policy, Row, Warning, closest};
 use crate::item::{Item, Value, path};
 
-impl Target {
+impl Encoder<'_> {
     /// Fills the row's nested columns. A value that its column cannot hold is rescued under its path.
     pub(super) fn encode_nested(
         &self,
@@ -33,7 +33,9 @@ impl Target {
             row[field.slot] = cell;
         }
     }
+}
 
+impl Decoder<'_> {
     /// Puts each rescued value back in the item. Where a binary is declared, also decodes the base64 of plain JSON.
     pub(super) fn restore(&self, item: &mut Item, rescued: &Item) {
         let policy = &self.state.policy;

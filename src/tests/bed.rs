@@ -17,7 +17,7 @@ use crate::base::time::{self, SECOND};
 use crate::change::{Change, OrderToken, Origin, Timing};
 use crate::config::Config;
 use crate::destination::sql::client::Warehouse;
-use crate::destination::sql::{Script, Syntax, Transport};
+use crate::destination::sql::{Definitions, Script, Transport};
 use crate::destination::vendors::duckdb;
 use crate::destination::{Access, Address, Catalogue, Destination, RowSet, Totals, Waiting};
 use crate::jobs::migrate::Plan;
@@ -234,7 +234,7 @@ impl Bed {
         {
             let table = target.table(prefix);
             if catalogue.has(&table) {
-                let select = |syntax: &dyn Syntax| {
+                let select = |syntax: &dyn Definitions| {
                     let as_text =
                         |field: &Field| syntax.to_text(&syntax.column("t", field), field.kind);
                     let texts = Vec::from_iter(fields.iter().map(as_text)).join(", ");
@@ -253,9 +253,11 @@ impl Bed {
         for record in records {
             let change = RecordReader::new(None).read(&record.to_json(&self.table)).unwrap();
             let wanted = batch_of(&target, &[&change]).into_rows().remove(0);
-            let stored =
-                rows.iter().find(|row| target.key_of(row).as_ref() == Some(&change.key)).unwrap();
-            assert_eq!(target.content(stored), target.content(&wanted));
+            let stored = rows
+                .iter()
+                .find(|row| target.decoder().key_of(row).as_ref() == Some(&change.key))
+                .unwrap();
+            assert_eq!(target.decoder().content(stored), target.decoder().content(&wanted));
         }
     }
 
@@ -354,14 +356,14 @@ impl Warehouse {
     }
 
     /// Runs a test's own statement, and returns the cells of a SELECT.
-    pub async fn sql(&self, write: impl FnOnce(&dyn Syntax) -> String) -> Vec<String> {
+    pub async fn sql(&self, write: impl FnOnce(&dyn Definitions) -> String) -> Vec<String> {
         let sql = write(self.syntax());
         let script =
             if sql.starts_with("SELECT") { Script::query(sql) } else { Script::command(sql) };
         self.run(script).await.unwrap().into_iter().flatten().flatten().map(String::from).collect()
     }
 
-    pub fn text(&self, write: impl FnOnce(&dyn Syntax) -> String) -> String {
+    pub fn text(&self, write: impl FnOnce(&dyn Definitions) -> String) -> String {
         write(self.syntax())
     }
 }

@@ -113,9 +113,9 @@ proptest! {
             let layout = Layout::new(&wanted.keys, &policy, &Rules::PLAIN).unwrap();
             let target = Target::new("t", State::new(wanted.source, policy, layout), &Rules::PLAIN);
             let batch = batch_of(&target, &[change]);
-            let (key, item) = (target.key_of(&batch.rows()[0]), target.item_of(&batch.rows()[0]));
+            let (key, item) = (target.decoder().key_of(&batch.rows()[0]), target.decoder().item_of(&batch.rows()[0]));
             prop_assert_eq!(key.as_ref(), Some(&change.key));
-            prop_assert_eq!(target.content(&target.encode_content(&change.key, Some(&item), &mut Default::default())), target.content(&batch.rows()[0]));
+            prop_assert_eq!(target.decoder().content(&target.encoder().encode_content(&change.key, Some(&item), &mut Default::default())), target.decoder().content(&batch.rows()[0]));
         }
     }
 

@@ -104,7 +104,7 @@ async fn run_everything(warehouse: &Warehouse) {
         .unwrap();
     warehouse
         .reads()
-        .rows(&bare, &built, RowSet::Keys(vec![bare.encode_key(&changes[0].key)]))
+        .rows(&bare, &built, RowSet::Keys(vec![bare.encoder().encode_key(&changes[0].key)]))
         .await
         .unwrap();
     warehouse.reads().rows(&bare, &built, RowSet::Tombstones).await.unwrap();

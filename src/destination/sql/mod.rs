@@ -1,6 +1,7 @@
 //! The SQL building and running that every protocol and vendor shares.
 
 pub mod client;
+pub mod definitions;
 pub mod expressions;
 pub mod history;
 pub mod protocol;
@@ -13,6 +14,7 @@ pub mod vendor_error;
 mod view_select;
 pub mod views;
 
+pub use definitions::Definitions;
 pub use script::{Payload, Script, field_name, staged_field};
 pub use syntax::{Syntax, all, list};
 pub use transport::{Pages, Transport};

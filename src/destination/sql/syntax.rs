@@ -1,33 +1,9 @@
-//! How one warehouse spells names, values, tables and views. The defaults are standard SQL.
+//! How one warehouse spells names, values and queries. The defaults are standard SQL.
 
 use super::expressions::Expressions;
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
-use crate::destination::Setting;
-use crate::target::tables::TableSpec;
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
-
-pub struct ViewSpec<'a> {
-    pub name: &'a str,
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    pub target: &'a Target,
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    pub columns: &'a [&'a str],
-    pub select: &'a str,
-    #[cfg_attr(not(feature = "full"), allow(dead_code))]
-    pub exists: bool,
-}
-
-/// SQL for a warehouse that binds views, indexes and grants to a table itself, and not to its name.
-pub trait DependentsSql {
-    /// Returns a SELECT with a row for each dependent of a table or view. Its columns, each nullable, are a description
-    /// for users, the name if it is a view in this schema, any text if it blocks a DROP, a statement that recreates it
-    /// on `successor`, and a JSON array of the columns that it needs.
-    fn select(&self, name: &str, successor: &str) -> String;
-
-    /// Returns a SELECT of the statements that give `successor` the owner and the grants of a table.
-    fn select_access(&self, name: &str, successor: &str) -> String;
-}
 
 pub trait Syntax: Expressions + Send + Sync {
     fn rules(&self) -> Rules;
@@ -66,19 +42,6 @@ pub trait Syntax: Expressions + Send + Sync {
     /// Returns `FROM … WHERE …` for this schema's rows of INFORMATION_SCHEMA.COLUMNS.
     fn columns_of_schema(&self) -> String;
 
-    /// Returns the statements that grant this user the privileges it needs, for `doctor` to print.
-    fn grants(&self) -> String;
-
-    fn settings(&self) -> &'static [Setting] {
-        &[]
-    }
-
-    /// Returns a SELECT of a REVOKE statement for each of these tables and views that the public can read. Returns
-    /// `None` for a warehouse that no service opens to the public by default.
-    fn select_revokes(&self, _names: &[String]) -> Option<String> {
-        None
-    }
-
     /// Returns a name as the catalogue lists it.
     fn stored_name(&self, name: &str) -> String {
         name.to_owned()
@@ -105,46 +68,6 @@ pub trait Syntax: Expressions + Send + Sync {
     /// Returns whether ORDER BY takes a column of this type.
     fn can_sort(&self, kind: ColumnType) -> bool {
         kind != ColumnType::Json
-    }
-
-    fn column_definition(&self, field: &Field) -> String {
-        format!("{} {}", self.quote(&field.name), self.type_name(field.kind))
-    }
-
-    fn column_definitions(&self, fields: &[&Field]) -> String {
-        list(fields, |field| self.column_definition(field))
-    }
-
-    fn create_table(&self, table: &TableSpec) -> String {
-        let columns = self.column_definitions(&table.fields);
-        format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.table(&table.name))
-    }
-
-    fn add_columns(&self, table: &str, fields: &[&Field]) -> Vec<String> {
-        let additions = list(fields, |field| {
-            format!("ADD COLUMN IF NOT EXISTS {}", self.column_definition(field))
-        });
-        vec![format!("ALTER TABLE {} {additions}", self.table(table))]
-    }
-
-    fn replace_view(&self, view: &ViewSpec) -> String {
-        format!("CREATE OR REPLACE VIEW {} AS {}", self.table(view.name), view.select)
-    }
-
-    fn dependents(&self) -> Option<&dyn DependentsSql> {
-        None
-    }
-
-    fn drop_view(&self, name: &str) -> String {
-        format!("DROP VIEW IF EXISTS {}", self.table(name))
-    }
-
-    fn drop_table(&self, name: &str) -> String {
-        format!("DROP TABLE IF EXISTS {}", self.table(name))
-    }
-
-    fn rename_table(&self, from: &str, to: &str) -> String {
-        format!("ALTER TABLE {} RENAME TO {}", self.table(from), self.quote(to))
     }
 
     fn delete_where(&self, table: &str, condition: &str) -> String {

@@ -1,6 +1,7 @@
 //! The views of a target: its live rows, its history, and one for each that is configured.
 
-use super::syntax::{Syntax, ViewSpec};
+use super::Definitions;
+use super::definitions::ViewSpec;
 use super::view_select::Select;
 use crate::base::error::{Error, Result};
 use crate::destination::{Catalogue, foreign};
@@ -16,7 +17,7 @@ impl Definition {
         self.select.columns.iter().map(|(field, _)| field).collect()
     }
 
-    fn replace(&self, syntax: &dyn Syntax, target: &Target, exists: bool) -> String {
+    fn replace(&self, syntax: &dyn Definitions, target: &Target, exists: bool) -> String {
         let columns: Vec<_> = self.fields().into_iter().map(|field| field.name.as_str()).collect();
         let (name, select) = (&self.name, &self.select.text(syntax));
         syntax.replace_view(&ViewSpec { name, target, columns: &columns, select, exists })
@@ -42,11 +43,15 @@ impl Definition {
     }
 }
 
-pub fn names(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
+pub fn names(syntax: &dyn Definitions, target: &Target) -> Vec<String> {
     definitions(syntax, target).into_iter().map(|view| view.name).collect()
 }
 
-pub fn repairs(syntax: &dyn Syntax, target: &Target, catalogue: &Catalogue) -> Result<Vec<String>> {
+pub fn repairs(
+    syntax: &dyn Definitions,
+    target: &Target,
+    catalogue: &Catalogue,
+) -> Result<Vec<String>> {
     let status = &target.state.status;
     let views = definitions(syntax, target);
     let is_unwanted =
@@ -68,7 +73,7 @@ pub fn repairs(syntax: &dyn Syntax, target: &Target, catalogue: &Catalogue) -> R
 }
 
 /// Returns statements that bind each view to the table that has the target's name, or drop it if it is not wanted.
-pub fn rebind(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
+pub fn rebind(syntax: &dyn Definitions, target: &Target) -> Vec<String> {
     let views = definitions(syntax, target);
     let rebind = |name: &String| match views.iter().find(|view| view.name == *name) {
         Some(view) => view.replace(syntax, target, true),
@@ -78,7 +83,7 @@ pub fn rebind(syntax: &dyn Syntax, target: &Target) -> Vec<String> {
 }
 
 /// Returns the views of `target` that `next` lacks, or from which `next` removes a column.
-pub fn narrowed(syntax: &dyn Syntax, target: &Target, next: &Target) -> Vec<String> {
+pub fn narrowed(syntax: &dyn Definitions, target: &Target, next: &Target) -> Vec<String> {
     let later = definitions(syntax, next);
     let is_narrowed = |view: &Definition| {
         let covers = |other: &[&Field]| view.fields().iter().all(|field| field.is_among(other));
@@ -87,7 +92,7 @@ pub fn narrowed(syntax: &dyn Syntax, target: &Target, next: &Target) -> Vec<Stri
     definitions(syntax, target).into_iter().filter(is_narrowed).map(|view| view.name).collect()
 }
 
-fn definitions(syntax: &dyn Syntax, target: &Target) -> Vec<Definition> {
+fn definitions(syntax: &dyn Definitions, target: &Target) -> Vec<Definition> {
     if target.name.starts_with(names::STAGING) {
         return Vec::new();
     }

@@ -1,4 +1,4 @@
-//! The warehouses, one folder each. Adding one changes this file, and no other existing file in `src/`.
+//! The warehouses, one folder each. `docs/architecture.md` lists the files that a new one touches.
 
 mod address;
 #[cfg(feature = "bigquery")]

@@ -66,7 +66,7 @@ async fn review(
     state.claim(&empty.unclaimed(items.iter()), &[], &rules)?;
     let target = Target::new("", state, &rules);
     for ((key, _), item) in sample.iter().zip(&items) {
-        target.encode_content(key, Some(item), &mut observations);
+        target.encoder().encode_content(key, Some(item), &mut observations);
     }
     Ok((observations, target))
 }

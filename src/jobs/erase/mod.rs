@@ -116,7 +116,8 @@ impl Eraser<'_> {
         let mut found = self.trace(target, catalogue).await?;
         let mut live = HashSet::new();
         for items in found.items.chunks(KEYS_AT_ONCE) {
-            let keys: Vec<Row> = items.iter().map(|(key, _)| target.encode_key(key)).collect();
+            let keys: Vec<Row> =
+                items.iter().map(|(key, _)| target.encoder().encode_key(key)).collect();
             let mut rows = reads.rows(target, catalogue, RowSet::Keys(keys.clone())).await?;
             if let Some(versions) =
                 reads.count_versions(target, catalogue, Some(keys.clone())).await?
@@ -128,7 +129,7 @@ impl Eraser<'_> {
             let (kept, others): (Vec<_>, Vec<_>) =
                 rows.iter().partition(|row| is_set(&row[slot::DELETED]));
             found.kept_rows += kept.len() as u64;
-            live.extend(others.into_iter().filter_map(|row| target.key_of(row)));
+            live.extend(others.into_iter().filter_map(|row| target.decoder().key_of(row)));
             self.pipeline.retry.record_progress();
         }
         let keys = found.items.iter().map(|(key, _)| key);
@@ -147,7 +148,8 @@ impl Eraser<'_> {
                 let (given, wanted) =
                     (names(&requests[0]), requests.iter().collect::<HashSet<_>>());
                 let partition = given.first().filter(|_| given.len() < target.key_columns().len());
-                let rows: Vec<_> = requests.iter().map(|key| target.encode_key(key)).collect();
+                let rows: Vec<_> =
+                    requests.iter().map(|key| target.encoder().encode_key(key)).collect();
                 let mut take = |key: Key, token| {
                     let request = Key::of(key.attributes(), given.iter().map(String::as_str));
                     if let Some(request) = request.ok().filter(|request| wanted.contains(request)) {

@@ -143,8 +143,8 @@ impl Copier {
                 from.name
             ))
         };
-        let (key, token) = from.key_and_token(row).ok_or_else(damaged)?;
-        if !from.is_legible(row) {
+        let (key, token) = from.decoder().key_and_token(row).ok_or_else(damaged)?;
+        if !from.decoder().is_legible(row) {
             return Err(Error::fatal(format!(
                 "{} has a row whose _skippr_rescued or packed column is not what dynamerge wrote, so a copy would lose it; \
              correct or delete that row, and run this again",
@@ -155,7 +155,7 @@ impl Copier {
         if is_tombstone && self.tied.contains_key(&key) {
             return Ok(None);
         }
-        let (item, has_guessed) = self.redaction.apply(from.item_of(row));
+        let (item, has_guessed) = self.redaction.apply(from.decoder().item_of(row));
         if has_guessed && has_image && !is_set(&row[slot::DELETED]) {
             let mut doubt = locked(&self.doubt);
             *doubt = doubt.max(Some(token));
@@ -163,8 +163,11 @@ impl Copier {
         let is_delete = is_tombstone || is_set(&row[slot::DELETED]);
         let event = if is_delete { Event::delete(is_set(&row[slot::EXPIRED])) } else { Event::Put };
         let image = (has_image || !is_delete).then_some(item);
-        let timing =
-            from.timing_of(row).or(token.read_time().map(Timing::ReadBy)).unwrap_or(Timing::Exact);
+        let timing = from
+            .encoder()
+            .timing_of(row)
+            .or(token.read_time().map(Timing::ReadBy))
+            .unwrap_or(Timing::Exact);
         let origin = Origin::unstreamed(&next.source, timing);
         Ok(Some(StoredChange::new(origin, key, token, event, image)))
     }

@@ -26,9 +26,9 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
         let redaction = Redaction::new(&old.policy, &new.policy, &plan.removed);
         let sample = RowSet::Live { limit: Some(1000) };
         for row in pipeline.reads().rows(target, &catalogue, sample).await? {
-            if let Some(key) = target.key_of(&row) {
-                let (item, _) = redaction.apply(target.item_of(&row));
-                next.encode_content(&key, Some(&item), &mut observations);
+            if let Some(key) = target.decoder().key_of(&row) {
+                let (item, _) = redaction.apply(target.decoder().item_of(&row));
+                next.encoder().encode_content(&key, Some(&item), &mut observations);
             }
         }
     }
@@ -39,8 +39,10 @@ pub async fn count(pipeline: &Pipeline, target: &Target, plan: &mut Plan) -> Res
     let bar = crate::base::progress::bar("counting", 0);
     let mut take = async |page: Vec<Row>| {
         for row in &page {
-            let mut item = Item::clone(&target.item_of(row));
-            for (name, value) in target.key_of(row).iter().flat_map(|key| key.attributes().iter()) {
+            let mut item = Item::clone(&target.decoder().item_of(row));
+            for (name, value) in
+                target.decoder().key_of(row).iter().flat_map(|key| key.attributes().iter())
+            {
                 item.insert(name, value.clone());
             }
             counts.iter_mut().for_each(|(subject, count, _)| {

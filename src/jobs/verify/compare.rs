@@ -38,7 +38,7 @@ pub fn item_digest(item: Option<&Item>) -> String {
 
 /// Returns a digest of the row's content. NULLs are left out, so that a column added meanwhile changes nothing.
 pub fn row_digest(opened: &Opened, row: &Row) -> String {
-    let content = opened.target.content(row);
+    let content = opened.target.decoder().content(row);
     let cells = content.into_iter().filter_map(|(field, cell)| Some((field.slot, cell?)));
     let texts = cells.map(|(slot, text)| format!("{slot} {} {text}", text.len()));
     short_digest(&texts.collect::<String>())
@@ -51,7 +51,11 @@ fn short_digest(text: &str) -> String {
 impl Opened {
     pub fn row_for(&self, key: &Key, item: &Item) -> Row {
         let unread = &mut Observations::unsampled();
-        self.target.encode_content(key, Some(&self.concealer().item(key, item, unread)), unread)
+        self.target.encoder().encode_content(
+            key,
+            Some(&self.concealer().item(key, item, unread)),
+            unread,
+        )
     }
 }
 
@@ -62,7 +66,7 @@ impl Verifier<'_> {
         let read = async || {
             let opened = self.look().await?;
             let (Opened { target, catalogue, .. }, reads) = (&opened, self.pipeline.reads());
-            let wanted: Vec<_> = keys.iter().map(|key| target.encode_key(key)).collect();
+            let wanted: Vec<_> = keys.iter().map(|key| target.encoder().encode_key(key)).collect();
             let rows = reads.rows(target, catalogue, RowSet::Keys(wanted.clone())).await?;
             let versions = match target.state.policy.history {
                 true => reads.rows(target, catalogue, RowSet::OpenVersions(Some(wanted))).await?,
@@ -83,7 +87,7 @@ impl Verifier<'_> {
                 .or(version_differs.then_some(Fault::History))?;
             let is_history_wrong =
                 version_differs && self::fault(target, rows.first(), &versions).is_some();
-            let stored = rows.first().or(versions.first()).map(|row| target.item_of(row));
+            let stored = rows.first().or(versions.first()).map(|row| target.decoder().item_of(row));
             Some(Difference { key: key.clone(), fault, item, stored, is_history_wrong })
         };
         Ok(keys.iter().filter_map(compare).collect())
@@ -93,7 +97,7 @@ impl Verifier<'_> {
 fn live_by_key(target: &Target, rows: Vec<Row>) -> HashMap<Key, Vec<Row>> {
     let mut by_key = HashMap::<_, Vec<_>>::new();
     for row in rows.into_iter().filter(|row| !is_set(&row[slot::DELETED])) {
-        if let Some(key) = target.key_of(&row) {
+        if let Some(key) = target.decoder().key_of(&row) {
             by_key.entry(key).or_default().push(row);
         }
     }
@@ -106,7 +110,8 @@ fn fault(target: &Target, wanted: Option<&Row>, rows: &[Row]) -> Option<Fault> {
         (Some(_), []) => Some(Fault::Missing),
         (None, _) => Some(Fault::Extra),
         (Some(wanted), [row]) => {
-            let pairs = target.content(wanted).into_iter().zip(target.content(row));
+            let pairs =
+                target.decoder().content(wanted).into_iter().zip(target.decoder().content(row));
             let unequal = pairs.filter(|(wanted, stored)| wanted != stored);
             let columns: Vec<_> = unequal.map(|(wanted, _)| wanted.0.name.clone()).collect();
             (!columns.is_empty()).then_some(Fault::Different(columns))

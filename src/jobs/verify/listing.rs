@@ -58,8 +58,9 @@ impl Lister {
     /// Rows that have lost their key are left out.
     async fn add_rows(&mut self, rows: Vec<Row>) -> Result<()> {
         self.add(move |opened| {
-            let digest =
-                |row| Some((opened.target.key_of(row)?.to_json(), row_digest(opened, row)));
+            let digest = |row| {
+                Some((opened.target.decoder().key_of(row)?.to_json(), row_digest(opened, row)))
+            };
             Ok(rows.iter().filter_map(digest).collect())
         })
         .await

@@ -137,7 +137,7 @@ impl<C: Storable> Shared<C> {
         Ok(encoded.filter(|_| admitted.refused.is_empty()))
     }
 
-    /// Writes buffered rows until `is_due` is false. The counts lack `read`, which `load` has counted.
+    /// Writes buffered rows until `is_due` is false. The result's `read` is 0, since `load` has counted the items.
     async fn write(&self, is_due: impl Fn(&Buffer<C>) -> bool) -> Result<Counts> {
         let mut total = Counts::default();
         while is_due(&locked(&self.buffer)) {

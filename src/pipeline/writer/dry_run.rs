@@ -66,7 +66,7 @@ impl<'a> DryRun<'a> {
         let Concealed { changes, mut refused, mut seen } = concealed;
         let admitted = forgotten::leave_out(&**destination, &opened, changes, &mut refused).await?;
         let admitted: Vec<_> = admitted.iter().map(|change| (change, Reach::Both)).collect();
-        let batch = Batch::of(&next, &next.entries(&admitted), &mut seen);
+        let batch = Batch::of(&next, &next.encoder().entries(&admitted), &mut seen);
         warnings.report(settings, &source.name, seen);
         statements.extend(destination.writes().explain(
             stored.as_ref(),

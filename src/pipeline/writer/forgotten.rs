@@ -53,9 +53,9 @@ async fn tokens_of_rows(
 ) -> Result<HashMap<Key, OrderToken>> {
     let (target, mut tokens) = (&opened.target, HashMap::new());
     for keys in Vec::from_iter(keys).chunks(KEYS_AT_ONCE) {
-        let keys = RowSet::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
+        let keys = RowSet::Keys(keys.iter().map(|key| target.encoder().encode_key(key)).collect());
         for row in destination.reads().rows(target, &opened.catalogue, keys).await? {
-            tokens.extend(target.key_and_token(&row));
+            tokens.extend(target.decoder().key_and_token(&row));
         }
     }
     Ok(tokens)

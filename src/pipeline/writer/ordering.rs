@@ -31,7 +31,7 @@ impl Writer {
     ) -> Result<Vec<PlannedRow<'a>>> {
         let (target, streams) = (&opened.target, &opened.target.state.status.streams);
         let placed: Vec<_> = placed.iter().map(|(change, reach)| (change, *reach)).collect();
-        let entries = target.entries(&placed);
+        let entries = target.encoder().entries(&placed);
         let rows = || {
             entries.iter().filter(|(_, reach)| *reach != Reach::History).map(|(winner, _)| winner)
         };
@@ -51,7 +51,7 @@ impl Writer {
             let latest = same_stream.fold(token, |latest, other| streams.later(latest, *other));
             let wins = reach != Reach::History
                 && latest.sequence() == token.sequence()
-                && target.is_above_floor(change, latest);
+                && target.encoder().is_above_floor(change, latest);
             if wins && latest == token {
                 rows.push((winner, reach));
                 continue;
@@ -162,11 +162,12 @@ impl Writer {
         let mut stored: Vec<_> =
             tombstones.into_iter().map(|(key, token)| (key, token, None)).collect();
         for keys in keys.chunks(KEYS_AT_ONCE) {
-            let keys = RowSet::Keys(keys.iter().map(|key| target.encode_key(key)).collect());
+            let keys =
+                RowSet::Keys(keys.iter().map(|key| target.encoder().encode_key(key)).collect());
             let rows = reads.rows(target, catalogue, keys).await?;
             for row in rows.iter().filter(|row| !is_set(&row[slot::DELETED])) {
-                let Some((key, token)) = target.key_and_token(row) else { continue };
-                stored.push((key, token, Some(target.digest(row))));
+                let Some((key, token)) = target.decoder().key_and_token(row) else { continue };
+                stored.push((key, token, Some(target.encoder().digest(row))));
             }
         }
         // Sort newest first, since `distinct` uses only the first row link of a group.
@@ -200,14 +201,15 @@ fn group_of(logged: &Logged) -> Group {
     (logged.key_digest.clone(), logged.link.token.time() / SECOND)
 }
 
-/// Removes duplicate links. A row's link is kept only if it was logged first, and no record of its carrier repeats it.
+/// Removes duplicate links. A link made from a stored row stands for the change that wrote the row, so it is kept only
+/// if it was logged first, and no record from the same carrier (Streams or Kinesis) gives that item.
 fn distinct(logged: &[Logged]) -> Vec<Link> {
     let of = |is_row| {
         logged.iter().filter(move |logged| logged.is_row == is_row).map(|logged| logged.link)
     };
     let mut links = Vec::new();
     if let Some(Logged { link: first, is_row: true, .. }) = logged.first() {
-        // A later batch may have logged the same row again, with an image that identifies the row's item.
+        // A later batch may have logged the same row again, with a digest that matches a record's. That link is better.
         let is_known = |row: &Link| {
             of(false).any(|link| link.after == row.after || link.before == Some(row.after))
         };
@@ -230,7 +232,7 @@ fn place<'a>(
         return placed.push((change, Reach::Both));
     }
     let at = |token: OrderToken| {
-        // A change that moves to another token loses its position in its stream.
+        // The new token is not the change's sequence number, so it must not be compared as one of its stream.
         let mut moved = change.clone();
         if token != change.token {
             (moved.token, moved.origin) =
@@ -269,8 +271,12 @@ impl Linker<'_> {
         let target = &self.opened.target;
         let after = content.map_or(ABSENT, |content| {
             let gives_row = |item: &StoredItem| {
-                let row = target.encode_content(key, Some(item), &mut Observations::unsampled());
-                target.digest(&row) == content
+                let row = target.encoder().encode_content(
+                    key,
+                    Some(item),
+                    &mut Observations::unsampled(),
+                );
+                target.encoder().digest(&row) == content
             };
             let images = changes.iter().flat_map(|change| {
                 [change.after().cloned(), change.before(self.opened.concealer()).flatten()]

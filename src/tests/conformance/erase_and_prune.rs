@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::history::HISTORY;
 use super::sweeping::sweep;
 use crate::base::time::SECOND;
-use crate::destination::sql::Syntax;
+use crate::destination::sql::Definitions;
 use crate::item::Key;
 use crate::jobs::erase::{Eraser, Found};
 use crate::jobs::prune::{Pruned, Pruner};
@@ -103,7 +103,7 @@ pub async fn below_the_horizon_no_row_is_made(bed: &Bed) {
     assert_eq!(prune(bed, 100, false).await, Pruned { tombstones: 2, versions: 0 });
     assert_eq!(prune(bed, 50, false).await.tombstones, 0);
     assert_eq!(bed.totals().await.tombstones, 1);
-    let select = |syntax: &dyn Syntax| {
+    let select = |syntax: &dyn Definitions| {
         format!("SELECT DISTINCT {} FROM {}", syntax.quote("id"), syntax.table(&bed.table))
     };
     assert!(!bed.warehouse.sql(select).await.contains(&"gone".to_owned()));

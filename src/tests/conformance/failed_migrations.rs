@@ -8,7 +8,7 @@ use super::migrating::migrate;
 use crate::base::deadline::Deadline;
 use crate::base::error::Error;
 use crate::destination::sql::client::Warehouse;
-use crate::destination::sql::{Payload, Script, Syntax};
+use crate::destination::sql::{Definitions, Payload, Script};
 use crate::destination::{Destination, RowSet};
 use crate::target::{ColumnType, State, Target, names, tables};
 use crate::tests::bed::{Bed, migration_lock, on_engine};
@@ -183,7 +183,7 @@ pub async fn a_copy_that_lacks_rows_is_not_swapped_in(bed: &Bed) {
 pub async fn an_illegible_rescued_value_stops_the_copy(bed: &Bed) {
     load(bed).await;
     let target = bed.target().await;
-    let corrupt = |syntax: &dyn Syntax| {
+    let corrupt = |syntax: &dyn Definitions| {
         let (table, column) = (syntax.table(&bed.table), syntax.column("", target.rescued()));
         let value = syntax.literal(r#"{"v":"bare"}"#);
         match bed.name {

@@ -68,12 +68,14 @@ pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {
     let writer = bed.writer();
     writer.commit(&[put(1, key("1E-130"), item.clone()), put(2, key("0"), json!({}))]).await;
     let (target, key) = (bed.target().await, Key::from_json(&key("1E-130").to_string()).unwrap());
-    let (_, rows) = bed.stored_rows(RowSet::Keys(vec![target.encode_key(&key)])).await;
+    let (_, rows) = bed.stored_rows(RowSet::Keys(vec![target.encoder().encode_key(&key)])).await;
     let (item, seen) = (serde_json::from_value(item).unwrap(), &mut Default::default());
     let stored = Concealer { target: &target, hash_key: None }.item(&key, &item, seen);
-    let expected = target.encode_content(&key, Some(&stored), seen);
-    let read = Vec::from_iter(rows.iter().map(|row| (target.key_of(row), target.content(row))));
-    assert_eq!(read, [(Some(key), target.content(&expected))]);
+    let expected = target.encoder().encode_content(&key, Some(&stored), seen);
+    let read = Vec::from_iter(
+        rows.iter().map(|row| (target.decoder().key_of(row), target.decoder().content(row))),
+    );
+    assert_eq!(read, [(Some(key), target.decoder().content(&expected))]);
     assert_eq!(bed.stored_rows(RowSet::Live { limit: Some(1) }).await.1.len(), 1);
 
     let wanted = wanted(bed).await;

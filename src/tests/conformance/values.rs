@@ -40,10 +40,10 @@ pub async fn nul_outlasts_a_migration(bed: &Bed) {
         super::migrate(&writer).await.unwrap();
         assert_eq!(writer.commit(&[bare(2, "b\0")]).await.changed, 0);
         let (target, rows) = bed.stored_rows(RowSet::All).await;
-        let mut read = (*target.item_of(&rows[0])).clone();
+        let mut read = (*target.decoder().item_of(&rows[0])).clone();
         read.remove("id");
         assert_eq!(read.to_dynamodb_json(), item.to_string());
-        assert_eq!(target.key_of(&rows[0]).unwrap().to_json(), id("a\0").to_string());
+        assert_eq!(target.decoder().key_of(&rows[0]).unwrap().to_json(), id("a\0").to_string());
         bed.clean_up().await;
     }
 }

@@ -53,7 +53,10 @@ impl Simulation {
             } else {
                 live.insert(
                     key,
-                    serde_json::from_str::<Value>(&target.item_of(row).to_dynamodb_json()).unwrap(),
+                    serde_json::from_str::<Value>(
+                        &target.decoder().item_of(row).to_dynamodb_json(),
+                    )
+                    .unwrap(),
                 );
             }
         }

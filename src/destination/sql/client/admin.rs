@@ -55,7 +55,7 @@ impl Admin for SqlAdmin {
     async fn erase(&self, target: &Target, keys: &[(Key, OrderToken)]) -> Result<()> {
         let syntax = self.0.syntax();
         let row = |(key, token): &(Key, OrderToken)| {
-            let mut row = target.encode_key(key);
+            let mut row = target.encoder().encode_key(key);
             row[slot::TOKEN] = Some(token.to_text());
             row
         };

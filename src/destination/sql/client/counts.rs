@@ -89,7 +89,7 @@ impl Statistics for SqlReads<'_> {
         let select = format!("SELECT {text} FROM {rows} AS t WHERE {column} IS NOT NULL");
         let mut counts = BTreeMap::new();
         let count = async |page: Vec<Row>| {
-            for rescued in page.iter().filter_map(|row| target.read_rescued(row)) {
+            for rescued in page.iter().filter_map(|row| target.decoder().read_rescued(row)) {
                 for (name, _) in rescued.iter() {
                     *counts.entry(name.to_owned()).or_default() += 1;
                 }

@@ -23,7 +23,7 @@ use super::protocol::{InboxSql, Protocol};
 use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::destination::sql::{Pages, Script, Syntax, Transport};
+use crate::destination::sql::{Definitions, Pages, Script, Transport};
 use crate::destination::{
     Admin, Capabilities, Catalogue, Checks, Destination, Inbox, Reads, Schema, Writes, collect_into,
 };
@@ -133,7 +133,7 @@ impl Warehouse {
         })
     }
 
-    pub fn syntax(&self) -> &dyn Syntax {
+    pub fn syntax(&self) -> &dyn Definitions {
         self.protocol.syntax()
     }
 

@@ -81,7 +81,7 @@ impl Reads for SqlReads<'_> {
         let recent = format!("(SELECT * FROM {table} WHERE {token} >= {})", syntax.token(earliest));
         let identity: Vec<_> = target.identity().collect();
         for keys in keys.chunks(KEYS_PER_QUERY) {
-            let keys = keys.iter().map(|key| target.encode_key(key)).collect();
+            let keys = keys.iter().map(|key| target.encoder().encode_key(key)).collect();
             self.tokens_in(target, &recent, &identity, keys, |key, token| found.push((key, token)))
                 .await?;
         }
@@ -103,7 +103,7 @@ impl Reads for SqlReads<'_> {
             syntax.is_live("t", target)
         );
         self.by_slot(target, &fields, Script::query(select), collect_into(&mut found)).await?;
-        Ok(found.iter().filter_map(|row| target.key_and_token(row)).collect())
+        Ok(found.iter().filter_map(|row| target.decoder().key_and_token(row)).collect())
     }
 
     async fn traces(
@@ -167,7 +167,7 @@ impl SqlReads<'_> {
         let choice = self.matching(target, matched, keys, &mut script);
         script.push_query(format!("SELECT {columns} FROM {relation} AS t {choice}"));
         let take = async |page: Vec<Row>| {
-            let found = page.iter().filter_map(|row| target.key_and_token(row));
+            let found = page.iter().filter_map(|row| target.decoder().key_and_token(row));
             found.for_each(|(key, token)| take(key, token));
             Ok(())
         };

@@ -6,7 +6,7 @@ pub mod merging;
 pub use inbox::InboxSql;
 
 use crate::change::OrderToken;
-use crate::destination::sql::{Script, Syntax, all, field_name};
+use crate::destination::sql::{Definitions, Script, all, field_name};
 use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, Target};
 
@@ -17,7 +17,7 @@ pub const NOTE: &str = "note";
 /// Builds the scripts that change a target. There are two protocols: `Merging`, for warehouses with transactions, and
 /// ClickHouse's, which only inserts.
 pub trait Protocol: Send + Sync {
-    fn syntax(&self) -> &dyn Syntax;
+    fn syntax(&self) -> &dyn Definitions;
 
     /// Creates the state table and its row, unless they exist.
     fn create_state(&self, target: &Target) -> Vec<Script>;

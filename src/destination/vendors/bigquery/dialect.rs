@@ -3,7 +3,7 @@
 use crate::destination::Limits;
 use crate::destination::sql::protocol::merging::Dialect;
 use crate::destination::sql::syntax::backslashed;
-use crate::destination::sql::{Script, Syntax, field_name, list};
+use crate::destination::sql::{Definitions, Script, Syntax, field_name, list};
 use crate::item::Number;
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, names};
@@ -106,7 +106,9 @@ impl Syntax for BigQuery {
     fn columns_of_schema(&self) -> String {
         format!("FROM {}.INFORMATION_SCHEMA.COLUMNS WHERE TRUE", self.dataset())
     }
+}
 
+impl Definitions for BigQuery {
     fn grants(&self) -> String {
         let (project, dataset, account) =
             (self.quote(&self.project), self.dataset(), "\"serviceAccount:<email>\"");

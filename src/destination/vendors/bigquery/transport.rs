@@ -12,7 +12,7 @@ use super::dialect::{BigQuery, parameter_name};
 use super::errors::{TOO_LARGE, VENDOR, translate};
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
-use crate::destination::sql::{Pages, Script, Syntax, Transport};
+use crate::destination::sql::{Definitions, Pages, Script, Syntax, Transport};
 use crate::destination::vendors::http::{Http, Reply, cell, pause, request_id, segment};
 use crate::target::names;
 

@@ -12,7 +12,7 @@ use crate::destination::sql::protocol::Protocol;
 use crate::destination::sql::removal::{identity_and_token, tombstone_copies};
 use crate::destination::sql::script::{inline_marker, rows_to_json};
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Payload, Script, Syntax, field_name, list, state_row};
+use crate::destination::sql::{Definitions, Payload, Script, Syntax, field_name, list, state_row};
 use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, StoredLock, Target, is_set, names, slot, tables};
 
@@ -23,7 +23,7 @@ const LONGEST_COLUMN_LIST: usize = 2000;
 const KEYS_PER_COUNT: usize = 10_000;
 
 impl Protocol for ClickHouse {
-    fn syntax(&self) -> &dyn Syntax {
+    fn syntax(&self) -> &dyn Definitions {
         self
     }
 

@@ -4,7 +4,7 @@ use crate::base::time::DAY;
 use crate::change::OrderToken;
 use crate::destination::Setting;
 use crate::destination::sql::syntax::backslashed;
-use crate::destination::sql::{Syntax, list};
+use crate::destination::sql::{Definitions, Syntax, list};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
 
@@ -129,6 +129,44 @@ impl Syntax for ClickHouse {
         format!("FROM ({columns} WHERE database = {}) WHERE 1 = 1", self.literal(&self.database))
     }
 
+    // A plain DELETE would only mask the rows, and leave their values in the files.
+    fn delete_where(&self, table: &str, condition: &str) -> String {
+        format!(
+            "ALTER TABLE {} DELETE WHERE {condition} SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1",
+            self.table(table)
+        )
+    }
+
+    // The floor is read from the state, so that storing it hides the swept rows at once.
+    fn rows(&self, target: &Target) -> String {
+        let state = self.table(&target.table(names::STATE));
+        let floor = format!("(SELECT toUInt256OrZero(any(`floor`)) FROM {state})");
+        let token = self.column("", target.field(slot::TOKEN));
+        let (newest, is_live) = (self.newest_versions(target), self.is_live("", target));
+        format!("(SELECT * FROM {newest} AND ({token} >= {floor} OR NOT ({is_live})))")
+    }
+
+    fn tombstones(&self, target: &Target) -> String {
+        let table = self.table(&target.table(names::TOMBSTONES));
+        let token = self.column("", target.field(slot::TOKEN));
+        let key = self.names(target.identity());
+        format!("(SELECT * FROM {table} ORDER BY {token} DESC LIMIT 1 BY {key})")
+    }
+
+    fn latest(&self, table: &str) -> String {
+        format!("(SELECT * FROM {} FINAL)", self.table(table))
+    }
+
+    fn token(&self, token: OrderToken) -> String {
+        format!("toUInt256('{}')", token.to_text())
+    }
+
+    fn holds_old_versions(&self) -> bool {
+        true
+    }
+}
+
+impl Definitions for ClickHouse {
     fn grants(&self) -> String {
         let (database, user) = (self.quote(&self.database), self.quote(&self.user));
         format!(
@@ -177,41 +215,5 @@ impl Syntax for ClickHouse {
 
     fn rename_table(&self, from: &str, to: &str) -> String {
         format!("RENAME TABLE {} TO {}", self.table(from), self.table(to))
-    }
-
-    // A plain DELETE would only mask the rows, and leave their values in the files.
-    fn delete_where(&self, table: &str, condition: &str) -> String {
-        format!(
-            "ALTER TABLE {} DELETE WHERE {condition} SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1",
-            self.table(table)
-        )
-    }
-
-    // The floor is read from the state, so that storing it hides the swept rows at once.
-    fn rows(&self, target: &Target) -> String {
-        let state = self.table(&target.table(names::STATE));
-        let floor = format!("(SELECT toUInt256OrZero(any(`floor`)) FROM {state})");
-        let token = self.column("", target.field(slot::TOKEN));
-        let (newest, is_live) = (self.newest_versions(target), self.is_live("", target));
-        format!("(SELECT * FROM {newest} AND ({token} >= {floor} OR NOT ({is_live})))")
-    }
-
-    fn tombstones(&self, target: &Target) -> String {
-        let table = self.table(&target.table(names::TOMBSTONES));
-        let token = self.column("", target.field(slot::TOKEN));
-        let key = self.names(target.identity());
-        format!("(SELECT * FROM {table} ORDER BY {token} DESC LIMIT 1 BY {key})")
-    }
-
-    fn latest(&self, table: &str) -> String {
-        format!("(SELECT * FROM {} FINAL)", self.table(table))
-    }
-
-    fn token(&self, token: OrderToken) -> String {
-        format!("toUInt256('{}')", token.to_text())
-    }
-
-    fn holds_old_versions(&self) -> bool {
-        true
     }
 }

@@ -6,7 +6,7 @@ use crate::destination::Limits;
 use crate::destination::sql::protocol::merging::{Changes, Dialect, Steps, apply_in_steps};
 use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Script, Syntax, field_name, list};
+use crate::destination::sql::{Definitions, Script, Syntax, field_name, list};
 use crate::target::{ColumnType, Field, Row, Rules};
 
 pub struct DuckDb {
@@ -99,6 +99,18 @@ impl Syntax for DuckDb {
         )
     }
 
+    // DuckDB keeps the case of names, but treats `Orders` and `orders` as one table.
+    fn listed_table(&self) -> &'static str {
+        "lower(table_name)"
+    }
+
+    // The name is unqualified, since the file may be opened under any name, and a view looks in its own schema first.
+    fn table_in_view(&self, name: &str) -> String {
+        quote(name)
+    }
+}
+
+impl Definitions for DuckDb {
     fn grants(&self) -> String {
         match &self.hosted {
             Some(database) => format!(
@@ -111,19 +123,9 @@ impl Syntax for DuckDb {
         }
     }
 
-    // DuckDB keeps the case of names, but treats `Orders` and `orders` as one table.
-    fn listed_table(&self) -> &'static str {
-        "lower(table_name)"
-    }
-
     fn add_columns(&self, table: &str, fields: &[&Field]) -> Vec<String> {
         let add = format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS", self.table(table));
         fields.iter().map(|field| format!("{add} {}", self.column_definition(field))).collect()
-    }
-
-    // The name is unqualified, since the file may be opened under any name, and a view looks in its own schema first.
-    fn table_in_view(&self, name: &str) -> String {
-        quote(name)
     }
 }
 

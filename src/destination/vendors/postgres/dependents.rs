@@ -1,7 +1,7 @@
 //! Carries over what users attach to our tables and views, and reports what cannot be carried over.
 
 use super::dialect::{Postgres, block};
-use crate::destination::sql::syntax::{DependentsSql, ViewSpec};
+use crate::destination::sql::definitions::{DependentsSql, ViewSpec};
 use crate::destination::sql::{Syntax, list};
 
 /// The prefix of an index's copy. The copy is named by this and the original's oid until the original is dropped.

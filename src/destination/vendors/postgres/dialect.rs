@@ -1,10 +1,11 @@
 //! PostgreSQL's SQL.
 
 use super::dependents;
+use crate::destination::sql::definitions::{DependentsSql, ViewSpec};
 use crate::destination::sql::protocol::merging::{Dialect, stage_as_json};
-use crate::destination::sql::syntax::{DependentsSql, ViewSpec, doubling};
+use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Script, Syntax, field_name, list};
+use crate::destination::sql::{Definitions, Script, Syntax, field_name, list};
 use crate::destination::{Limits, Setting};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Row, Rules, Target, names, slot};
@@ -153,7 +154,9 @@ impl Syntax for Postgres {
             self.literal(&self.quote(&self.schema))
         )
     }
+}
 
+impl Definitions for Postgres {
     fn grants(&self) -> String {
         let [database, schema, user] =
             [&self.database, &self.schema, &self.user].map(|name| self.quote(name));

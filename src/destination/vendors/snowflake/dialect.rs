@@ -2,10 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::destination::sql::definitions::ViewSpec;
 use crate::destination::sql::protocol::merging::Dialect;
 use crate::destination::sql::script::inline_marker;
-use crate::destination::sql::syntax::{ViewSpec, doubling};
-use crate::destination::sql::{Script, Syntax, field_name, list};
+use crate::destination::sql::syntax::doubling;
+use crate::destination::sql::{Definitions, Script, Syntax, field_name, list};
 use crate::destination::{Limits, Setting};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, names};
@@ -130,7 +131,9 @@ impl Syntax for Snowflake {
         let (database, schema) = (exactly(&self.database), self.literal(&self.schema));
         format!("FROM {database}.INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {schema}")
     }
+}
 
+impl Definitions for Snowflake {
     fn grants(&self) -> String {
         let warehouse = self.warehouse.as_deref().map_or("<warehouse>".to_owned(), exactly);
         let role = self.role.as_deref().map_or("<the user's default role>".to_owned(), exactly);

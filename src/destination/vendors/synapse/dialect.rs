@@ -1,9 +1,10 @@
 //! The part of T-SQL that a dedicated SQL pool supports.
 
+use crate::destination::sql::definitions::ViewSpec;
 use crate::destination::sql::protocol::merging::Dialect;
-use crate::destination::sql::syntax::{ViewSpec, doubling};
+use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Script, Syntax, field_name, list};
+use crate::destination::sql::{Definitions, Script, Syntax, field_name, list};
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules};
 
@@ -98,15 +99,6 @@ impl Syntax for Synapse {
         format!("FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = {schema}")
     }
 
-    fn grants(&self) -> String {
-        let (schema, user) = (self.quote(&self.schema), self.quote(&self.user));
-        format!(
-            "CREATE SCHEMA {schema};  -- if it is missing, and in a batch of its own\n\
-             GRANT CREATE TABLE, CREATE VIEW TO {user};\n\
-             GRANT ALTER, SELECT, INSERT, UPDATE, DELETE ON SCHEMA::{schema} TO {user};"
-        )
-    }
-
     fn boolean(&self, value: bool) -> &'static str {
         if value { "1" } else { "0" }
     }
@@ -121,6 +113,17 @@ impl Syntax for Synapse {
 
     fn can_sort(&self, kind: ColumnType) -> bool {
         !matches!(kind, ColumnType::Text | ColumnType::Json | ColumnType::Binary)
+    }
+}
+
+impl Definitions for Synapse {
+    fn grants(&self) -> String {
+        let (schema, user) = (self.quote(&self.schema), self.quote(&self.user));
+        format!(
+            "CREATE SCHEMA {schema};  -- if it is missing, and in a batch of its own\n\
+             GRANT CREATE TABLE, CREATE VIEW TO {user};\n\
+             GRANT ALTER, SELECT, INSERT, UPDATE, DELETE ON SCHEMA::{schema} TO {user};"
+        )
     }
 
     fn column_definition(&self, field: &Field) -> String {

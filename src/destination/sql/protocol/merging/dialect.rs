@@ -5,10 +5,10 @@ use crate::change::OrderToken;
 use crate::destination::Limits;
 use crate::destination::sql::script::rows_to_json;
 use crate::destination::sql::vendor_error::STALE_MARKER;
-use crate::destination::sql::{Payload, Script, Syntax};
+use crate::destination::sql::{Definitions, Payload, Script};
 use crate::target::{ColumnType, Field, Row};
 
-pub trait Dialect: Syntax {
+pub trait Dialect: Definitions {
     /// Returns an expression for the text of the script's JSON payload at `position`.
     fn parameter(&self, position: usize) -> String;
 

@@ -15,7 +15,7 @@ use super::{InboxSql, NAME, NOTE, Protocol};
 use crate::change::OrderToken;
 use crate::destination::Counting;
 use crate::destination::sql::removal::{identity_and_token, match_column};
-use crate::destination::sql::{Script, Syntax, all, list, state_row};
+use crate::destination::sql::{Definitions, Script, all, list, state_row};
 use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot};
 
 /// Every transaction increments this one column, since DuckDB detects conflicts per column.
@@ -24,7 +24,7 @@ const COUNTER: &str = "counter";
 pub struct Merging<D>(pub D);
 
 impl<D: Dialect> Protocol for Merging<D> {
-    fn syntax(&self) -> &dyn Syntax {
+    fn syntax(&self) -> &dyn Definitions {
         &self.0
     }
 
