@@ -1,6 +1,7 @@
 //! `history = true`, as `status`, `verify`, `backfill` and the manual's recipes see it.
 
 use crate::support::dynamodb::{LOCAL, MOTO, Table, item};
+use crate::support::scripted::Scripted;
 use crate::support::{Record, Sandbox, TIME};
 
 const HISTORY: &str = "history = true";
@@ -39,6 +40,21 @@ fn verify_repairs_an_open_version_that_differs_from_the_row() {
     ]);
     sandbox.verify(name, &["--repair"]).exits(0);
     sandbox.assert_verified(name);
+}
+
+#[test]
+fn a_repair_that_cannot_replace_a_recent_row_adds_no_version() {
+    let dynamodb = Scripted::start();
+    let sandbox = dynamodb.sandbox().configured("history = true\nexclude = ['note']");
+    ["first", "second"].into_iter().for_each(|note| dynamodb.world().put("a", note));
+    sandbox.run(&["follow", "Items", "--once"]).exits(0);
+    let versions = "SELECT CAST(_skippr_valid_from AS text) FROM items_history ORDER BY 1";
+    let before = sandbox.query(versions);
+
+    let sandbox = sandbox.configured(HISTORY);
+    sandbox.run(&["migrate", "Items", "--yes"]).exits(0);
+    sandbox.verify("Items", &["--repair"]).exits(1).prints(&["1 different"]);
+    assert_eq!(sandbox.query(versions), before);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::Verifier;
 use crate::base::error::Result;
 use crate::base::hash::sha256_hex;
+use crate::change::OrderToken;
 use crate::destination::RowSet;
 use crate::item::{Item, Key};
 use crate::pipeline::Opened;
@@ -29,6 +30,8 @@ pub struct Difference {
     pub stored: Option<StoredItem<'static>>,
     /// The open version is neither the item nor the row.
     pub is_history_wrong: bool,
+    /// The least order token of the key's live rows.
+    pub token: Option<OrderToken>,
 }
 
 /// Returns a digest that shows a later read whether the item has changed. It is empty for no item.
@@ -88,7 +91,9 @@ impl Verifier<'_> {
             let is_history_wrong =
                 version_differs && self::fault(target, rows.first(), &versions).is_some();
             let stored = rows.first().or(versions.first()).map(|row| target.decoder().item_of(row));
-            Some(Difference { key: key.clone(), fault, item, stored, is_history_wrong })
+            let tokens = rows.iter().filter_map(|row| target.decoder().key_and_token(row));
+            let token = tokens.map(|(_, token)| token).min();
+            Some(Difference { key: key.clone(), fault, item, stored, is_history_wrong, token })
         };
         Ok(keys.iter().filter_map(compare).collect())
     }

@@ -140,7 +140,9 @@ impl Verifier<'_> {
         // An update would keep both of two duplicate rows, so they are deleted first.
         let just_before = OrderToken::new(stamp.time() - 1, Sequence::ZERO).unwrap_or(stamp);
         let (mut deletes, mut puts) = (Vec::new(), Vec::new());
-        for found @ Difference { key, item, stored, .. } in differences {
+        // A repair cannot replace a newer row, and the history would date the item from before it was written.
+        let may_win = |found: &&Difference| found.is_history_wrong || found.token <= Some(stamp);
+        for found @ Difference { key, item, stored, .. } in differences.iter().filter(may_win) {
             if item.is_none() || found.fault == Fault::Duplicated {
                 let token = if item.is_some() { just_before } else { stamp };
                 let (key, stored) = (key.clone(), stored.clone());

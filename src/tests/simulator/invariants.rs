@@ -177,7 +177,7 @@ fn joined<'a>(versions: impl Iterator<Item = &'a String>) -> Vec<String> {
         spans.entry(name).or_default().push((from.parse::<i64>().unwrap(), to));
     }
     let join = |(name, mut spans): (&str, Vec<(i64, &str)>)| {
-        spans.sort();
+        spans.sort_by_key(|(from, to)| (*from, to.parse().unwrap_or(i64::MAX)));
         assert!(
             spans.is_sorted_by(|a, b| a.1 == b.0.to_string()),
             "{name} is there twice: {spans:?}"

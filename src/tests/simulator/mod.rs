@@ -189,10 +189,10 @@ fn simulate(bed: &Bed, seed: u64) -> Result<Vec<String>, String> {
     Ok(trace)
 }
 
-/// Tries every seed, also after one has failed. Seeds that the caller names run on every core.
+/// Tries every seed, also after one has failed. The seeds run on every core.
 fn simulate_all(warehouse: &'static str, usual: Range<u64>) {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (seeds, threads) = super::seeds().map_or((usual, 1), |seeds| (seeds, cores));
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let seeds = super::seeds().unwrap_or(usual);
     let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || {
         let take =
