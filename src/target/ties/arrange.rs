@@ -81,7 +81,9 @@ fn untie(links: &[Link], tied: &mut [usize], placements: &mut [Placement]) -> bo
         let row = (Some(rank(place)) == last).then(|| token.plus(count - 1));
         placements[place] = Placement { row, version };
     }
-    path.is_some()
+    // A stored row does not say what it replaced, so it may also have come last, and undone the other changes.
+    let mut rows = tied.iter().map(|place| links[*place]).filter(|link| link.before.is_none());
+    path.is_some_and(|states| rows.all(|row| Some(&row.after) == states.last()))
 }
 
 /// Returns the item's successive digests, if the links form a single chain that repeats no digest.
@@ -252,6 +254,17 @@ mod tests {
     #[test]
     fn one_millisecond_ends_at_the_last_state_or_in_doubt() {
         check(|random, links| (shuffled_with_repeats(random, links), 0));
+    }
+
+    #[test]
+    fn a_stored_row_that_may_have_undone_a_change_leaves_doubt() {
+        let token = OrderToken::unsequenced(SECOND + 5000);
+        let link =
+            |before, after| Link { carrier: Carrier::Kinesis, token, before: Some(before), after };
+        for (first, second) in [(ABSENT, 1), (1, 2)] {
+            assert_eq!(deliver(&[link(second, first), link(first, second)], 1), None);
+        }
+        assert_eq!(deliver(&[link(1, 2), link(1, 2)], 1), Some(2));
     }
 
     #[test]
