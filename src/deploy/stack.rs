@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::description::{Description, Role};
 use super::template::{Template, resource};
+use crate::aws::Kinesis;
 use crate::base::error::Result;
 use crate::config::USUAL_FILE;
 
@@ -28,9 +29,9 @@ pub struct Settings {
 pub struct Table {
     pub name: String,
     pub arn: String,
-    /// The ARNs of the streams that are read.
+    /// The ARN of the table's DynamoDB stream, if that is read.
     pub stream: Option<String>,
-    pub kinesis_stream: Option<String>,
+    pub kinesis_stream: Option<Kinesis>,
     pub encryption_key: Option<String>,
     pub uses_inbox: bool,
 }

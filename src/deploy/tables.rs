@@ -62,12 +62,14 @@ impl Template<'_> {
         let (mut sources, mut by_kinesis) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for table in tables {
             sources.extend(table.stream.iter().map(|arn| (table.name.clone(), arn, None)));
-            if let Some(arn) = &table.kinesis_stream {
-                by_kinesis.entry(arn).or_default().push(table.name.as_str());
+            if let Some(stream) = &table.kinesis_stream {
+                by_kinesis
+                    .entry((&stream.arn, stream.name()))
+                    .or_default()
+                    .push(table.name.as_str());
             }
         }
-        for (arn, names) in by_kinesis {
-            let name = arn.rsplit('/').next().unwrap_or(arn);
+        for ((arn, name), names) in by_kinesis {
             // No table's name has a colon.
             sources.push((format!("kinesis:{name}"), arn, Some(filters(name, &names)?)));
         }
@@ -103,7 +105,7 @@ impl Table {
             TablePart::Tables => Some(self.arn.clone()),
             // This is any stream of the table, so that a mapping can be replaced by one for a new stream.
             TablePart::Streams => self.stream.as_ref().map(|_| format!("{}/stream/*", self.arn)),
-            TablePart::KinesisStreams => self.kinesis_stream.clone(),
+            TablePart::KinesisStreams => self.kinesis_stream.as_ref().map(|it| it.arn.clone()),
             TablePart::Exports => Some(format!("{}/export/*", self.arn)),
             TablePart::Keys => self.encryption_key.clone(),
         }

@@ -1,7 +1,8 @@
 //! A pool of idle connections.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use crate::base::threads::locked;
 use crate::base::time::{self, Micros, SECOND};
 
 /// The longest that a connection stays in the pool. While a Lambda function is frozen, a NAT may silently drop its
@@ -31,6 +32,6 @@ impl<C> Idle<C> {
     }
 
     fn connections(&self) -> MutexGuard<'_, Vec<(C, Micros)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }

@@ -152,7 +152,7 @@ impl Member {
         let deployed = stack::Table {
             name: name.clone(),
             stream: stream.map(|stream| stream.arn.clone()),
-            kinesis_stream: kinesis.map(|kinesis| kinesis.arn),
+            kinesis_stream: kinesis,
             uses_inbox: pipeline.settings.uses_inbox(name)
                 && pipeline.capabilities().inbox.is_some(),
             arn: table.arn,

@@ -14,7 +14,7 @@ mod source;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use engine::Engine;
@@ -26,6 +26,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::bed::{Bed, on_engine};
 use super::records::START;
+use crate::base::threads::locked;
 use crate::base::time::{self, Micros, SECOND};
 
 /// The time, after the faults stop, within which every lease must expire and the stream must be read to its end.
@@ -115,7 +116,7 @@ impl Simulation {
     }
 
     fn world(&self) -> MutexGuard<'_, World> {
-        self.world.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.world)
     }
 
     fn one_in(&self, odds: u32) -> bool {

@@ -1,9 +1,10 @@
 //! The settings that each request carries, and what to do when the user's profile refuses one.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind};
+use crate::base::threads::locked;
 
 /// Settings that are always overridden, since a profile's values could silently cut a result or an INSERT's SELECT.
 const WHOLE_OR_NOTHING: [(&str, &str); 13] = [
@@ -98,6 +99,6 @@ impl Settings {
     }
 
     fn refused(&self) -> MutexGuard<'_, Vec<&'static str>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use duckdb::core::{DataChunkHandle, Inserter, LogicalTypeHandle, LogicalTypeId};
 use duckdb::vtab::{BindInfo, InitInfo, TableFunctionInfo, VTab};
 use duckdb::{Connection, appender_params_from_iter};
 
+use crate::base::threads::locked;
 use crate::destination::sql::{field_name, list};
 use crate::target::Row;
 
@@ -66,7 +67,7 @@ impl Lent {
 
     fn all() -> MutexGuard<'static, BTreeMap<i64, Arc<Rows>>> {
         static ALL: Mutex<BTreeMap<i64, Arc<Rows>>> = Mutex::new(BTreeMap::new());
-        ALL.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&ALL)
     }
 }
 

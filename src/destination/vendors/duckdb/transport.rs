@@ -1,6 +1,6 @@
 //! Runs scripts on DuckDB, off the async threads.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -15,7 +15,7 @@ use super::staging::{self, Lent};
 use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
-use crate::base::threads::blocking;
+use crate::base::threads::{blocking, locked};
 use crate::destination::sql::script::stage_name;
 use crate::destination::sql::{Pages, Payload, Script, Transport};
 use crate::target::Row;
@@ -138,7 +138,7 @@ impl Pool {
     }
 
     fn usage(&self) -> MutexGuard<'_, Usage> {
-        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.usage)
     }
 
     fn lend(self: Arc<Self>, token: &SecretString) -> Result<Loan> {
