@@ -73,12 +73,9 @@ else
 	$(SUITE)
 endif
 
-bench: HOST_ARCH = $(subst aarch64,arm64,$(shell uname -m))
 bench: build services ## Run the benchmarks on Linux, or ONLY=name,...
 	@scripts/tool bench
-	cargo build --release $(CARGO_FLAGS) --example empty_function
 	cargo test --release $(CARGO_FLAGS) --lib --no-run
-	@[ -f dist/dynamerge-lambda-clickhouse-$(HOST_ARCH).zip ] || scripts/package clickhouse $(HOST_ARCH)
 	@.tools/bench/bin/python -m bench --only "$(ONLY)"
 
 lint: lint-python lint-rust ## Check formatting, lints and types

@@ -1,6 +1,7 @@
 """Runs the benchmarks, on Linux, and prints their results as Markdown."""
 
 import argparse
+import pickle
 import sys
 import tempfile
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from bench import (
     bulk,
+    chart,
     encoding,
     exports,
     hashing,
@@ -18,28 +20,26 @@ from bench import (
     inbox,
     invocations,
     lookups,
-    packages,
     postgres,
     remote,
+    removal,
     report,
     writers,
 )
-from bench.bed import Bed
+from bench.bed import ROOT, Bed
 
 PARTS: dict[str, Callable[[Bed], Iterator[report.Result]]] = {
     "invocation": invocations.against_alternatives,
     "batches": invocations.batch_sizes,
     "large-table": invocations.large_table,
-    "encoding": encoding.against_typed_event,
+    "encoding": encoding.against_one_pass,
     "apply": bulk.apply_scaling,
     "backfill": exports.on_duckdb,
     "backfill-scaling": exports.scaling,
     "backfill-postgres": exports.on_postgres,
     "backfill-clickhouse": exports.on_clickhouse,
     "worker": exports.on_one_core,
-    "memory": packages.peak_memory,
-    "start-up": packages.start_up,
-    "zip": packages.zip_sizes,
+    "memory": remote.peak_memory,
     "requests": remote.requests_per_batch,
     "clickhouse": remote.against_raw_insert,
     "postgres": postgres.against_alternatives,
@@ -47,6 +47,8 @@ PARTS: dict[str, Callable[[Bed], Iterator[report.Result]]] = {
     "postgres-history": history.on_postgres,
     "history-rows": history.backfills,
     "lookups": lookups.on_postgres,
+    "erase": removal.many_keys,
+    "stops": removal.stops,
     "hashing": hashing.on_duckdb,
     "postgres-hashing": hashing.on_postgres,
     "inbox": inbox.against_direct_writes,
@@ -54,6 +56,9 @@ PARTS: dict[str, Callable[[Bed], Iterator[report.Result]]] = {
     "bill": inbox.bill,
     "writers": writers.both_modes,
 }
+# Each part's last results are kept here, so that the chart survives a run of only some parts.
+KEPT = ROOT / "target/bench"
+CHART = ROOT / "docs/performance.svg"
 
 
 def main() -> int:
@@ -61,7 +66,6 @@ def main() -> int:
     parser.add_argument("--only", default="", help=f"some of {','.join(PARTS)}")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness")
     parser.add_argument("--bin-dir", type=Path, default=Path("target/release"))
-    parser.add_argument("--package-dir", type=Path, default=Path("dist"))
     arguments = parser.parse_args()
     names = arguments.only.split(",") if arguments.only else list(PARTS)
     if unknown := [name for name in names if name not in PARTS]:
@@ -70,13 +74,16 @@ def main() -> int:
     results: list[report.Result] = []
     broken = []
     with tempfile.TemporaryDirectory(prefix="dynamerge-bench-") as folder:
-        bed = Bed(Path(folder), arguments.bin_dir, arguments.package_dir, arguments.quick)
+        bed = Bed(Path(folder), arguments.bin_dir, arguments.quick)
         for name in names:
             start = time.perf_counter()
             try:
                 # Stand-ins log to stdout, which is for the report.
                 with redirect_stdout(sys.stderr):
-                    results.extend(PARTS[name](bed))
+                    found = list(PARTS[name](bed))
+                results.extend(found)
+                if not arguments.quick:
+                    keep(name, found)
             except Exception:
                 # The other parts' figures are still worth having.
                 traceback.print_exc()
@@ -88,6 +95,17 @@ def main() -> int:
     if broken:
         print(f"error: These parts did not finish: {', '.join(broken)}.", file=sys.stderr)
     return 1 if broken else 0
+
+
+def keep(name: str, results: list[report.Result]) -> None:
+    """Saves a part's results, and draws the chart if every part has some."""
+    KEPT.mkdir(parents=True, exist_ok=True)
+    (KEPT / name).write_bytes(pickle.dumps(results))
+    files = [KEPT / part for part in PARTS]
+    if all(file.exists() for file in files):
+        CHART.write_text(
+            chart.draw([it for file in files for it in pickle.loads(file.read_bytes())])
+        )
 
 
 if __name__ == "__main__":

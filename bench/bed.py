@@ -24,10 +24,9 @@ class Run:
 
 
 class Bed:
-    def __init__(self, folder: Path, bin_dir: Path, package_dir: Path, is_quick: bool) -> None:
+    def __init__(self, folder: Path, bin_dir: Path, is_quick: bool) -> None:
         self.folder = folder
         self.bin_dir = bin_dir.resolve()
-        self.package_dir = package_dir.resolve()
         self.function = self.bin_dir / "dynamerge-lambda"
         self.is_quick = is_quick
         self.table_rows = self.size(500_000, quick=2_000)

@@ -70,9 +70,9 @@ def to_arrow(event: bytes) -> pa.Table:
 class Contender(ABC):
     table = TABLE
 
-    def __init__(self, bed: Bed, rows: int) -> None:
+    def __init__(self, bed: Bed, rows: int, age_days: int) -> None:
         self.bed = bed
-        self.file = tables.copy(bed, rows)
+        self.file = tables.copy(bed, rows, age_days)
 
     @abstractmethod
     def take_turn(self, events: Iterable[bytes]) -> list[float]:
@@ -123,33 +123,6 @@ class Floor(InProcess):
         database.execute(UNGUARDED_SQL)
 
 
-class OwnSql(InProcess):
-    """The statements of `apply --dry-run`, on rows staged as text, as the transport stages them."""
-
-    def __init__(self, bed: Bed, rows: int) -> None:
-        super().__init__(bed, rows)
-        event = self.file.with_name("event.json")
-        event.write_bytes(Workload(rows).event(bed.batch_records))
-        run = bed.cli(tables.destination(self.file), "apply", "--dry-run", event)
-        self.statements = [line["sql"] for line in run.lines if "sql" in line]
-
-    def prepare(self, database: duckdb.DuckDBPyConnection, event: bytes) -> None:
-        columns = [name for name, *_ in database.execute(f"DESCRIBE {TABLE}").fetchall()]
-        attributes = [name for name in columns[len(KEYS) :] if not name.startswith("_skippr")]
-        # In the order of `slot` in src/target/fields.rs.
-        ours = ["_skippr_order_token", "_skippr_changed_at", "NULL", "deleted", "false"]
-        slots = [*ours, "NOT deleted", *KEYS, "NULL", *attributes]
-        fields = ", ".join(f"({value})::VARCHAR AS f{slot}" for slot, value in enumerate(slots))
-        database.register("decoded", to_arrow(event))
-        database.execute(
-            f"CREATE OR REPLACE TEMP TABLE _skippr_rows_0 AS SELECT {fields} FROM decoded"
-        )
-
-    def apply(self, database: duckdb.DuckDBPyConnection, event: bytes) -> None:
-        for statement in self.statements:
-            database.execute(statement).fetchall()
-
-
 class PythonHandler(InProcess):
     """A handler made of boto3's deserializer, Arrow, and the baseline's SQL."""
 
@@ -163,12 +136,13 @@ class Dlt(InProcess):
 
     table = f"loaded.{TABLE}"
 
-    def __init__(self, bed: Bed, rows: int) -> None:
+    def __init__(self, bed: Bed, rows: int, age_days: int) -> None:
         self.file = bed.scratch() / "dlt.duckdb"
         self.connection: duckdb.DuckDBPyConnection | None = None
         self.take_turn([Workload(1).event(1)])
         with duckdb.connect(self.file) as database:
-            database.execute(f"ATTACH '{tables.original(bed, rows)}' AS original (READ_ONLY)")
+            original = tables.original(bed, rows, age_days)
+            database.execute(f"ATTACH '{original}' AS original (READ_ONLY)")
             database.execute(f"DELETE FROM {self.table}")
             database.execute(
                 f"""INSERT INTO {self.table} BY NAME

@@ -4,13 +4,22 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
+from functools import cache
 
 from bench.bed import ROOT, Bed
 from bench.report import Result, Target
 from bench.workload import Workload
 
 
-def against_typed_event(bed: Bed) -> Iterator[Result]:
+def against_one_pass(bed: Bed) -> Iterator[Result]:
+    ms = timings(bed)
+    measure = "From an event to rows, against a pass of serde_json"
+    yield Result(measure, "ms", ms["encoding"], ms["pass"], Target(high=3))
+
+
+@cache
+def timings(bed: Bed) -> dict[str, float]:
+    """Returns the milliseconds for encoding an event, and for a pass that keeps nothing."""
     event = bed.scratch() / "event.json"
     event.write_bytes(Workload(bed.table_rows).event(bed.batch_records))
     profile = "test" if bed.bin_dir.name == "debug" else "release"
@@ -25,6 +34,4 @@ def against_typed_event(bed: Bed) -> Iterator[Result]:
     found = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
     if [figures["rows"] for figures in found] != [bed.batch_records]:
         raise RuntimeError(f"encoding_speed did not encode {bed.batch_records} rows:\n{output}")
-    ours, typed = (1000 * found[0][name] for name in ("encoding", "typed"))
-    measure = "Event to encoded rows, against deserializing the typed event"
-    yield Result(measure, "ms", ours, typed, Target(low=2), is_speedup=True)
+    return {name: 1000 * found[0][name] for name in ("encoding", "pass")}

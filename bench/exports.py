@@ -26,6 +26,8 @@ from bench.stand_ins import RemoteTable
 from bench.workload import KEYS, TABLE, Contents, arn, item_json
 
 LINES_PER_FILE = 62_500
+# With this much more text, an item is just below DynamoDB's limit.
+LARGE = 400_000
 TURNS = 3
 # An export does not say which attributes are the key.
 CONFIG: Variables = {"DYNAMERGE_CONFIG": f'[tables."*"]\nkeys = {json.dumps(KEYS)}\n'}
@@ -49,13 +51,14 @@ def items(bed: Bed) -> int:
     return bed.size(500_000, quick=400)
 
 
-def backfill(bed: Bed, variables: Variables, count: int, table: str = TABLE) -> Run:
-    return bed.cli(variables | CONFIG, "backfill", table, "--from-export", export(bed, count))
+def backfill(bed: Bed, variables: Variables, count: int, table: str = TABLE, text: int = 0) -> Run:
+    folder = export(bed, count, text)
+    return bed.cli(variables | CONFIG, "backfill", table, "--from-export", folder)
 
 
-def into_duckdb(bed: Bed, count: int) -> Run:
+def into_duckdb(bed: Bed, count: int, text: int = 0) -> Run:
     file = bed.scratch() / "bench.duckdb"
-    run = backfill(bed, tables.destination(file), count)
+    run = backfill(bed, tables.destination(file), count, text=text)
     tables.check("backfill", file, Contents(count, count))
     shutil.rmtree(file.parent)
     return run
@@ -69,7 +72,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def on_duckdb(bed: Bed) -> Iterator[Result]:
     count, ours, theirs = items(bed), [], []
-    files = sorted(export(bed, count).glob("data/*"))
+    files = sorted(export(bed, count, 0).glob("data/*"))
 
     def read_json(file: Path) -> None:
         with duckdb.connect(file) as database:
@@ -113,14 +116,18 @@ def with_dlt(bed: Bed, files: list[Path], count: int) -> float:
 
 def scaling(bed: Bed) -> Iterator[Result]:
     """The large run is made once, between two small ones. DuckDB's cache is in the same process."""
-    few = items(bed)
-    for name, load in ("DuckDB", into_duckdb), ("ClickHouse", into_clickhouse):
+    loads: list[tuple[str, int, Callable[[Bed, int], Run]]] = [
+        ("items into DuckDB", items(bed), into_duckdb),
+        ("items of 400 KB into DuckDB", bed.size(500, quick=3), partial(into_duckdb, text=LARGE)),
+        ("items into ClickHouse", items(bed), into_clickhouse),
+    ]
+    for name, few, load in loads:
         before, large, after = (load(bed, count) for count in (few, 10 * few, few))
-        measure = f"An export of {10 * few:,} items into {name}, against {few:,}"
+        measure = f"{10 * few:,} {name}, against {few:,}"
         seconds = (before.seconds + after.seconds) / 2
         yield Result(f"{measure}: time", "s", large.seconds, seconds, Target(high=11))
         peaks = large.peak_bytes / MB, (before.peak_bytes + after.peak_bytes) / 2 / MB
-        yield Result(f"{measure}: peak memory", "MB", *peaks, Target(high=1.2))
+        yield Result(f"{measure}: peak memory", "MB", *peaks, Target(high=1.3))
 
 
 def into_clickhouse(bed: Bed, count: int) -> Run:
@@ -171,7 +178,7 @@ def on_clickhouse(bed: Bed) -> Iterator[Result]:
 def on_one_core(bed: Bed) -> Iterator[Result]:
     """Times the load of an `--in-aws` worker on one core, leaving the other to the warehouse."""
     count, cores = items(bed), os.sched_getaffinity(0)
-    export(bed, count)
+    export(bed, count, 0)
     os.sched_setaffinity(0, {min(cores)})
     try:
         seconds = into_clickhouse(bed, count).seconds
@@ -181,12 +188,21 @@ def on_one_core(bed: Bed) -> Iterator[Result]:
 
 
 @cache
-def export(bed: Bed, count: int) -> Path:
-    folder, files = bed.scratch(), []
+def export(bed: Bed, count: int, text: int) -> Path:
+    """Writes an export. `text` is how many bytes each item has beyond the usual ones."""
+
+    def line(number: int) -> str:
+        item = item_json(number, 1)
+        if text:
+            body = md5(item.encode()).hexdigest() * (text // 32)
+            item = f'{item[:-1]},"body":{{"S":"{body}"}}}}'
+        return f'{{"Item":{item}}}\n'
+
+    folder, files, per_file = bed.scratch(), [], LINES_PER_FILE // (1 + text // 400)
     (folder / "data").mkdir()
-    for first in range(0, count, LINES_PER_FILE):
-        numbers = range(first, min(first + LINES_PER_FILE, count))
-        lines = "".join(f'{{"Item":{item_json(number, 1)}}}\n' for number in numbers).encode()
+    for first in range(0, count, per_file):
+        numbers = range(first, min(first + per_file, count))
+        lines = "".join(map(line, numbers)).encode()
         data, name = gzip.compress(lines, compresslevel=1), f"data/{first}.json.gz"
         (folder / name).write_bytes(data)
         checksum = base64.b64encode(md5(data).digest()).decode()

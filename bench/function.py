@@ -14,7 +14,7 @@ TIMEOUT_SECONDS = 300
 
 
 class Function:
-    def __init__(self, bed: Bed, variables: Variables, program: Path | None = None) -> None:
+    def __init__(self, bed: Bed, variables: Variables) -> None:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.listener.settimeout(0.5)
         self.log = bed.scratch() / "log"
@@ -25,12 +25,8 @@ class Function:
             "AWS_LAMBDA_FUNCTION_VERSION": "$LATEST",
         }
         with self.log.open("wb") as log:
-            start = time.perf_counter()
-            self.process = subprocess.Popen(
-                [program or bed.function], env=environment, stdout=log, stderr=log
-            )
+            self.process = subprocess.Popen([bed.function], env=environment, stdout=log, stderr=log)
         self.waiting, _ = self.request()
-        self.start_up_seconds = time.perf_counter() - start
 
     def __enter__(self) -> Self:
         return self

@@ -38,8 +38,8 @@ def keys_csv(rows: int) -> str:
 class Hashed(Product):
     variables = CONFIG
 
-    def __init__(self, bed: Bed, rows: int) -> None:
-        self.bed, self.file = bed, tables.create(bed, rows, CONFIG)
+    def __init__(self, bed: Bed, rows: int, age_days: int = 0) -> None:
+        self.bed, self.file = bed, tables.create(bed, rows, CONFIG, age_days)
         keys = bed.scratch() / "keys.csv"
         keys.write_text(keys_csv(rows))
         with duckdb.connect(self.file) as database:

@@ -42,8 +42,8 @@ def fill_sql(versions: int, key_columns: str) -> str:
 class ShortHistory(Product):
     versions = 1
 
-    def __init__(self, bed: Bed, rows: int) -> None:
-        self.bed, self.file = bed, tables.create(bed, rows, CONFIG)
+    def __init__(self, bed: Bed, rows: int, age_days: int = 0) -> None:
+        self.bed, self.file = bed, tables.create(bed, rows, CONFIG, age_days)
         with duckdb.connect(self.file) as database:
             database.execute(fill_sql(self.versions, "pk, sk"))
 

@@ -39,8 +39,10 @@ def against_alternatives(bed: Bed) -> Iterator[Result]:
         for table in contenders:
             schema.check(table, workload.contents(), table)
     ours, bare, dlt = (1000 * median(seconds[1:]) for seconds in samples.values())
-    yield Result("PostgreSQL, against COPY and an upsert", "ms", ours, bare, Target(high=1.5))
-    yield Result("PostgreSQL, against dlt", "ms", ours, dlt, Target(low=5), is_speedup=True)
+    yield Result("PostgreSQL: a batch, against the floor", "ms", ours, bare, Target(high=1.5))
+    yield Result(
+        "PostgreSQL: a batch, against dlt", "ms", ours, dlt, Target(low=5), is_speedup=True
+    )
 
 
 def floor(schema: Schema) -> Contender:

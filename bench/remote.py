@@ -8,10 +8,11 @@ from http.client import HTTPConnection
 from statistics import median
 from urllib.parse import urlencode, urlsplit
 
-from bench.bed import Bed
+from bench import encoding
+from bench.bed import Bed, peak_bytes
 from bench.function import Function
 from bench.proxy import CountingProxy
-from bench.report import Result, Target
+from bench.report import MB, Result, Target
 from bench.serving import serving
 from bench.stand_ins import RemoteTable
 from bench.workload import token
@@ -20,6 +21,8 @@ REQUESTS = {"Snowflake": 1, "BigQuery": 1, "Synapse": 1, "ClickHouse": 3}
 # The format names its columns, or an insert would expect the guard column, which a SELECT omits.
 FORMAT = "RowBinaryWithNamesAndTypes"
 STEADY_BATCHES = 2
+# The number of records that fills Lambda's largest payload.
+LARGEST_BATCH = 4_850
 
 
 def requests_per_batch(bed: Bed) -> Iterator[Result]:
@@ -84,5 +87,19 @@ def against_raw_insert(bed: Bed) -> Iterator[Result]:
             "the raw insert", *server.totals(server.raw)
         )
     table.check()
-    measure = "A warm invocation on ClickHouse, against its raw insert"
-    yield Result(measure, "ms", 1000 * median(ours[1:]), 1000 * median(theirs[1:]), Target(high=2))
+    floor = 1000 * median(theirs[1:]) + encoding.timings(bed)["pass"]
+    measure = "ClickHouse: a batch, against its insert and a pass of serde_json"
+    yield Result(measure, "ms", 1000 * median(ours[1:]), floor, Target(high=2))
+
+
+def peak_memory(bed: Bed) -> Iterator[Result]:
+    """Measures over several batches, since memory that is not released adds up."""
+    table = RemoteTable(bed, "ClickHouse")
+    with Function(bed, table.variables()) as function:
+        for _ in range(3):
+            event = table.workload.event(bed.size(LARGEST_BATCH, quick=50))
+            function.invoke(event)
+        peak = peak_bytes(function.process.pid)
+    table.check()
+    measure = f"The function's peak memory, on batches of {len(event) / MB:.0f} MB into ClickHouse"
+    yield Result(measure, "MB", peak / MB, target=Target(high=64))

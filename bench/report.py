@@ -34,16 +34,21 @@ class Result:
     # If set, the ratio says how many times as fast dynamerge is.
     is_speedup: bool = False
 
+    def judged(self) -> float:
+        if self.other is None:
+            return self.ours
+        return self.other / self.ours if self.is_speedup else self.ours / self.other
+
+    def is_met(self) -> bool:
+        return self.target is None or self.target.low <= self.judged() <= self.target.high
+
     def cells(self) -> list[str]:
-        judged, other, ratio = self.ours, "", ""
+        other, ratio, verdict = "", "", ["", ""]
         if self.other is not None:
-            judged = self.other / self.ours if self.is_speedup else self.ours / self.other
             other = self.figure(self.other)
-            ratio = f"{judged:.2f} times{' as fast' if self.is_speedup else ''}"
-        verdict = ["", ""]
+            ratio = f"{self.judged():.2f}{' times as fast' if self.is_speedup else ''}"
         if self.target:
-            is_met = self.target.low <= judged <= self.target.high
-            verdict = [str(self.target), "met" if is_met else "**missed**"]
+            verdict = [str(self.target), "met" if self.is_met() else "**missed**"]
         return [self.measure, self.figure(self.ours), other, ratio, *verdict]
 
     def figure(self, value: float) -> str:

@@ -16,17 +16,18 @@ def destination(file: Path) -> Variables:
     return {"DYNAMERGE_DESTINATION": f"duckdb:{file}"}
 
 
-def copy(bed: Bed, rows: int) -> Path:
-    return Path(shutil.copy(original(bed, rows), bed.scratch()))
+def copy(bed: Bed, rows: int, age_days: int = 0) -> Path:
+    return Path(shutil.copy(original(bed, rows, age_days), bed.scratch()))
 
 
 @cache
-def original(bed: Bed, rows: int) -> Path:
-    return create(bed, rows, {})
+def original(bed: Bed, rows: int, age_days: int) -> Path:
+    return create(bed, rows, {}, age_days)
 
 
-def create(bed: Bed, rows: int, config: Variables) -> Path:
-    """dynamerge makes the tables, and SQL fills the target."""
+def create(bed: Bed, rows: int, config: Variables, age_days: int = 0) -> Path:
+    """dynamerge makes the tables, and SQL fills the target with rows of this age."""
+    micros = START_MICROS - age_days * 86_400 * 10**6
     check_versions(bed)
     folder = bed.scratch()
     file, event = folder / "bench.duckdb", folder / "event.json"
@@ -36,9 +37,9 @@ def create(bed: Bed, rows: int, config: Variables) -> Path:
         database.execute(f"DELETE FROM {TABLE}")
         database.execute(
             f"""INSERT INTO {TABLE} BY NAME SELECT *,
-                printf('{token(START_MICROS, 0)[:-10]}%s', sk[7:]) AS _skippr_order_token,
-                make_timestamp({START_MICROS}) AS _skippr_changed_at,
-                make_timestamp({START_MICROS}) AS _skippr_loaded_at
+                printf('{token(micros, 0)[:-10]}%s', sk[7:]) AS _skippr_order_token,
+                make_timestamp({micros}) AS _skippr_changed_at,
+                make_timestamp({micros}) AS _skippr_loaded_at
             FROM ({rows_sql(rows)})"""
         )
     return file

@@ -77,13 +77,14 @@ class Workload:
         self.rows = self.next_number = rows
         self.stream = f"{arn(table)}/stream/2023-11-14T00:00:00.000"
         self.random = random.Random(0)
-        self.sequence = 0
+        self.sequence = self.events = 0
         # The revision of each item that has changed, or None where it is deleted.
         self.changed: dict[int, int | None] = {}
 
     def event(self, records: int, seconds: float | None = None) -> bytes:
         numbers = self.random.sample(range(self.rows), records)
-        seconds = seconds or START_MICROS // 10**6 + 1 + self.sequence
+        self.events += 1
+        seconds = seconds or START_MICROS // 10**6 + self.events
         return f'{{"Records":[{",".join(self.record(n, seconds) for n in numbers)}]}}'.encode()
 
     def record(self, number: int, seconds: float) -> str:
@@ -93,6 +94,13 @@ class Workload:
             number, old = self.next_number, None
             self.next_number += 1
         new = None if self.sequence % 10 == 0 and old is not None else self.sequence
+        return self.change(number, seconds, old, new)
+
+    def removal(self, number: int, seconds: float) -> str:
+        self.sequence += 1
+        return self.change(number, seconds, self.changed.get(number, 0), None)
+
+    def change(self, number: int, seconds: float, old: int | None, new: int | None) -> str:
         self.changed[number] = new
         name = "INSERT" if old is None else "REMOVE" if new is None else "MODIFY"
         images = "".join(

@@ -3,7 +3,10 @@
 use aws_lc_rs::digest::{SHA256, digest};
 
 pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(digest(&SHA256, bytes.as_ref()))
+    // `hex::encode` takes longer than the hash.
+    let mut digits = vec![0; 2 * SHA256.output_len()];
+    let _ = hex::encode_to_slice(digest(&SHA256, bytes.as_ref()), &mut digits);
+    String::from_utf8(digits).unwrap_or_default()
 }
 
 /// Returns the first `digits` hex digits of the text's hash.

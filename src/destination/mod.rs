@@ -82,15 +82,16 @@ impl Capabilities {
             || self.inbox.is_some_and(|limits| limits.write_bytes < usize::MAX)
     }
 
-    /// Returns how many of these keys one statement takes. Where each is billed as a scan, that is all that fit.
+    /// Returns how many of these keys one statement takes. That is all that fit, since each statement may scan the table.
     pub fn keys_at_once<'a>(&self, keys: impl Iterator<Item = &'a Key>) -> usize {
         /// A key travels with its token, and with a cell for each of the row's own fields.
         const BYTES_BESIDE_KEY: usize = 150;
-        let Some(limits) = self.inbox.filter(|_| self.billing == Billing::ByScan) else {
-            return KEYS_AT_ONCE;
-        };
+        /// Without transactions a delete's text is stored, in a place that may take no more than this.
+        const STORED_BYTES: usize = 1 << 20;
+        let most = |limits: Limits| limits.write_bytes.min(Limits::REMOTE.write_bytes);
+        let bytes = self.inbox.map_or(STORED_BYTES, most);
         let longest = keys.map(|key| key.to_json().len()).max().unwrap_or(0);
-        (limits.write_bytes / (2 * longest + BYTES_BESIDE_KEY)).max(KEYS_AT_ONCE)
+        (bytes / (2 * longest + BYTES_BESIDE_KEY)).max(1)
     }
 }
 

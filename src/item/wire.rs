@@ -133,8 +133,10 @@ impl<'de> Visitor<'de> for Typed<'_> {
             return Err(complaint(format!("is nested more than {MAX_DEPTH} levels deep")));
         }
         let inner = ValuePath { depth: self.0.depth + 1, ..self.0 };
-        let mut readings = Readings::default();
-        while let Some(tag) = map.next_key()? {
+        let (mut readings, mut next) = (Readings::default(), map.next_key()?);
+        let mut is_first = true;
+        let value = loop {
+            let Some(tag) = next else { break readings.into_value().map_err(complaint)? };
             let value = match tag {
                 Tag::S => map.next_value::<Option<_>>()?.map(Value::S),
                 Tag::N => {
@@ -160,9 +162,14 @@ impl<'de> Visitor<'de> for Typed<'_> {
                 }
                 Tag::Unknown => return Err(complaint(Readings::NO_TYPE)),
             };
-            readings.add(value);
-        }
-        let value = readings.into_value().map_err(complaint)?;
+            next = map.next_key()?;
+            match value {
+                // DynamoDB itself writes one tag, which needs no weighing.
+                Some(value) if is_first && next.is_none() => break value,
+                value => readings.add(value),
+            }
+            is_first = false;
+        };
         inner.spend(1 + usize::from(matches!(value, Value::N(_)))).map(|()| value)
     }
 }

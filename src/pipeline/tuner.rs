@@ -54,10 +54,11 @@ impl<'a> Tuner<'a> {
 
     /// Tunes the target with this name as a routine, whatever the configuration.
     pub async fn tune_target(&self, name: &str) {
-        if self.pays(Occasion::Routine)
-            && let Ok(Some(target)) = self.destination.schema().load(name).await
-        {
-            self.tune(&target, Occasion::Routine).await;
+        if self.pays(Occasion::Routine) {
+            match self.destination.schema().load(name).await {
+                Ok(Some(target)) => self.tune(&target, Occasion::Routine).await,
+                loaded => self.report(name, loaded.map(|_| true)),
+            }
         }
     }
 

@@ -222,11 +222,11 @@ async fn a_table_above_the_servers_limit_is_dropped_unless_the_profile_forbids_t
 }
 
 #[tokio::test]
-async fn a_condition_on_the_key_reaches_the_table_through_a_view_of_rows() {
+async fn a_condition_on_the_key_reaches_the_table_through_every_view() {
     let bed = Bed::new("clickhouse");
-    let section = "views.users.match = { id = 'USER#${user}' }";
+    let section = "history = true\nviews.users.match = { id = 'USER#${user}' }";
     bed.configured(section).commit(&[set(1, "USER#1", "x"), set(2, "USER#2", "y")]).await;
-    for view in ["current", "users"] {
+    for view in ["current", "users", "history", "users_history"] {
         let view = bed.warehouse.syntax().table(&format!("{}_{view}", bed.table));
         let plan = owner()
             .sql(|_| {

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use aws_lambda_events::dynamodb::Event as TypedEvent;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::bed::batch_of;
@@ -18,7 +18,7 @@ const ROUNDS: usize = 51;
 /// `DYNAMERGE_BENCH_EVENT` names a file with one event, in which no key comes twice.
 #[test]
 #[ignore = "a benchmark; run by make bench"]
-fn encoding_beside_deserializing() {
+fn encoding_beside_one_pass() {
     let path = std::env::var("DYNAMERGE_BENCH_EVENT").expect("run `make bench ONLY=encoding`");
     let json = std::fs::read_to_string(path).unwrap();
     let target = target_for(&changes_of(&json));
@@ -26,13 +26,9 @@ fn encoding_beside_deserializing() {
         let changes = changes_of(black_box(&json));
         black_box(batch_of(&target, &changes.iter().collect::<Vec<_>>())).rows().len()
     };
-    let deserialize =
-        || black_box(serde_json::from_str::<TypedEvent>(black_box(&json)).unwrap()).records.len();
-    let rows = encode();
-    assert_eq!(rows, deserialize());
-
-    let (encoding, typed) = (0..ROUNDS).map(|_| (seconds(encode), seconds(deserialize))).unzip();
-    println!("\n{}", json!({"rows": rows, "encoding": median(encoding), "typed": median(typed)}));
+    let pass = || black_box(serde_json::from_str::<IgnoredAny>(black_box(&json)).unwrap());
+    let (encoding, pass) = (0..ROUNDS).map(|_| (seconds(encode), seconds(pass))).unzip();
+    println!("\n{}", json!({"rows": encode(), "encoding": median(encoding), "pass": median(pass)}));
 }
 
 fn changes_of(json: &str) -> Vec<Change> {
@@ -55,7 +51,7 @@ fn target_for(changes: &[Change]) -> Target {
     bare.with_state(state)
 }
 
-fn seconds(work: impl Fn() -> usize) -> f64 {
+fn seconds<T>(work: impl Fn() -> T) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()

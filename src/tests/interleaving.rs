@@ -23,7 +23,10 @@ async fn overlap(first: Record, second: Record, expected: Value) {
             if !script.payloads.is_empty() {
                 let sleep =
                     if bed.is_in_process { "SELECT sleep_ms(700)" } else { "SELECT pg_sleep(0.7)" };
-                script.statements.insert(script.statements.len() - 1, sleep.to_owned());
+                for statements in [&mut script.statements, &mut script.shortcut] {
+                    let commit = statements.len().checked_sub(1);
+                    commit.into_iter().for_each(|at| statements.insert(at, sleep.to_owned()));
+                }
                 signal.notify_one();
             }
             Fault::None

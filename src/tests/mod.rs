@@ -14,6 +14,7 @@ mod records;
 mod retries;
 mod s3;
 mod s3_inbox;
+mod shortcut;
 mod simulator;
 mod statements;
 mod structure;

@@ -172,7 +172,9 @@ async fn statements_are_as_reviewed() {
         let (scripts, mut seen) = (recorder.0.lock().unwrap(), HashSet::new());
         let texts: Vec<_> = scripts
             .iter()
-            .map(|script| without_random_id(script.statements.join(";\n") + ";"))
+            .flat_map(|script| [&script.shortcut, &script.statements])
+            .filter(|statements| !statements.is_empty())
+            .map(|statements| without_random_id(statements.join(";\n") + ";"))
             .filter(|text| seen.insert(text.clone()))
             .collect();
         insta::assert_snapshot!(url.split(':').next().unwrap(), texts.join("\n\n"));

@@ -12,6 +12,8 @@ pub struct Script {
     pub payloads: Vec<Payload>,
     /// The position of the statement whose rows are returned. Each of its columns is text.
     pub result: Option<usize>,
+    /// If not empty, a quicker transaction that the transport may try first. See `Dialect::shortcut`.
+    pub shortcut: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -82,8 +84,11 @@ impl Script {
     }
 
     pub fn surround(&mut self, before: &[&str], after: &[&str]) {
-        self.statements.splice(..0, before.iter().map(ToString::to_string));
-        self.statements.extend(after.iter().map(ToString::to_string));
+        let shortcut = Some(&mut self.shortcut).filter(|shortcut| !shortcut.is_empty());
+        for statements in shortcut.into_iter().chain([&mut self.statements]) {
+            statements.splice(..0, before.iter().map(ToString::to_string));
+            statements.extend(after.iter().map(ToString::to_string));
+        }
         self.result = self.result.map(|position| position + before.len());
     }
 }

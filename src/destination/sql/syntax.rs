@@ -3,6 +3,7 @@
 use super::expressions::Expressions;
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
+use crate::target::history::terms::Step;
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
 
 pub trait Syntax: Expressions + Send + Sync {
@@ -78,6 +79,12 @@ pub trait Syntax: Expressions + Send + Sync {
     /// Returns such clauses, which together select once each row that matches none.
     fn where_none(&self, others: &str, matches: &str) -> Vec<String> {
         vec![format!("WHERE NOT EXISTS (SELECT 1 FROM {others} AS u WHERE {matches})")]
+    }
+
+    /// Returns a relation with the history's records after these steps, if a condition on the key would not pass this
+    /// warehouse's window functions. Such a warehouse does not settle its histories.
+    fn by_key(&self, _table: &str, _target: &Target, _steps: Vec<Step>) -> Option<String> {
+        None
     }
 
     fn delete_where(&self, table: &str, condition: &str) -> String {

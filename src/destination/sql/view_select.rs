@@ -26,7 +26,7 @@ impl Select {
 
     /// Returns the SELECT of a view over the target's versions, or `None` if the target has no history.
     pub fn of_history(syntax: &dyn Syntax, target: &Target, view: &View) -> Option<Self> {
-        let versions = History::of(syntax, target)?.in_view().versions();
+        let versions = History::of(syntax, target)?.versions_in_view();
         let mut select = Self::over(syntax, target, view, &versions);
         let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
         for field in times.into_iter().chain([Field::new(0, VERSION, ColumnType::Integer)]) {

@@ -212,24 +212,30 @@ impl<'a> Eraser<'a> {
         let mut live = HashMap::<Key, OrderToken>::new();
         for keys in keys.chunks(self.keys_at_once(keys.iter().copied())) {
             let keys: Vec<Row> = keys.iter().map(|key| target.encoder().encode_key(key)).collect();
-            let mut rows = reads.rows(target, catalogue, RowSet::Keys(keys.clone())).await?;
+            let mut note = async |selection: RowSet| {
+                let mut count = 0;
+                let mut take = async |page: Vec<Row>| {
+                    let (kept, others): (Vec<_>, Vec<_>) =
+                        page.iter().partition(|row| is_set(&row[slot::DELETED]));
+                    (count, found.kept_rows) =
+                        (count + page.len() as u64, found.kept_rows + kept.len() as u64);
+                    for (key, token) in
+                        others.into_iter().filter_map(|row| target.decoder().key_and_token(row))
+                    {
+                        let first = live.entry(key).or_insert(token);
+                        *first = if streams.is_after(*first, token) { token } else { *first };
+                    }
+                    Ok(())
+                };
+                reads.read(target, catalogue, selection, &mut take).await.map(|()| count)
+            };
+            note(RowSet::Keys(keys.clone())).await?;
             if let Some(versions) =
                 reads.count_versions(target, catalogue, Some(keys.clone())).await?
             {
                 // On ClickHouse, a write that was cut short leaves a version whose row is yet to come.
-                let open = reads.rows(target, catalogue, RowSet::OpenVersions(Some(keys))).await?;
-                found.versions +=
-                    versions.saturating_sub(if self.past { open.len() as u64 } else { 0 });
-                rows.extend(open);
-            }
-            let (kept, others): (Vec<_>, Vec<_>) =
-                rows.iter().partition(|row| is_set(&row[slot::DELETED]));
-            found.kept_rows += kept.len() as u64;
-            for (key, token) in
-                others.into_iter().filter_map(|row| target.decoder().key_and_token(row))
-            {
-                let first = live.entry(key).or_insert(token);
-                *first = if streams.is_after(*first, token) { token } else { *first };
+                let open = note(RowSet::OpenVersions(Some(keys))).await?;
+                found.versions += versions.saturating_sub(if self.past { open } else { 0 });
             }
             self.pipeline.retry.record_progress();
         }

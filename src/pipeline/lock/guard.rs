@@ -9,6 +9,9 @@ use crate::pipeline::{Ending, Locks, Merged, Merger, Occasion, Pipeline, lock_lo
 use crate::target::tables::Log;
 use crate::target::{Erasure, Lock, Purpose, Status, Target};
 
+/// An erasure has a fixed size, and this many fit in a request to any warehouse.
+const ERASURES_AT_ONCE: usize = 10_000;
+
 /// A handle to one lock. The lock can be lost at any time, so each use checks the stored state.
 pub struct Guard<'a> {
     locks: &'a Locks,
@@ -146,7 +149,7 @@ impl<'a> Guard<'a> {
         if !erasures.is_empty() {
             self.retry(async |target, _| logs.create_log(target, Log::Erasures).await).await?;
         }
-        for erasures in erasures.chunks(KEYS_AT_ONCE) {
+        for erasures in erasures.chunks(ERASURES_AT_ONCE) {
             self.retry(async |target, _| logs.add_erasures(target, erasures).await).await?;
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::base::time::{self, DAY, Micros};
 use crate::change::{
     Action, Before, Change, Kinesis, OrderToken, Origin, Sequence, Source, TIME_DIGITS, Timing,
 };
-use crate::item::{Item, Key, Number, epoch};
+use crate::item::{Item, Key, Number, Text, epoch};
 use crate::source::parse;
 
 pub struct RecordReader {
@@ -22,11 +22,18 @@ pub struct RecordReader {
     renamed: HashSet<String>,
     /// A cache of the last ARN, as written, and its origin. Most batches have only one ARN.
     last: Option<(String, Arc<Origin>)>,
+    /// Likewise for the last time, which many records share.
+    last_time: Option<(Text, Micros)>,
 }
 
 impl RecordReader {
     pub fn new(table: Option<&str>) -> Self {
-        Self { table: table.map(str::to_owned), renamed: HashSet::new(), last: None }
+        Self {
+            table: table.map(str::to_owned),
+            renamed: HashSet::new(),
+            last: None,
+            last_time: None,
+        }
     }
 
     pub fn read(&mut self, json: &str) -> Result<Change> {
@@ -49,7 +56,7 @@ impl RecordReader {
                 "this is not a DynamoDB Streams record: it has no `dynamodb` field",
             ));
         }
-        let time = record.time.map(read_time).transpose()?;
+        let time = record.time.map(|json| self.time(json)).transpose()?;
         let sequence = record.sequence.map(unquoted).filter(|digits| !digits.is_empty());
         let is_from_kinesis =
             sequence.is_none() && (record.table_name.is_some() || record.is_for_kinesis);
@@ -111,6 +118,13 @@ impl RecordReader {
             self.origin(record.arn.map_or("", RawValue::get))?
         };
         Ok(Change { origin, key, token, action, before })
+    }
+
+    fn time(&mut self, json: &RawValue) -> Result<Micros> {
+        if let Some((_, time)) = self.last_time.as_ref().filter(|(last, _)| last == json.get()) {
+            return Ok(*time);
+        }
+        read_time(json).inspect(|time| self.last_time = Some((json.get().into(), *time)))
     }
 
     fn origin(&mut self, json: &str) -> Result<Arc<Origin>> {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -96,20 +97,32 @@ impl<'de> Deserialize<'de> for Name {
 }
 
 /// An enum value, which .NET writes as `{"Value":"INSERT"}`.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Constant {
-    Bare(Text),
-    Boxed {
-        #[serde(rename = "Value", alias = "value")]
-        value: Text,
-    },
+struct Constant(Text);
+
+impl<'de> Deserialize<'de> for Constant {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Self(Text::default()))
+    }
 }
 
-impl Constant {
-    fn into_text(self) -> Text {
-        let (Self::Bare(value) | Self::Boxed { value }) = self;
-        value
+impl<'de> Visitor<'de> for Constant {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a string")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(text.into()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Boxed {
+            #[serde(rename = "Value", alias = "value")]
+            value: Text,
+        }
+        Boxed::deserialize(MapAccessDeserializer::new(map)).map(|boxed| Self(boxed.value))
     }
 }
 
@@ -172,7 +185,7 @@ impl<'de: 'a, 'a> Visitor<'de> for Fields<'_, 'a> {
             }
             record.seen |= 1 << field as u32;
             let constant =
-                |map: &mut A| Ok(map.next_value::<Option<Constant>>()?.map(Constant::into_text));
+                |map: &mut A| Ok(map.next_value::<Option<Constant>>()?.map(|constant| constant.0));
             match field {
                 Field::Dynamodb | Field::Kinesis | Field::UserIdentity => {
                     map.next_value_seed(Fields { record, inside: Some(field) })?

@@ -10,6 +10,7 @@ use crate::item::Key;
 use crate::jobs::erase::{Choice, Eraser, Found, Wanted};
 use crate::jobs::prune::{Pruned, Pruner};
 use crate::tests::bed::Bed;
+use crate::tests::faults::recorded;
 use crate::tests::records::{START, b, id, n, put, remove, s, set, v};
 
 pub async fn erase(bed: &Bed, key: Value) -> Found {
@@ -189,4 +190,20 @@ pub async fn pruning_removes_ended_versions(bed: &Bed) {
     assert_eq!(outcome.total().failed, 1);
     assert_eq!(bed.versions("id", "v").await, ["k open 200..", "k spans 2..200", "old x 1.."]);
     assert!(!bed.all_text().await.contains("ENDED"));
+}
+
+pub async fn thousands_of_keys_are_erased_with_as_many_requests_as_one(bed: &Bed) {
+    let keys = Vec::from_iter((0..3000).map(|number| id(&format!("k{number}"))));
+    let removals = keys.iter().map(|key| remove(1, key.clone()).old(v("SECRET")));
+    bed.configured("deletes = 'soft'").commit(&Vec::from_iter(removals)).await;
+    let requests = async |keys: &[Value]| {
+        let (warehouse, scripts) = recorded(&bed.warehouse);
+        let choice = keys.iter().map(|key| Key::from_json(&key.to_string()).unwrap()).collect();
+        let pipeline = &bed.writer_on(warehouse, None).pipeline;
+        let eraser = Eraser::new(pipeline, &bed.table, Choice::Keys(choice), false);
+        assert_eq!(eraser.run(std::future::pending()).await.unwrap().kept_rows, keys.len() as u64);
+        scripts.lock().unwrap().iter().filter(|script| !script.payloads.is_empty()).count()
+    };
+    assert_eq!(requests(&keys[..1]).await, requests(&keys[1..]).await);
+    bed.assert_rows(json!([])).await;
 }

@@ -115,6 +115,7 @@ suite!([
         a_swept_items_own_remove_brings_nothing_back,
         below_the_horizon_no_row_is_made,
         pruning_removes_ended_versions,
+        thousands_of_keys_are_erased_with_as_many_requests_as_one,
     },
     renaming::{a_rename_moves_everything, a_killed_rename_ends_under_one_name, a_drop_leaves_what_is_not_the_targets},
     inbox::{

@@ -19,6 +19,8 @@ const INDEXED_BYTES_A_SECOND: u64 = 10 << 20;
 const SETTLED_ROWS_A_SECOND: u64 = 100_000;
 /// A part with too many rows is split into this many.
 const SPLIT: u32 = 4;
+/// Settling writes each row anew. A vacuum after this share of the keys keeps the table from doubling.
+const VACUUM_EVERY: usize = KeyParts::ALL.end as usize / 8;
 
 #[async_trait(?Send)]
 impl Upkeep for SqlWrites<'_> {
@@ -66,17 +68,27 @@ impl Settling<'_> {
         let (warehouse, dialect) = (self.writes.0, self.transactions.dialect());
         let at_once = dialect.key_parts().map(|parts| parts.rows);
         let most = at_once.unwrap_or(self.writes.in_time(SETTLED_ROWS_A_SECOND));
-        let mut parts = vec![KeyParts::ALL];
+        let (mut parts, mut unvacuumed) = (vec![KeyParts::ALL], 0);
         while let Some(part) = parts.pop().filter(|_| !until.has_passed()) {
             let counted = warehouse.query(self.history.count_unsettled(dialect, &part, most + 1));
             match changed_count(&counted.await?).unwrap_or(0) {
                 0 => {}
-                rows if rows <= most => self.settle(&part).await?,
+                rows if rows <= most => {
+                    self.settle(&part).await?;
+                    unvacuumed += part.len();
+                }
                 _ if at_once.is_none() => return Ok(false),
                 _ if part.len() > 1 => parts.extend(self.split(part).await?),
                 // One key has too many records for a writer, whose batch is waiting.
                 _ if until.remaining().is_some() => {}
                 _ => self.settle(&part).await?,
+            }
+            // A vacuum cannot be cancelled at a deadline. Work that has one is spread out, and autovacuum keeps up.
+            let has_time = until.remaining().or(warehouse.deadline.remaining()).is_none();
+            if unvacuumed >= VACUUM_EVERY && has_time && !parts.is_empty() {
+                unvacuumed = 0;
+                let vacuum = dialect.vacuum(&self.target.table(names::HISTORY));
+                warehouse.define(Vec::from_iter(vacuum)).await?;
             }
         }
         if self.is_large && self.steps > 0 {

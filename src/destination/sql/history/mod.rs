@@ -2,7 +2,7 @@
 
 mod removal;
 mod settling;
-mod spelling;
+pub mod spelling;
 
 use spelling::Spelling;
 
@@ -58,8 +58,19 @@ impl<'a> History<'a> {
         Some(history)
     }
 
-    pub fn in_view(self) -> Self {
-        Self { table: self.syntax.table_in_view(&self.target.table(names::HISTORY)), ..self }
+    /// Like `versions`, for a view.
+    pub fn versions_in_view(self) -> String {
+        let table = self.syntax.table_in_view(&self.target.table(names::HISTORY));
+        let rules = self.rules;
+        let steps = vec![
+            rules.records(false),
+            rules.without_early_copies(),
+            rules.changes(),
+            rules.versions(),
+            rules.numbers(),
+        ];
+        let own = self.syntax.by_key(&table, self.target, steps);
+        own.unwrap_or_else(|| Self { table, ..self }.versions())
     }
 
     /// Restricts the history to the keys that `choice` selects. `choice` is the clause after `FROM … AS t`.

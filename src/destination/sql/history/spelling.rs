@@ -13,14 +13,11 @@ pub struct Spelling<'a> {
 }
 
 impl<'a> Spelling<'a> {
-    /// The windows are partitioned by the key's own columns too, so that a query's filter on those precedes any sort.
     pub fn new(syntax: &'a dyn Syntax, target: &Target) -> Self {
-        let is_wanted = |field: &&Field| {
-            target.identity().any(|identity| identity == *field)
-                || (syntax.can_sort(field.kind) && field.kind != ColumnType::Float)
-        };
-        let key = target.key_fields().iter().filter(is_wanted);
-        Self { syntax, partition: list(key, |field| syntax.column("t", field)) }
+        Self {
+            syntax,
+            partition: list(partition(syntax, target), |field| syntax.column("t", field)),
+        }
     }
 
     pub fn steps(&self, from: String, steps: impl IntoIterator<Item = Step>) -> String {
@@ -51,33 +48,10 @@ impl<'a> Spelling<'a> {
     }
 
     pub fn term(&self, term: &Term) -> String {
-        let (syntax, spell) = (self.syntax, |term: &Term| self.term(term));
-        match term {
-            Term::Column(name) => format!("t.{}", syntax.quote(name)),
-            Term::Number(number) => number.to_string(),
-            Term::Flag(flag) => syntax.boolean(*flag).to_owned(),
-            Term::Token(token) => syntax.token(*token),
-            Term::Time(time) => syntax.instant(*time),
-            Term::NoSequence => "''".to_owned(),
-            Term::Sequence(token) => {
-                let (start, digits) = ((TIME_DIGITS + 1).to_string(), SEQUENCE_DIGITS.to_string());
-                let text = syntax.to_text(&spell(token), ColumnType::Token);
-                syntax.substring(&text, &start, Some(&digits))
-            }
-            Term::Plus(term, number) => format!("({} + {number})", spell(term)),
-            Term::PlusSeconds(time, seconds) => syntax.plus_seconds(&spell(time), *seconds),
-            Term::Equals(a, b) => format!("{} = {}", spell(a), spell(b)),
-            Term::IsBelow(a, b) => format!("{} < {}", spell(a), spell(b)),
-            Term::IsNull(term) => format!("{} IS NULL", spell(term)),
-            Term::Not(term) => format!("NOT ({})", spell(term)),
-            Term::And(a, b) => format!("({} AND {})", spell(a), spell(b)),
-            Term::Or(a, b) => format!("({} OR {})", spell(a), spell(b)),
-            Term::When(value, condition) => {
-                format!("CASE WHEN {} THEN {} END", spell(condition), spell(value))
-            }
-            Term::OrElse(a, b) => format!("COALESCE({}, {})", spell(a), spell(b)),
-            Term::Over(function, window) => self.over(function, window),
-        }
+        spell(self.syntax, term, &mut |leaf| match leaf {
+            Leaf::Column(name) => format!("t.{}", self.syntax.quote(name)),
+            Leaf::Over(function, window) => self.over(function, window),
+        })
     }
 
     fn over(&self, function: &Function, window: &Window) -> String {
@@ -109,5 +83,51 @@ impl<'a> Spelling<'a> {
             format!("{} AS {}", self.term(term), self.syntax.quote(name))
         });
         format!("(SELECT t.*, {adds} FROM {from} AS t)")
+    }
+}
+
+/// Returns the fields by which records are grouped. The key's own columns are among them, so that a query's filter on
+/// those precedes any sort.
+pub fn partition<'a>(syntax: &dyn Syntax, target: &'a Target) -> Vec<&'a Field> {
+    let is_wanted = |field: &&Field| {
+        target.identity().any(|identity| identity == *field)
+            || (syntax.can_sort(field.kind) && field.kind != ColumnType::Float)
+    };
+    target.key_fields().iter().filter(is_wanted).collect()
+}
+
+/// The terms whose spelling depends on how the records are laid out.
+pub enum Leaf<'a> {
+    Column(&'a str),
+    Over(&'a Function, &'a Window),
+}
+
+pub fn spell(syntax: &dyn Syntax, term: &Term, leaf: &mut dyn FnMut(Leaf) -> String) -> String {
+    let mut part = |term: &Term| spell(syntax, term, leaf);
+    match term {
+        Term::Column(name) => leaf(Leaf::Column(name)),
+        Term::Over(function, window) => leaf(Leaf::Over(function, window)),
+        Term::Number(number) => number.to_string(),
+        Term::Flag(flag) => syntax.boolean(*flag).to_owned(),
+        Term::Token(token) => syntax.token(*token),
+        Term::Time(time) => syntax.instant(*time),
+        Term::NoSequence => "''".to_owned(),
+        Term::Sequence(token) => {
+            let (start, digits) = ((TIME_DIGITS + 1).to_string(), SEQUENCE_DIGITS.to_string());
+            let text = syntax.to_text(&part(token), ColumnType::Token);
+            syntax.substring(&text, &start, Some(&digits))
+        }
+        Term::Plus(term, number) => format!("({} + {number})", part(term)),
+        Term::PlusSeconds(time, seconds) => syntax.plus_seconds(&part(time), *seconds),
+        Term::Equals(a, b) => format!("{} = {}", part(a), part(b)),
+        Term::IsBelow(a, b) => format!("{} < {}", part(a), part(b)),
+        Term::IsNull(term) => format!("{} IS NULL", part(term)),
+        Term::Not(term) => format!("NOT ({})", part(term)),
+        Term::And(a, b) => format!("({} AND {})", part(a), part(b)),
+        Term::Or(a, b) => format!("({} OR {})", part(a), part(b)),
+        Term::When(value, condition) => {
+            format!("CASE WHEN {} THEN {} END", part(condition), part(value))
+        }
+        Term::OrElse(a, b) => format!("COALESCE({}, {})", part(a), part(b)),
     }
 }

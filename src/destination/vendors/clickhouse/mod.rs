@@ -1,5 +1,6 @@
 //! ClickHouse: no transactions, and none needed, since writers only insert.
 
+mod arrays;
 mod expressions;
 mod protocol;
 mod row_binary;

@@ -1,10 +1,12 @@
 //! ClickHouse's SQL.
 
+use super::arrays;
 use crate::base::time::DAY;
 use crate::change::OrderToken;
 use crate::destination::sql::syntax::backslashed;
 use crate::destination::sql::{Definitions, Syntax, list};
 use crate::destination::{Setting, Stake};
+use crate::target::history::terms::Step;
 use crate::target::tables::{Role, TableSpec};
 use crate::target::{ColumnType, Field, Rules, Target, names, slot};
 
@@ -130,6 +132,10 @@ impl Syntax for ClickHouse {
     fn columns_of_schema(&self) -> String {
         let columns = "SELECT `table` AS TABLE_NAME, name AS COLUMN_NAME FROM system.columns";
         format!("FROM ({columns} WHERE database = {}) WHERE 1 = 1", self.literal(&self.database))
+    }
+
+    fn by_key(&self, table: &str, target: &Target, steps: Vec<Step>) -> Option<String> {
+        Some(arrays::by_key(self, table, target, steps))
     }
 
     // A plain DELETE would only mask the rows, and leave their values in the files. A `mutations_sync` of 2 would

@@ -66,6 +66,24 @@ impl Database {
         self.root.execute_batch(&use_database).is_err()
     }
 
+    /// Stops DuckDB from joining small row groups until the file is closed. It joins them by their numbers of rows, so
+    /// with large items every checkpoint would write the whole table again.
+    pub fn keep_row_groups_apart(&self) -> Result<()> {
+        self.root.execute_batch("SET max_vacuum_tasks = 0").map_err(translate)
+    }
+
+    /// Empties DuckDB's cache, which would grow with a load until it filled the machine. No statement may be running.
+    pub fn empty_cache(&self) -> Result<()> {
+        if function_megabytes().is_some() {
+            return Ok(());
+        }
+        // DuckDB refuses the limit if it cannot free that much, which does no harm.
+        let _ = self.root.execute_batch("SET memory_limit = '32MB'");
+        // RESET restores the setting, but does not apply it.
+        let restore = "RESET memory_limit; SET memory_limit = current_setting('memory_limit')";
+        self.root.execute_batch(restore).map_err(translate)
+    }
+
     pub fn take_back(&mut self, connection: Connection) {
         self.spare.push(connection);
     }
@@ -183,4 +201,27 @@ fn config() -> duckdb::Result<Config> {
 
 pub fn function_megabytes() -> Option<u32> {
     std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_emptied_cache_has_its_room_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let storage = Storage::File(folder.path().join("x.duckdb"), Access::Write);
+        let mut database = Database::open(&storage, "main", &SecretString::default()).unwrap();
+        let connection = database.lend().unwrap();
+        let megabytes = || {
+            let select = "SELECT sum(memory_usage_bytes)::BIGINT >> 20 FROM duckdb_memory()";
+            connection.query_row(select, [], |row| row.get::<_, i64>(0)).unwrap()
+        };
+        let fill = "CREATE OR REPLACE TEMP TABLE numbers AS FROM range(10_000_000)";
+        connection.execute_batch(fill).unwrap();
+        database.empty_cache().unwrap();
+        assert!(megabytes() <= 32);
+        connection.execute_batch(fill).unwrap();
+        assert!(megabytes() > 64);
+    }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::statements::{in_order, winners_first};
+use super::statements::{if_all_win, in_order, winners_first};
 use crate::change::OrderToken;
 use crate::destination::Limits;
 use crate::destination::sql::protocol::merging::{
-    Changes, Dialect, KeyParts, Steps, apply_in_steps,
+    Changes, Contenders, Dialect, KeyParts, Steps, apply_in_steps,
 };
 use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::vendor_error::STALE_MARKER;
@@ -213,6 +213,10 @@ impl Dialect for DuckDb {
             Some(_) => apply_in_steps(steps, changes, counts, script),
             None => winners_first(steps, changes, script),
         }
+    }
+
+    fn shortcut(&self, steps: &Steps, changes: &Contenders) -> Option<Vec<String>> {
+        self.hosted.is_none().then(|| if_all_win(steps, changes))
     }
 
     fn delete_matching(&self, table: &str, source: &str, matches: &str) -> String {

@@ -1,5 +1,6 @@
 //! Classifies DuckDB's and MotherDuck's errors, which have only a text and no code.
 
+use super::statements::CONTESTED;
 use crate::base::error::{Error, Kind};
 use crate::destination::sql::vendor_error::{
     Known, MISSING_OBJECT, STALE_MARKER, WITHHELD, fatal, known, transient,
@@ -100,6 +101,14 @@ pub fn translate_text(text: String) -> Error {
         })
     });
     error.with_vendor_text(text)
+}
+
+/// Returns whether the shortcut has given up.
+pub fn is_contested(error: &Error) -> bool {
+    error
+        .vendor_text()
+        .and_then(|text| text.lines().next())
+        .is_some_and(|line| line.ends_with(CONTESTED))
 }
 
 /// Removes quoted paths from a message, since a file's name may contain any of the known phrases.

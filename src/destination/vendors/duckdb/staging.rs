@@ -11,7 +11,7 @@ use duckdb::{Connection, appender_params_from_iter};
 
 use crate::base::threads::locked;
 use crate::destination::sql::{field_name, list};
-use crate::target::Row;
+use crate::target::{Row, row_bytes};
 
 const FUNCTION: &str = "_skippr_lent";
 /// The number of rows in one of DuckDB's vectors.
@@ -36,7 +36,11 @@ pub fn append(
 
 /// Rows in memory that statements on a file read through a table function, each only in the columns that it needs. That
 /// avoids a copy into a table, which takes longer than the write.
-pub struct Lent(i64);
+pub struct Lent {
+    id: i64,
+    /// The number of rows, and their bytes.
+    pub size: (usize, usize),
+}
 
 pub struct Rows {
     slots: Vec<usize>,
@@ -56,13 +60,14 @@ impl Lent {
     pub fn new(slots: Vec<usize>, rows: Vec<Row>) -> Self {
         static NEXT: AtomicI64 = AtomicI64::new(0);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        let size = (rows.len(), rows.iter().map(|row| row_bytes(row)).sum());
         Self::all().insert(id, Arc::new(Rows { slots, rows }));
-        Self(id)
+        Self { id, size }
     }
 
     /// Returns the table function call to put after FROM.
     pub fn relation(&self) -> String {
-        format!("{FUNCTION}({})", self.0)
+        format!("{FUNCTION}({})", self.id)
     }
 
     fn all() -> MutexGuard<'static, BTreeMap<i64, Arc<Rows>>> {
@@ -74,7 +79,7 @@ impl Lent {
 impl Drop for Lent {
     fn drop(&mut self) {
         // The binding delays freeing the rows until the mutex is unlocked.
-        let _rows = Self::all().remove(&self.0);
+        let _rows = Self::all().remove(&self.id);
     }
 }
 

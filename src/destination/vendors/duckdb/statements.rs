@@ -1,11 +1,51 @@
 //! The statements that make the guarded write fast on a DuckDB file, and keep a stream's changes in order.
 
 use crate::change::OrderToken;
-use crate::destination::sql::protocol::merging::{Changes, Steps, with_times};
+use crate::destination::sql::protocol::merging::{Changes, Contenders, Steps, with_times};
 use crate::destination::sql::{Script, all, field_name};
 use crate::target::{Field, slot};
 
 const MOVED: &str = "temp.main._skippr_moved";
+/// The text in the error with which the shortcut gives up.
+pub const CONTESTED: &str = "dynamerge_contested";
+
+/// Implements `Dialect::shortcut`, with one pass over the table. Tokens take longer to read than keys, so they are read
+/// only for recent rows. Those are told by `_skippr_changed_at`, which is the token's time and is read far quicker.
+pub fn if_all_win(steps: &Steps, changes: &Contenders) -> Vec<String> {
+    let (Steps { dialect, target, .. }, Contenders { all, keys, since }) = (steps, changes);
+    let (table, tombstones) = (dialect.table(&target.name), dialect.tombstones(target));
+    let (time, since) =
+        (dialect.column("t", target.field(slot::CHANGED_AT)), dialect.instant(*since));
+    let (wins, give_up) = (steps.plainly_beats("t"), format!("ERROR '{CONTESTED}'"));
+    let merge = |table: &str| {
+        format!("MERGE INTO {table} AS t USING ({keys}) AS s ON {}", steps.same_key("t"))
+    };
+    let (is_delete, buried) = (steps.is_set(slot::DELETED), target.tombstone_fields());
+    let [(tombstone_columns, tombstone_values), (columns, values)] =
+        [&buried, &target.row_fields()].map(|fields| steps.columns_and_values(fields));
+    vec![
+        // A time is NULL if its column was dropped and made again.
+        format!(
+            "SELECT CASE WHEN COUNT(*) > 0 THEN error('{CONTESTED}') END FROM {table} AS t WHERE {time} IS NULL"
+        ),
+        format!(
+            "{} WHEN MATCHED AND ({time} < {since} OR {wins}) IS NOT TRUE THEN {give_up}\n\
+             WHEN MATCHED AND {is_delete} THEN UPDATE SET {}\n\
+             WHEN NOT MATCHED AND {is_delete} THEN INSERT ({tombstone_columns}) VALUES ({tombstone_values})",
+            merge(&tombstones),
+            steps.assignments(&buried),
+        ),
+        format!(
+            "{} AND {time} >= {since} WHEN MATCHED AND {wins} THEN DELETE WHEN MATCHED THEN {give_up}",
+            merge(&table)
+        ),
+        format!("{} AND {time} < {since} WHEN MATCHED THEN DELETE", merge(&table)),
+        format!(
+            "INSERT INTO {table} ({columns}) SELECT {values} FROM ({all}) AS s WHERE {}",
+            steps.is_set(slot::KEPT)
+        ),
+    ]
+}
 
 /// Like `Steps::same_key`, but for a relation `alias` that also has the staged field names.
 fn is_key_of(steps: &Steps, alias: &str) -> String {
@@ -25,8 +65,8 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
     let (table, all_changes) = (steps.dialect.table(&steps.target.name), &changes.all);
     let key = steps.key();
     let [token, deleted] = [slot::TOKEN, slot::DELETED].map(field_name);
-    let as_they_came = changes.unordered.as_ref().unwrap_or(all_changes);
-    let left_out = changes.unordered.as_ref().map(|changes| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of(steps, "c")));
+    let as_they_came = changes.unordered.as_ref().map_or(all_changes, |(changes, _)| changes);
+    let left_out = changes.unordered.as_ref().map(|(changes, _)| format!("\nUNION ALL SELECT {key}, TRUE FROM ({changes}) AS s ANTI JOIN _skippr_changes AS c ON {}", is_key_of(steps, "c")));
     let known_to = |table: &str, alias: &str, loses: &str| {
         let theirs = steps.token(alias);
         format!(
@@ -39,16 +79,14 @@ pub fn winners_first(steps: &Steps, changes: &Changes, script: &mut Script) {
         "CREATE OR REPLACE TEMP TABLE _skippr_known AS WITH _skippr_changes AS (SELECT {key}, {token}, {deleted} FROM ({all_changes}) AS s)\n\
          SELECT {key}, bool_or(loses) AS loses FROM ({}\nUNION ALL {}{}) AS s GROUP BY {key}",
         known_to(&table, "t", "TRUE"),
-        known_to(&steps.dialect.tombstones(steps.target), "g", &format!("NOT {}", steps.beats_tombstone())),
+        known_to(&steps.dialect.tombstones(steps.target), "g", &format!("NOT {}", steps.beats_tombstone(&steps.token("g")))),
         left_out.unwrap_or_default(),
     ));
     script.push_query(format!(
         "SELECT CAST(COUNT(*) - (SELECT COUNT(*) FROM {KNOWN}) AS VARCHAR) FROM ({as_they_came})"
     ));
     if let Some(deletes) = &changes.deletes {
-        let deletes =
-            format!("SELECT * FROM ({deletes}) AS s WHERE {}", steps.is_set(slot::DELETED));
-        script.statements.extend(steps.write_tombstones(&deletes));
+        script.statements.extend(steps.write_tombstones(&steps.deletes_in(deletes)));
     }
     let without_losers = |changes: &str| {
         let is_known = is_key_of(steps, "k");

@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use tokio::task::spawn_blocking;
 
 use super::database::{Database, Storage};
-use super::errors::translate;
+use super::errors::{is_contested, translate};
 use super::staging::{self, Lent};
 use crate::aws::Secret;
 use crate::base::deadline::Deadline;
@@ -23,6 +23,10 @@ use crate::target::Row;
 
 /// How long a file stays locked without use. Only one process can have it open for writing.
 const IDLE: Duration = Duration::from_secs(1);
+
+/// From this size on, a write counts as part of a load, and a row as large.
+const LOAD_BYTES: usize = 16 << 20;
+const LARGE_ROW_BYTES: usize = 4 << 10;
 
 /// Takes a page of a result.
 type Take<'a> = &'a mut dyn FnMut(Vec<Row>) -> Result<()>;
@@ -158,6 +162,16 @@ impl Pool {
         Ok(Loan { pool: self, connection })
     }
 
+    /// Keeps a load's time and memory from growing with the table. The caller has a connection.
+    fn prepare_for_load(&self, has_large_rows: bool) -> Result<()> {
+        let usage = self.usage();
+        let Some(database) = &usage.database else { return Ok(()) };
+        if has_large_rows {
+            database.keep_row_groups_apart()?;
+        }
+        if usage.lent == 1 { database.empty_cache() } else { Ok(()) }
+    }
+
     // A file must never be open twice in one process, where its lock would not protect it.
     fn close_if_unused_for(&self, idle: Duration) {
         let mut usage = self.usage();
@@ -176,7 +190,11 @@ impl Loan {
     fn run(mut self, mut script: Script, deadline: Deadline, take: Take) -> Result<()> {
         // DDL is one statement, or two if a fence's check comes before it.
         let is_ddl = script.result.is_none() && script.statements.len() <= 2;
-        let _lent = matches!(self.pool.storage, Storage::File(..)).then(|| lend_rows(&mut script));
+        let lent = matches!(self.pool.storage, Storage::File(..)).then(|| lend_rows(&mut script));
+        let (rows, bytes) = lent.iter().flatten().map(|lent| lent.size).next().unwrap_or_default();
+        if bytes >= LOAD_BYTES {
+            self.pool.prepare_for_load(bytes >= rows * LARGE_ROW_BYTES)?;
+        }
         let turn = is_ddl.then(|| self.pool.altering.lock());
         let run = |connection| execute(connection, &script, deadline, take);
         let outcome = self.connection.iter().try_for_each(run);
@@ -217,7 +235,8 @@ fn lend_rows(script: &mut Script) -> Vec<Lent> {
         let (lent, table) =
             (Lent::new(slots, rows), format!("FROM temp.main.{})", stage_name(position)));
         let relation = format!("FROM {})", lent.relation());
-        script.statements.iter_mut().for_each(|sql| *sql = sql.replace(&table, &relation));
+        let statements = script.statements.iter_mut().chain(&mut script.shortcut);
+        statements.for_each(|sql| *sql = sql.replace(&table, &relation));
         all.push(lent);
     }
     all
@@ -234,11 +253,20 @@ fn execute(connection: &Connection, script: &Script, deadline: Deadline, take: T
             other => json = other.json(),
         }
     }
-    for (position, sql) in script.statements.iter().enumerate() {
-        // The deadline is checked here too, since an interrupt that falls between two statements is lost.
-        if deadline.has_passed() {
-            return Err(Deadline::passed());
+    // The deadline is checked here too, since an interrupt that falls between two statements is lost.
+    let check_time = || if deadline.has_passed() { Err(Deadline::passed()) } else { Ok(()) };
+    let run =
+        |sql: &String| check_time().and_then(|()| connection.execute_batch(sql).map_err(translate));
+    if !script.shortcut.is_empty() {
+        match script.shortcut.iter().try_for_each(run) {
+            Err(error) if is_contested(&error) => {
+                connection.execute_batch("ROLLBACK").map_err(translate)?
+            }
+            outcome => return outcome,
         }
+    }
+    for (position, sql) in script.statements.iter().enumerate() {
+        check_time()?;
         if json.is_none() && script.result != Some(position) {
             connection.execute_batch(sql).map_err(translate)?;
             continue;

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
+use super::statement::judge_and_write;
 use super::{dependents, indexes};
 use crate::destination::sql::definitions::{DependentsSql, ViewSpec};
-use crate::destination::sql::protocol::merging::{Dialect, KeyParts, stage_as_json};
+use crate::destination::sql::protocol::merging::{
+    Changes, Dialect, KeyParts, Steps, stage_as_json,
+};
 use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::vendor_error::STALE_MARKER;
 use crate::destination::sql::{Definitions, Script, Syntax, field_name, list};
@@ -17,6 +20,9 @@ pub const NAME_BYTES: usize = 63;
 
 /// At this isolation level, the statements after the row lock see what the previous writer has committed.
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// This takes no lock that a reader or a writer waits for. It cannot run in a transaction.
+pub const VACUUM: &str = "VACUUM (SKIP_LOCKED, TRUNCATE FALSE)";
 
 /// The fewest rows that are worth a COPY, since its temporary table leaves dead rows in the catalogue.
 const COPY_ROWS: usize = 200;
@@ -279,6 +285,10 @@ impl Dialect for Postgres {
         ))
     }
 
+    fn apply(&self, steps: &Steps, changes: &Changes, _counts: bool, script: &mut Script) {
+        script.push_query(judge_and_write(steps, changes));
+    }
+
     fn defines_in_transactions(&self) -> bool {
         true
     }
@@ -321,6 +331,10 @@ impl Dialect for Postgres {
 
     fn analyze(&self, table: &str) -> Option<String> {
         Some(format!("ANALYZE {}", self.table(table)))
+    }
+
+    fn vacuum(&self, table: &str) -> Option<String> {
+        Some(format!("{VACUUM} {}", self.table(table)))
     }
 
     fn keep_for_reuse(&self, select: String, script: &mut Script) -> String {

@@ -51,10 +51,7 @@ const KNOWN: &[Known] = &[
     .codes(&["2BP01"]),
     fatal("a column has another type than dynamerge gave it; change it back")
         .codes(&["42804", "42883"]),
-    fatal(
-        "it cannot do this to the table; if you gave that a rule, drop it, since MERGE takes none",
-    )
-    .codes(&["0A000"]),
+    fatal("it cannot do this to the table; if you gave that a rule, drop it").codes(&["0A000"]),
     BAD_VALUE.codes(&["22*", "23*", "54000", "P0*"]),
     // A pooler gives all its errors the code 08P01, so that code is matched as a phrase, after every other phrase.
     BUSY.codes(&[

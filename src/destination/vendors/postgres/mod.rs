@@ -6,6 +6,7 @@ mod errors;
 mod expressions;
 mod indexes;
 mod payload;
+mod statement;
 mod tls;
 mod transport;
 

@@ -14,7 +14,7 @@ use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
-use super::dialect::{BEGIN, setting_name};
+use super::dialect::{BEGIN, VACUUM, setting_name};
 use super::errors::{may_be_the_sslmode, translate};
 use super::payload::send;
 use super::tls::Tls;
@@ -142,6 +142,11 @@ impl Connection {
         if let [BEGIN, inside @ .., _] = &statements[..] {
             let result = script.result.and_then(|position| position.checked_sub(1));
             return transact(inside, result, WRITERS_WAIT).await;
+        }
+        if let [vacuum] = &statements[..]
+            && vacuum.starts_with(VACUUM)
+        {
+            return self.client.batch_execute(vacuum).await.map_err(translate);
         }
         // Each statement commits before the next begins, which an append and its check rely on.
         for (position, statement) in statements.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Changes, Steps, apply_in_steps};
+use super::{Changes, Contenders, Steps, apply_in_steps};
 use crate::change::OrderToken;
 use crate::destination::Limits;
 use crate::destination::sql::protocol::inbox::Append;
@@ -110,6 +110,12 @@ pub trait Dialect: Definitions {
         apply_in_steps(steps, changes, counts, script);
     }
 
+    /// Returns statements that are quicker than `in_order` and `apply`, and have the same effect if every change wins
+    /// with its own token. Otherwise they must fail, and the transport then runs the others.
+    fn shortcut(&self, _steps: &Steps, _changes: &Contenders) -> Option<Vec<String>> {
+        None
+    }
+
     /// Returns whether MERGE is certain to run. If not, rows are replaced by `delete_matching` and an INSERT.
     fn has_merge(&self) -> bool {
         true
@@ -128,6 +134,11 @@ pub trait Dialect: Definitions {
 
     /// Returns a statement that tells the planner what the table holds now, if the warehouse needs one.
     fn analyze(&self, _table: &str) -> Option<String> {
+        None
+    }
+
+    /// Returns a statement that lets new rows use the space of deleted ones, if the warehouse needs one.
+    fn vacuum(&self, _table: &str) -> Option<String> {
         None
     }
 

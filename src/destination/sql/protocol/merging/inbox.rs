@@ -71,7 +71,7 @@ impl<D: Dialect> InboxSql for Merging<D> {
         self.transaction(target, |script| {
             let mut newest =
                 dialect.keep_for_reuse(newest(steps.append_versions(changes, script)), script);
-            let unordered = earliest.map(|_| newest.clone());
+            let unordered = earliest.map(|earliest| (newest.clone(), earliest));
             if let Some(earliest) = earliest {
                 newest = dialect.in_order(&steps, &newest, target.fields(), earliest, script);
             }

@@ -7,9 +7,13 @@ mod steps;
 mod sweep;
 
 pub use dialect::{Dialect, KeyParts, stage_as_json};
-#[cfg(feature = "duckdb")]
+#[cfg(any(feature = "duckdb", feature = "postgres"))]
 pub use order::with_times;
-pub use steps::{Changes, Steps, apply_in_steps};
+#[cfg(any(feature = "duckdb", feature = "postgres"))]
+pub use steps::beats;
+#[cfg(feature = "postgres")]
+pub use steps::beats_or_lacks;
+pub use steps::{Changes, Contenders, Steps, apply_in_steps};
 
 use super::{InboxSql, NAME, NOTE, Protocol, Transactions};
 use crate::change::OrderToken;
@@ -51,9 +55,10 @@ impl<D: Dialect> Protocol for Merging<D> {
 
     fn write(&self, target: &Target, batch: Batch, counting: Counting) -> Vec<Script> {
         let dialect = &self.0;
+        let own = &target.fields()[..target.fields().len() - target.data_fields().len()];
         let is_staged = |field: &&Field| {
             !dialect.skips_empty_columns()
-                || field.slot < target.fields().len() - target.data_fields().len()
+                || field.slot < own.len()
                 || batch.rows().iter().any(|row| row[field.slot].is_some())
         };
         let staged: Vec<Field> = target.fields().iter().filter(is_staged).cloned().collect();
@@ -63,18 +68,13 @@ impl<D: Dialect> Protocol for Merging<D> {
         let steps = Steps { dialect, target, staged: &staged, among };
         let is_delete = |row: &&Row| is_set(&row[slot::DELETED]) && target.is_change(row);
         let has_deletes = batch.rows().iter().any(|row| is_delete(&row));
-        let stamp = match batch.rows() {
-            [first, rest @ ..]
-                if !rest.is_empty()
-                    && rest.iter().all(|row| row[slot::TOKEN] == first[slot::TOKEN]) =>
-            {
-                first[slot::TOKEN].as_deref().and_then(OrderToken::parse)
-            }
-            _ => None,
-        };
-        let tokens =
-            batch.rows().iter().filter_map(|row| OrderToken::parse(row[slot::TOKEN].as_ref()?));
-        let earliest = target.state.status.streams.earliest_competing_token(tokens);
+        let token = |row: &Row| OrderToken::parse(row[slot::TOKEN].as_ref()?);
+        let tokens: Vec<_> = batch.rows().iter().filter_map(token).collect();
+        let (least, greatest) = (tokens.iter().copied().min(), tokens.iter().copied().max());
+        let stamp = least.filter(|_| tokens.len() > 1 && least == greatest);
+        let earliest = target.state.status.streams.earliest_competing_token(tokens.into_iter());
+        let since = least.filter(|_| least >= target.state.floor);
+        let since = since.map(|least| earliest.unwrap_or(least).min(least).time());
         let in_order = |changes: String, fields: &[Field], script: &mut Script| match earliest {
             Some(earliest) => {
                 steps.above_floor(dialect.in_order(&steps, &changes, fields, earliest, script))
@@ -90,11 +90,17 @@ impl<D: Dialect> Protocol for Merging<D> {
                 let fields = &target.fields()[..width];
                 in_order(self.stage(fields, keys.collect(), script), fields, script)
             });
-            let mut all = self.stage(&staged, batch.into_rows(), script);
+            let texts = dialect.stage(script, batch.into_rows(), &staged);
+            let mut all = steps::typed(dialect, &texts, &staged);
             if target.state.policy.history {
                 all = steps.append_versions(dialect.keep_for_reuse(all, script), script);
             }
-            let unordered = earliest.map(|_| all.clone());
+            let keys = &steps.for_table(steps::typed(dialect, &texts, own));
+            let contenders = since.map(|since| Contenders { all: &all, keys, since });
+            if let Some(quicker) = contenders.and_then(|them| dialect.shortcut(&steps, &them)) {
+                script.shortcut = [script.statements.clone(), quicker].concat();
+            }
+            let unordered = earliest.map(|earliest| (all.clone(), earliest));
             let all = in_order(all, &staged, script);
             let deletes = has_deletes.then(|| deletes.unwrap_or_else(|| all.clone()));
             let changes = Changes { all, deletes, unordered, stamp };

@@ -18,18 +18,36 @@ impl Steps<'_> {
 
     /// Returns the parts of `in_order`: its FROM clause, the new token and time, and its WHERE condition.
     pub fn placing(&self, changes: &str, earliest: OrderToken) -> (String, [String; 2], String) {
+        let is_recent = |alias: &str| format!(" AND {}", self.is_recent(alias, earliest));
+        let (times, follows) = self.ordering(|_| String::new());
+        (self.beside_stored(changes, is_recent), times, follows)
+    }
+
+    /// Returns a FROM clause with each change, its row and its tombstone. `also` gives the end of each join's condition.
+    pub fn beside_stored(&self, changes: &str, also: impl Fn(&str) -> String) -> String {
         let (dialect, target) = (self.dialect, self.target);
-        let own = staged_field(slot::TOKEN);
         let tables = [("t", dialect.table(&target.name)), ("g", dialect.tombstones(target))];
         let joins = tables.map(|(alias, table)| {
-            let is_recent = format!("{} >= {}", self.token(alias), dialect.token(earliest));
-            format!("LEFT JOIN {table} AS {alias} ON {} AND {is_recent}", self.same_key(alias))
+            format!("LEFT JOIN {table} AS {alias} ON {}{}", self.same_key(alias), also(alias))
         });
-        let same_stream =
-            |alias| format!("{} = {}", self.stream_of(&self.token(alias)), self.stream_of(&own));
+        format!("({changes}) AS s {}", joins.join(" "))
+    }
+
+    pub fn is_recent(&self, alias: &str, earliest: OrderToken) -> String {
+        format!("{} >= {}", self.token(alias), self.dialect.token(earliest))
+    }
+
+    /// Returns the change's new token and time, and the condition that it is not left out. `also` gives the end of the
+    /// condition under which the row or the tombstone is compared.
+    pub fn ordering(&self, also: impl Fn(&str) -> String) -> ([String; 2], String) {
+        let (dialect, target, own) = (self.dialect, self.target, staged_field(slot::TOKEN));
+        let same_stream = |alias| {
+            let (theirs, ours) = (self.stream_of(&self.token(alias)), self.stream_of(&own));
+            format!("{theirs} = {ours}{}", also(alias))
+        };
         let follows = ["t", "g"].map(|alias| {
             let (theirs, ours) = (self.sequence_of(&self.token(alias)), self.sequence_of(&own));
-            format!("CASE WHEN {} AND {theirs} > {ours} THEN 1 ELSE 0 END = 0", same_stream(alias))
+            format!("CASE WHEN {theirs} > {ours} AND {} THEN 1 ELSE 0 END = 0", same_stream(alias))
         });
         // A row's token is never below that of its key's tombstone, so the row is checked first.
         let lifted = |value: &dyn Fn(&str) -> String, otherwise: &str| {
@@ -42,8 +60,15 @@ impl Steps<'_> {
         let token = lifted(&|alias| self.at_time_of(&self.token(alias), &own), &own);
         let stored_time = |alias: &str| dialect.column(alias, target.field(slot::CHANGED_AT));
         let changed_at = lifted(&stored_time, &staged_field(slot::CHANGED_AT));
-        let from = format!("({changes}) AS s {}", joins.join(" "));
-        (from, [token, changed_at], follows.join(" AND "))
+        ([token, changed_at], follows.join(" AND "))
+    }
+
+    /// Returns a condition under which the change wins with its own token, whatever the streams are.
+    #[cfg(feature = "duckdb")]
+    pub fn plainly_beats(&self, alias: &str) -> String {
+        let (theirs, ours) = (self.token(alias), staged_field(slot::TOKEN));
+        let is_no_earlier = format!("{} >= {}", self.sequence_of(&ours), self.sequence_of(&theirs));
+        format!("{} AND {is_no_earlier}", super::beats(&theirs))
     }
 
     /// Gives all the changes of one key and one stream the latest of their times.

@@ -2,6 +2,7 @@
 //! it may replace, and `g` its key's tombstone.
 
 use super::Dialect;
+use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::destination::sql::{Script, all, field_name, list, staged_field};
 use crate::target::{ColumnType, Field, Target, names, slot};
@@ -11,11 +12,22 @@ pub struct Changes {
     pub all: String,
     /// A SELECT that includes the deletes, with at least the fields up to their keys. `None` if there are no deletes.
     pub deletes: Option<String>,
-    /// `all` as it was before `Dialect::in_order`, if that was used.
-    #[cfg_attr(not(feature = "duckdb"), allow(dead_code))]
-    pub unordered: Option<String>,
+    /// If `Dialect::in_order` was used: `all` as it was before, and the least stored token that was compared.
+    #[cfg_attr(not(any(feature = "duckdb", feature = "postgres")), allow(dead_code))]
+    pub unordered: Option<(String, OrderToken)>,
     /// The shared token, if there are several changes and all have the same one, as a snapshot's do.
     pub stamp: Option<OrderToken>,
+}
+
+/// A batch's changes, for `Dialect::shortcut`. None of them is below the floor.
+#[cfg_attr(not(feature = "duckdb"), allow(dead_code))]
+pub struct Contenders<'a> {
+    /// A SELECT of typed fields, with at most one row per key.
+    pub all: &'a str,
+    /// The same with only the fields up to the keys, which takes less time to plan.
+    pub keys: &'a str,
+    /// A row or tombstone from before this time loses to every change.
+    pub since: Micros,
 }
 
 /// Wraps a SELECT of staged text in one that casts each field to its type.
@@ -34,18 +46,25 @@ pub fn apply_in_steps(steps: &Steps, changes: &Changes, counts: bool, script: &m
         let row =
             format!("LEFT JOIN {} AS t ON {}", dialect.table(&target.name), steps.same_key("t"));
         let from = format!("({changed}) AS s\n{row} {}", steps.join_tombstone());
-        let wins = all(["t", "g"], |alias| steps.beats_or_lacks(alias));
+        let wins = all(["t", "g"], |alias| beats_or_lacks(&steps.token(alias)));
         script.push_query(format!("SELECT {count} FROM {from} WHERE {wins}"));
     }
     if let Some(deletes) = &changes.deletes {
-        let deletes =
-            format!("SELECT s.* FROM ({deletes}) AS s WHERE {}", steps.is_set(slot::DELETED));
-        script.statements.extend(steps.write_tombstones(&deletes));
+        script.statements.extend(steps.write_tombstones(&steps.deletes_in(deletes)));
     }
-    let (join, is_newer) = (steps.join_tombstone(), steps.beats_tombstone());
+    let (join, is_newer) = (steps.join_tombstone(), steps.beats_tombstone(&steps.token("g")));
     let newer = format!("SELECT s.* FROM ({changed}) AS s {join} WHERE {is_newer}");
     let statements = steps.replace(&target.name, &target.row_fields(), &newer, Some(slot::KEPT));
     script.statements.extend(statements);
+}
+
+/// Returns the condition that the change beats this stored token.
+pub fn beats(theirs: &str) -> String {
+    format!("{} > {theirs}", staged_field(slot::TOKEN))
+}
+
+pub fn beats_or_lacks(theirs: &str) -> String {
+    format!("({theirs} IS NULL OR {})", beats(theirs))
 }
 
 pub struct Steps<'a> {
@@ -71,7 +90,17 @@ impl<'a> Steps<'a> {
             "INSERT INTO {table} ({columns}) SELECT {values} FROM ({rows}) AS s WHERE s.{} IS NOT NULL",
             field_name(own.digest.slot)
         ));
+        self.for_table(rows)
+    }
+
+    /// Leaves out the rows that are for the history alone.
+    pub fn for_table(&self, rows: String) -> String {
+        let Some(own) = self.target.history() else { return rows };
         format!("SELECT s.* FROM ({rows}) AS s WHERE s.{} IS NULL", field_name(own.is_only.slot))
+    }
+
+    pub fn deletes_in(&self, changes: &str) -> String {
+        format!("SELECT s.* FROM ({changes}) AS s WHERE {}", self.is_set(slot::DELETED))
     }
 
     /// Returns statements that merge `deletes` into the tombstones. The greater token wins.
@@ -91,7 +120,7 @@ impl<'a> Steps<'a> {
     ) -> Vec<String> {
         let dialect = self.dialect;
         let table = dialect.table(table);
-        let (same_key, newer) = (self.same_key("t"), self.beats("t"));
+        let (same_key, newer) = (self.same_key("t"), beats(&self.token("t")));
         let (columns, values) = self.columns_and_values(fields);
         let is_kept = kept.map(|slot| format!(" AND {}", self.is_set(slot))).unwrap_or_default();
         if !dialect.has_merge() {
@@ -104,11 +133,7 @@ impl<'a> Steps<'a> {
         let delete = kept.map(|slot| {
             format!("\nWHEN MATCHED AND {newer} AND NOT ({}) THEN DELETE", self.is_set(slot))
         });
-        let updated =
-            fields.iter().filter(|field| self.target.identity().all(|key| key.slot != field.slot));
-        let assignments = list(updated, |field| {
-            format!("{} = {}", dialect.quote(&field.name), self.value(field))
-        });
+        let assignments = self.assignments(fields);
         vec![format!(
             "MERGE INTO {table} AS t\nUSING ({changes}) AS s\nON {same_key}{}\n\
              WHEN MATCHED AND {newer} THEN UPDATE SET {assignments}\n\
@@ -121,11 +146,19 @@ impl<'a> Steps<'a> {
         format!("LEFT JOIN {} AS g ON {}", self.dialect.tombstones(self.target), self.same_key("g"))
     }
 
-    /// Returns the condition that no tombstone is as new as the change, other than a delete's own.
-    pub fn beats_tombstone(&self) -> String {
+    /// Returns the condition that the tombstone with this token, if any, is older than the change or is its own.
+    pub fn beats_tombstone(&self, theirs: &str) -> String {
         let (token, is_delete) = (staged_field(slot::TOKEN), self.is_set(slot::DELETED));
-        let own = format!("{token} = {} AND {is_delete}", self.token("g"));
-        format!("({} OR ({own}))", self.beats_or_lacks("g"))
+        format!("({} OR ({token} = {theirs} AND {is_delete}))", beats_or_lacks(theirs))
+    }
+
+    /// Returns what follows SET to give a row the change's values.
+    pub fn assignments(&self, fields: &[&Field]) -> String {
+        let updated =
+            fields.iter().filter(|field| self.target.identity().all(|key| key.slot != field.slot));
+        list(updated, |field| {
+            format!("{} = {}", self.dialect.quote(&field.name), self.value(field))
+        })
     }
 
     /// Lists the fields of `s` that identify its key.
@@ -142,14 +175,6 @@ impl<'a> Steps<'a> {
             Some((key, among)) => format!("{same} AND {} {among}", column(key)),
             None => same,
         }
-    }
-
-    fn beats(&self, alias: &str) -> String {
-        format!("s.{} > {}", field_name(slot::TOKEN), self.token(alias))
-    }
-
-    pub fn beats_or_lacks(&self, alias: &str) -> String {
-        format!("({} IS NULL OR {})", self.token(alias), self.beats(alias))
     }
 
     pub fn token(&self, alias: &str) -> String {
