@@ -73,16 +73,16 @@ else
 	$(SUITE)
 endif
 
-bench: build services ## Run the benchmarks on Linux, or ONLY=name,...
+bench: prepare services ## Run the benchmarks on Linux, or ONLY=name,...
 	@scripts/tool bench
-	cargo test --release $(CARGO_FLAGS) --lib --no-run
+	cargo build --release $(CARGO_FLAGS) --features bench
 	@.tools/bench/bin/python -m bench --only "$(ONLY)"
 
 lint: lint-python lint-rust ## Check formatting, lints and types
 
 lint-rust: prepare
 	cargo fmt --check
-	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+	cargo clippy $(CARGO_FLAGS) --features bench --all-targets -- -D warnings
 
 lint-python:
 	@scripts/tool lint

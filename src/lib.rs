@@ -27,6 +27,8 @@ mod config;
 #[cfg(feature = "cli")]
 mod deploy;
 mod destination;
+#[cfg(feature = "bench")]
+mod encoding_speed;
 mod item;
 mod jobs;
 #[cfg(feature = "lambda")]
@@ -39,5 +41,7 @@ mod tests;
 
 #[cfg(feature = "cli")]
 pub use cli::main as cli_main;
+#[cfg(feature = "bench")]
+pub use encoding_speed::measure as encoding_speed;
 #[cfg(feature = "lambda")]
 pub use lambda::main as lambda_main;

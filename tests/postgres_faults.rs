@@ -87,7 +87,7 @@ fn a_new_column_that_waits_for_one_reader_lets_the_others_by() {
 
 #[test]
 fn a_writer_that_is_frozen_while_it_sends_holds_no_lock() {
-    for freeze_at in ["its rows", "MERGE INTO"] {
+    for freeze_at in ["its rows", "_skippr_judged"] {
         let (sandbox, session, schema) = loaded();
         let has_frozen = Arc::new(AtomicBool::new(false));
         let frozen = has_frozen.clone();

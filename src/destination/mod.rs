@@ -68,6 +68,8 @@ pub struct Capabilities {
     pub inbox: Option<Limits>,
     /// How much memory a bulk load may fill for one write. `None` if each part is written by itself.
     pub buffer_bytes: Option<usize>,
+    /// How many of those writes may be under way at once.
+    pub loads_at_once: usize,
     /// Whether users' indexes, grants and views are carried over to a migration's new table.
     pub keeps_dependents: bool,
     /// Whether the destination is a local file, which this process keeps others out of while it is connected.

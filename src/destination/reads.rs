@@ -58,6 +58,15 @@ pub trait Reads: Statistics {
         take: &mut dyn Sink,
     ) -> Result<()>;
 
+    /// Like `read`, but leaves out the items' values, which may be large.
+    async fn read_keys(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        take: &mut dyn Sink,
+    ) -> Result<()>;
+
     /// Like `read`, but counts the rows first, and fails if fewer arrive than the deletes in between explain. Returns
     /// how many arrived. Selections by key, open versions and the audit's are not counted, so they are not checked.
     async fn read_whole(

@@ -3,7 +3,6 @@
 mod bed;
 mod clickhouse;
 mod conformance;
-mod encoding_speed;
 mod faults;
 mod interleaving;
 mod migration_property;

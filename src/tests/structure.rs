@@ -57,7 +57,7 @@ fn imports_point_one_way() {
 #[test]
 fn every_file_is_in_a_layer() {
     let is_placed = |file: &String| {
-        let mut places = LAYERS.iter().chain(&["bin", "tests", "lib.rs"]);
+        let mut places = LAYERS.iter().chain(&["bin", "tests", "lib.rs", "encoding_speed.rs"]);
         places.any(|layer| Path::new(file).starts_with(layer))
     };
     let loose: Vec<_> =

@@ -227,7 +227,7 @@ impl<'a> Eraser<'a> {
                     }
                     Ok(())
                 };
-                reads.read(target, catalogue, selection, &mut take).await.map(|()| count)
+                reads.read_keys(target, catalogue, selection, &mut take).await.map(|()| count)
             };
             note(RowSet::Keys(keys.clone())).await?;
             if let Some(versions) =

@@ -8,7 +8,7 @@ mod buffer;
 use std::sync::{Arc, Mutex};
 
 use buffer::{Buffer, Encoded, Part};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::Counts;
 use super::writer::by_source;
@@ -34,8 +34,8 @@ struct Shared<C> {
     buffer_bytes: Option<usize>,
     appends: bool,
     buffer: Mutex<Buffer<C>>,
-    /// Threads write in turns, since concurrent writes would only conflict.
-    turn: tokio::sync::Mutex<()>,
+    /// Threads write in turns, since more writes at once would only conflict or wait.
+    turns: Semaphore,
     /// The target's greatest token before the first write.
     newest: OnceCell<Option<OrderToken>>,
 }
@@ -49,7 +49,7 @@ impl<C: Storable + 'static> Bulk<C> {
             buffer_bytes: capabilities.buffer_bytes,
             appends: capabilities.appends_bulk_loads(),
             buffer: Mutex::new(Buffer::new()),
-            turn: Default::default(),
+            turns: Semaphore::new(capabilities.loads_at_once),
             newest: OnceCell::new(),
         };
         Self {
@@ -145,7 +145,7 @@ impl<C: Storable> Shared<C> {
     async fn write(&self, is_due: impl Fn(&Buffer<C>) -> bool) -> Result<Counts> {
         let mut total = Counts::default();
         while is_due(&locked(&self.buffer)) {
-            let _turn = self.turn.lock().await;
+            let _turn = self.turns.acquire().await;
             // The thread that had the turn before may have taken the rows.
             let taken = Some(locked(&self.buffer))
                 .filter(|buffer| is_due(buffer))

@@ -63,6 +63,10 @@ impl Destination for Warehouse {
             has_transactions: inbox.is_some(),
             inbox,
             buffer_bytes: self.protocol.buffer_bytes(),
+            loads_at_once: self
+                .protocol
+                .transactions()
+                .map_or(1, |it| it.dialect().loads_at_once()),
             keeps_dependents: self.syntax().dependents().is_some(),
             is_local_file: self.transport.is_local_file(),
             billing: self.transport.billing(),

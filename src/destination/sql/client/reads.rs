@@ -21,18 +21,17 @@ impl Reads for SqlReads<'_> {
         selection: RowSet,
         take: &mut dyn Sink,
     ) -> Result<()> {
-        let (table, mut fields) = match selection {
-            RowSet::Tombstones => (target.table(names::TOMBSTONES), target.tombstone_fields()),
-            RowSet::Records | RowSet::OpenVersions(_) => {
-                (target.table(names::HISTORY), target.history_fields())
-            }
-            _ => (target.name.clone(), target.row_fields()),
-        };
-        require(catalogue, &table)?;
-        // A column that is claimed but not yet added, or dropped, reads as NULL.
-        fields.retain(|field| catalogue.has_column(&table, &field.name));
-        let script = self.select(target, catalogue, &fields, selection);
-        self.by_slot(target, &fields, script, async |page| take.take(page).await).await
+        self.read_slots(target, catalogue, selection, usize::MAX, take).await
+    }
+
+    async fn read_keys(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        take: &mut dyn Sink,
+    ) -> Result<()> {
+        self.read_slots(target, catalogue, selection, target.rescued().slot, take).await
     }
 
     async fn read_whole(
@@ -131,6 +130,29 @@ impl Reads for SqlReads<'_> {
 }
 
 impl SqlReads<'_> {
+    /// Reads the fields below the slot `end`.
+    async fn read_slots(
+        &self,
+        target: &Target,
+        catalogue: &Catalogue,
+        selection: RowSet,
+        end: usize,
+        take: &mut dyn Sink,
+    ) -> Result<()> {
+        let (table, mut fields) = match selection {
+            RowSet::Tombstones => (target.table(names::TOMBSTONES), target.tombstone_fields()),
+            RowSet::Records | RowSet::OpenVersions(_) => {
+                (target.table(names::HISTORY), target.history_fields())
+            }
+            _ => (target.name.clone(), target.row_fields()),
+        };
+        require(catalogue, &table)?;
+        // A column that is claimed but not yet added, or dropped, reads as NULL.
+        fields.retain(|field| field.slot < end && catalogue.has_column(&table, &field.name));
+        let script = self.select(target, catalogue, &fields, selection);
+        self.by_slot(target, &fields, script, async |page| take.take(page).await).await
+    }
+
     /// Returns a relation with all that the table with this prefix stores.
     pub(super) fn stored(&self, target: &Target, catalogue: &Catalogue, prefix: &str) -> String {
         match History::as_listed(self.0.syntax(), target, catalogue) {

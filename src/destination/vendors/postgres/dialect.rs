@@ -320,6 +320,11 @@ impl Dialect for Postgres {
         Some(48 << 20)
     }
 
+    // One write sends its rows while the other has the lock.
+    fn loads_at_once(&self) -> usize {
+        2
+    }
+
     // The key is a digest, so its first two bytes are evenly spread. No digest has 33 bytes.
     fn key_parts(&self) -> Option<KeyParts> {
         let condition = |key: &str, part: &Range<u32>| {

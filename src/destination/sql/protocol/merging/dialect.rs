@@ -67,6 +67,11 @@ pub trait Dialect: Definitions {
         None
     }
 
+    /// See `Capabilities::loads_at_once`.
+    fn loads_at_once(&self) -> usize {
+        1
+    }
+
     /// Returns a payload that puts these rows in an inbox without a statement, if the warehouse has such a way.
     fn load(&self, _table: &str, _appends: &mut dyn Iterator<Item = Append>) -> Option<Payload> {
         None
