@@ -95,7 +95,12 @@ async fn one(
         );
     }
     let (mut found, mut is_erased) = (eraser.plan().await?, false);
-    eraser.check_spaces(&target, &found.unknown).await?;
+    let is_padded = |(_, value): (_, &Value)| matches!(value, Value::S(text) if text.trim() != text);
+    let padded = request.named.iter().find(|(_, key)| key.iter().any(is_padded));
+    eraser.check_spaces(&target, &found.unknown).await.map_err(|error| match padded {
+        Some((place, _)) if error.is_usage() => error.and(&format!("the first such spaces are in {place}")),
+        _ => error,
+    })?;
     let others = eraser.others_holding(&target).await?;
     if found.live.is_empty() && !found.is_empty() {
         if !output.is_json {
@@ -171,8 +176,8 @@ fn list_exceptions(found: &Found, output: &Output) -> Result<()> {
     }
     if !found.live.is_empty() {
         tracing::error!(
-            "nothing is erased while an item is live, as {} of these are; delete each in DynamoDB, let the stream deliver that, and run this again; or add --past, which keeps their rows",
-            found.live.len()
+            "nothing is erased while an item is live, and this request has {}; take each out of the request, or delete it in DynamoDB and let the stream deliver that; or add --past, which keeps their rows",
+            counted(found.live.len() as u64, "live item")
         );
     }
     Ok(())
@@ -182,7 +187,7 @@ fn attributes(pairs: &[String]) -> Result<Item> {
     let attribute = |pair: &String| {
         let (name, value) = pair
             .split_once('=')
-            .ok_or_else(|| Error::usage("--key takes NAME=VALUE, with no space around the sign"))?;
+            .ok_or_else(|| Error::usage("--key takes NAME=VALUE, with no space around the sign; for a file of keys, use --keys-from"))?;
         Ok((name.into(), Value::S(value.into())))
     };
     Item::new(pairs.iter().map(attribute).collect::<Result<_>>()?).ok_or_else(|| {

@@ -90,7 +90,7 @@ fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
         }
         if record.len() != names.len() || record.iter().any(|value| value.contains(['\n', '\r'])) {
             return Err(Error::usage(format!(
-                "{at} does not have one value for each of the header's {} names, on one line; put a value that has a comma in double quotes, and close each quote",
+                "{at} does not have one value for each of the header's {} names, on one line; add any that is missing, put a value that has a comma in double quotes, and close each quote",
                 names.len()
             )));
         }

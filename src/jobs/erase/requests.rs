@@ -46,7 +46,7 @@ fn typed(schema: &[(String, KeyType)], attributes: &Item) -> Result<Key, String>
             let name =
                 if shown { format!("{:?}", abridged(name, 40)) } else { "a name here".to_owned() };
             return Err(format!(
-                "{name} is not a key attribute; as DynamoDB names them, they are {}",
+                "{name} is not a key attribute; as DynamoDB names them, they are {}; give only those, and in a CSV file put them on the first line",
                 names()
             ));
         };
