@@ -29,7 +29,7 @@ fn erase_needs_consent_and_refuses_a_live_item() {
     erase(&["--key", "id=live", "--yes"])
         .exits(1)
         .prints(&[r#"live     {"id":"live"}"#])
-        .logs(&["delete each in DynamoDB"]);
+        .logs(&["delete it in DynamoDB"]);
     erase(&["--key", "id=A", "--yes"])
         .exits(1)
         .prints(&[r#"unknown  {"id":"A"}"#])
