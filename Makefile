@@ -4,7 +4,7 @@ SHELL := bash
 
 # One feature set for every local target, so that each reuses the others' compiled dependencies.
 CARGO_FLAGS := --locked --no-default-features --features full
-$(if $(filter simulate,$(MAKECMDGOALS)),$(if $(filter-out duckdb clickhouse postgres,$(WAREHOUSE)),$(error WAREHOUSE is duckdb, clickhouse or postgres)))
+$(if $(filter simulate,$(MAKECMDGOALS)),$(if $(filter-out duckdb clickhouse postgres iceberg,$(WAREHOUSE)),$(error WAREHOUSE is duckdb, clickhouse, postgres or iceberg)))
 EVENT ?= events/01-account-created.json
 # Variables that the caller has set win over those of the stand-ins.
 WITH_SERVICES = given=$$(export -p) && set -a && . .tools/services.env && set +a && eval "$$given" &&
@@ -28,21 +28,22 @@ demo: prepare ## Apply the sample events to a DuckDB file and print the tables
 # The caller's variables are restored after the stand-ins' are read, so the caller's win.
 test: prepare check-template services ## Run every test
 	@scripts/tool dbt
+	@scripts/tool readers
 	$(WITH_SERVICES) cargo test $(CARGO_FLAGS)
 
 # Only PostgreSQL's variables are set, so a test that needs another service fails until it is listed.
 check: CHECK = set -a && . .tools/run/postgres/variables.env && cargo test $(CARGO_FLAGS)
 check: lint ## Run the lints, and the tests that need no service but DuckDB and PostgreSQL
 	@scripts/services start postgres
-	$(CHECK) --lib -- --skip=tests::clickhouse --skip=simulator::clickhouse \
-		$(addprefix --skip=on_,bigquery clickhouse motherduck pgbouncer snowflake synapse)
+	$(CHECK) --lib -- --skip=tests::clickhouse --skip=simulator::clickhouse --skip=iceberg::re \
+		$(addprefix --skip=on_,bigquery clickhouse motherduck pgbouncer s3_tables snowflake synapse)
 	$(CHECK) --test main -- $$(sed -e '/^#/d' -e 's/^/--skip=/' tests/need-services.txt)
 
 soak: prepare services ## Run 25 writers with kills and dropped connections; SEED=... repeats a history
 	$(WITH_SERVICES) cargo test $(CARGO_FLAGS) --test main soak:: -- --include-ignored --nocapture --test-threads 1
 
-simulate: SERVER = $(filter-out duckdb,$(WAREHOUSE))
-simulate: prepare ## Run the simulator on SEEDS=COUNT|START..END, for WAREHOUSE=duckdb|clickhouse|postgres
+simulate: SERVER = $(filter-out duckdb iceberg,$(WAREHOUSE))
+simulate: prepare ## Run the simulator on SEEDS=COUNT|START..END, for WAREHOUSE=duckdb|clickhouse|postgres|iceberg
 	$(if $(SERVER),@scripts/services start $(SERVER))
 	$(if $(SERVER),$(WITH_SERVICES)) DYNAMERGE_TEST_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --lib \
 		--config profile.dev.package.dynamerge.opt-level=1 -- --nocapture --exact tests::simulator::$(or $(WAREHOUSE),duckdb)
@@ -98,7 +99,7 @@ package: ## Build the function's zip into dist/, for WAREHOUSE=... ARCH=x86_64|a
 	@scripts/package "$(WAREHOUSE)" "$(ARCH)"
 
 packages: ## Build every function zip into dist/, for ARCH=...
-	@for warehouse in duckdb remote clickhouse snowflake bigquery synapse postgres; do \
+	@for warehouse in duckdb remote clickhouse snowflake bigquery synapse postgres iceberg; do \
 		scripts/package $$warehouse "$(ARCH)" || exit; \
 	done
 

@@ -9,6 +9,7 @@ from ministack.core import iam_actions
 from ministack.services import dynamodb, lambda_svc, s3
 from ministack.services.cloudformation import provisioners
 
+from testbed import catalogues
 from testbed.exports import export_with_files
 
 Properties = dict[str, Any]
@@ -69,4 +70,5 @@ if __name__ == "__main__":
     dynamodb._export_table_to_point_in_time = export_with_files
     iam_actions.dynamodb_resource_arns = table_or_export_arns
     app.pin_request_origin = pin_as_over_tls
+    catalogues.install()
     app.main()

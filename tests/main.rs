@@ -23,6 +23,7 @@ mod function;
 mod hashed_keys;
 mod health;
 mod history;
+mod iceberg;
 mod inbox;
 mod init;
 mod input_forms;

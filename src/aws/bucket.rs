@@ -1,5 +1,7 @@
 //! The objects of an S3 bucket.
 
+use std::ops::Range;
+
 use aws_sdk_s3::operation::list_objects_v2::builders::ListObjectsV2FluentBuilder;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
@@ -95,7 +97,15 @@ impl Bucket {
 
     /// Returns `None` if the object does not exist.
     pub async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        let reply = self.aws.s3().await.get_object().bucket(&self.name).key(key).send().await;
+        self.get_part(key, None).await
+    }
+
+    /// Like `get`, for all of the object or a range of its bytes that is not empty.
+    pub async fn get_part(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        let range =
+            range.map(|range| format!("bytes={}-{}", range.start, range.end.saturating_sub(1)));
+        let request = self.aws.s3().await.get_object().bucket(&self.name).key(key);
+        let reply = request.set_range(range).send().await;
         let object = self.aws.optional("s3:GetObject", reply, |error| error.is_no_such_key())?;
         let Some(object) = object else { return Ok(None) };
         let broke = |_| Error::transient("s3:GetObject: the download broke");

@@ -78,6 +78,20 @@ impl Secret {
         text.ok_or_else(|| Error::usage("the secret holds no text; store it as a plain string"))
     }
 
+    /// Takes the secret, its JSON fields and any token made from it out of a vendor's text.
+    pub async fn redact(&self, text: &str) -> String {
+        let secret = self.get().await.unwrap_or_default();
+        let secret = secret.expose_secret();
+        let fields: serde_json::Map<_, _> = serde_json::from_str(secret).unwrap_or_default();
+        let pieces =
+            fields.values().filter_map(|field| field.as_str()).chain([secret]).flat_map(str::lines);
+        let tokens =
+            text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
+        let tokens = tokens.filter(|word| word.starts_with("eyJ") || word.starts_with("ya29."));
+        let secrets = pieces.chain(tokens).filter(|piece| !piece.is_empty());
+        secrets.fold(text.to_owned(), |text, piece| text.replace(piece, "[secret]"))
+    }
+
     /// Makes the next `get` ask Secrets Manager again, in case the secret was rotated.
     pub async fn forget(&self) {
         if self.arn.is_some() {

@@ -95,6 +95,11 @@ impl Error {
         self
     }
 
+    #[cfg(feature = "iceberg")]
+    pub fn without_vendor_text(self) -> Self {
+        Self { vendor_text: None, ..self }
+    }
+
     /// Returns the vendor's error text. Use it only in `doctor`, which sends no items, and for `--vendor-errors`.
     pub fn vendor_text(&self) -> Option<&str> {
         self.vendor_text.as_deref()

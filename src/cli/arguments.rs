@@ -178,6 +178,9 @@ pub struct Schema {
     /// Print dbt sources, with freshness
     #[arg(long)]
     pub dbt: bool,
+    /// Print the statements that make an Iceberg table's views in Athena
+    #[arg(long, conflicts_with = "dbt")]
+    pub sql: bool,
 }
 
 #[derive(Args)]

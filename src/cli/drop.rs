@@ -7,6 +7,7 @@ use super::{Output, Verdict};
 use crate::base::error::Result;
 use crate::jobs::drop;
 use crate::pipeline::Pipeline;
+use crate::target::names;
 
 pub async fn run(
     pipeline: &Pipeline,
@@ -17,9 +18,16 @@ pub async fn run(
 ) -> Result<Verdict> {
     let table = table.name()?;
     let plan = drop::plan(pipeline, table, forgets).await?;
-    let views = plan.views.iter().map(|name| format!("drop view {name}"));
     let tables = plan.tables.iter().chain(&plan.forgotten);
-    for step in views.chain(tables.map(|name| format!("drop table {name}"))) {
+    let steps: Vec<_> = if pipeline.capabilities().has_views {
+        let views = plan.views.iter().map(|name| format!("drop view {name}"));
+        views.chain(tables.map(|name| format!("drop table {name}"))).collect()
+    } else {
+        // There the history is a table, and the state is none.
+        let tables = plan.views.iter().chain(tables).filter(|name| !name.starts_with(names::STATE));
+        tables.map(|name| format!("drop table {}", pipeline.schema().stored_name(name))).collect()
+    };
+    for step in steps {
         output.result(json!({"step": step}), format!("- {step}"))?;
     }
     if plan.target.is_some() {

@@ -95,10 +95,13 @@ async fn one(
         );
     }
     let (mut found, mut is_erased) = (eraser.plan().await?, false);
-    let is_padded = |(_, value): (_, &Value)| matches!(value, Value::S(text) if text.trim() != text);
+    let is_padded =
+        |(_, value): (_, &Value)| matches!(value, Value::S(text) if text.trim() != text);
     let padded = request.named.iter().find(|(_, key)| key.iter().any(is_padded));
     eraser.check_spaces(&target, &found.unknown).await.map_err(|error| match padded {
-        Some((place, _)) if error.is_usage() => error.and(&format!("the first such spaces are in {place}")),
+        Some((place, _)) if error.is_usage() => {
+            error.and(&format!("the first such spaces are in {place}"))
+        }
         _ => error,
     })?;
     let others = eraser.others_holding(&target).await?;
@@ -121,6 +124,9 @@ async fn one(
     }
     if let Some(error) = &rejected {
         tracing::error!("records stay in the inbox, and may hold values of these items: {error}");
+    }
+    if let Some(stay) = pipeline.capabilities().snapshots_stay.filter(|_| is_erased) {
+        tracing::warn!("the earlier snapshots of {} keep the erased values {stay}", target.name);
     }
     let text = match is_erased {
         true => format!(

@@ -8,6 +8,7 @@ use super::many::PerTable;
 use super::output::printable;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Result};
+use crate::destination::Capabilities;
 use crate::destination::Catalogue;
 use crate::jobs::inbox::{self, Backlog};
 use crate::jobs::migrate::Migrator;
@@ -44,17 +45,27 @@ async fn one(
         }
     }
     if plan.rewrites() {
-        let grants = match pipeline.capabilities().keeps_dependents {
-            true => "its grants, and the indexes that the plan does not name, are kept",
-            false => "grants on the table or its views must be given again",
+        let Capabilities { keeps_dependents, snapshots_stay, .. } = pipeline.capabilities();
+        let rest = match (snapshots_stay, keeps_dependents) {
+            (Some(stay), _) => format!(
+                "{name} then takes the copy's rows; its earlier snapshots keep the old ones {stay}"
+            ),
+            (None, true) => {
+                "its grants, and the indexes that the plan does not name, are kept".to_owned()
+            }
+            (None, false) => "grants on the table or its views must be given again".to_owned(),
         };
         tracing::info!(
-            "this copies every row of {name} into a new table, so writers wait until it is done, and {grants}"
+            "this copies every row of {name} into a new table, so writers wait until it is done, and {rest}"
         );
     }
     if let Some(rename) = &plan.rename {
+        let rest = match pipeline.capabilities().has_views {
+            true => "grants on its views must be given again",
+            false => "each of its tables is copied to the new name",
+        };
         tracing::info!(
-            "writers are refused from then on until their configuration has target = {:?}, and grants on its views must be given again",
+            "writers are refused from then on until their configuration has target = {:?}, and {rest}",
             rename.to
         );
     }

@@ -34,10 +34,13 @@ impl Chosen {
             file.project.destination.as_mut().zip(path.and_then(|path| Path::new(path).parent()))
         {
             // The project's database is the same from whichever folder the file is named.
-            let database = url.trim().strip_prefix("duckdb:").filter(|_| folder != Path::new(""));
-            *url = database.map_or(url.clone(), |database| {
-                format!("duckdb:{}", folder.join(database).display())
-            });
+            let local = url
+                .trim()
+                .split_once(':')
+                .filter(|(scheme, _)| ["duckdb", "iceberg"].contains(scheme));
+            if let Some((scheme, path)) = local.filter(|_| folder != Path::new("")) {
+                *url = format!("{scheme}:{}", folder.join(path).display());
+            }
         }
         if named.is_none() && source.is_some() {
             tracing::info!("using the configuration in ./{USUAL_FILE}");

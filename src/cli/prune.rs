@@ -55,6 +55,9 @@ async fn one(
                 .and("changes in the inbox could fall below the horizon, so nothing was pruned"));
         }
         pruned = unless_interrupted_twice(pruner.run(interrupted())).await?;
+        if let Some(stay) = pipeline.capabilities().snapshots_stay {
+            tracing::info!("the earlier snapshots of {} keep what was removed {stay}", target.name);
+        }
         text = format!("removed {} of {}; its horizon is {horizon}", describe(pruned), target.name);
     }
     let Pruned { tombstones, versions } = pruned;

@@ -1,6 +1,6 @@
 //! `dynamerge schema`
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::arguments::Schema;
 use super::{Output, Verdict, dbt, many};
@@ -21,6 +21,20 @@ pub async fn run(pipeline: &Pipeline, options: &Schema, output: &Output) -> Resu
     let verdict = Verdict::done_if(found.len() == tables.len());
     if options.dbt {
         dbt::print(pipeline, found.iter().map(|(_, target)| target), output)?;
+        return Ok(verdict);
+    }
+    if options.sql {
+        let targets = Vec::from_iter(found.iter().map(|(_, target)| target));
+        let statements =
+            pipeline.retry.run(async || pipeline.schema().view_statements(&targets).await).await?;
+        if statements.is_empty() {
+            tracing::info!(
+                "there are no views to make, since none is configured; query the tables themselves"
+            );
+        }
+        for statement in statements {
+            output.result(json!({"sql": statement}), format!("{statement};"))?;
+        }
         return Ok(verdict);
     }
     for (position, (table, target)) in found.iter().enumerate() {

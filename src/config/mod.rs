@@ -124,7 +124,9 @@ impl Config {
         match ranked[..] {
             [] => {
                 let near = self.near_misses(table, "").next();
-                let near = near.map(|(near, _)| format!(" (did you mean {near:?}? [tables.{near:?}] is spelt otherwise)"));
+                let near = near.map(|(near, _)| {
+                    format!(" (did you mean {near:?}? [tables.{near:?}] is spelt otherwise)")
+                });
                 Err(Error::usage(format!(
                     "the configuration has no section for table {table:?}{}; add [tables.{table:?}], or [tables.\"*\"] to accept all",
                     near.unwrap_or_default()

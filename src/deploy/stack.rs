@@ -7,6 +7,7 @@ use super::template::{Template, resource};
 use crate::aws::Kinesis;
 use crate::base::error::Result;
 use crate::config::USUAL_FILE;
+use crate::destination::AwsAccess;
 
 /// The function's code, beside the template.
 pub const ZIP: &str = "function.zip";
@@ -26,6 +27,8 @@ pub struct Settings {
     pub has_backfill: bool,
     /// If set, this takes the place of the parameter `MergeEveryMinutes`.
     pub merge_every_minutes: Option<u32>,
+    /// What the function must be allowed in order to reach a destination in AWS.
+    pub access: Vec<AwsAccess>,
 }
 
 #[derive(Default)]
@@ -70,7 +73,8 @@ pub fn template(settings: &Settings, region: &str, tables: &[Table]) -> Result<V
     let mut template = Template::new(&description, fixed, &decided);
     let names = Vec::from_iter(tables.iter().map(|table| &table.name));
     template.add_function("Function", template.function());
-    template.add_role(Role::Role, Vec::new());
+    let allow = |access: &AwsAccess| json!({"Effect": "Allow", "Action": access.actions, "Resource": access.resources});
+    template.add_role(Role::Role, settings.access.iter().map(allow).collect());
     template.add_shared_parts();
     if settings.has_backfill {
         template.add_backfill(json!(names));

@@ -58,6 +58,11 @@ pub trait Checks {
     /// Returns the statements that grant this user the privileges it needs.
     fn grants(&self) -> String;
 
+    /// Returns what a function's role must be allowed in AWS to reach the destination.
+    fn aws_access(&self) -> Vec<AwsAccess> {
+        Vec::new()
+    }
+
     /// Returns the settings that are wrong, or that cannot be checked.
     async fn unsafe_settings(&self) -> Vec<&'static Setting>;
 
@@ -86,6 +91,13 @@ pub trait Checks {
 
     /// Describes the users' objects that would block a DROP of these tables and views of the target.
     async fn drop_blockers(&self, target: &Target, names: &[String]) -> Result<Vec<String>>;
+}
+
+/// One statement of an IAM policy.
+pub struct AwsAccess {
+    pub actions: &'static [&'static str],
+    /// ARNs, with the partition, the region and the account as CloudFormation's variables.
+    pub resources: Vec<String>,
 }
 
 /// An index, grant or view that a user has attached to a table, and what a migration does to it.

@@ -13,6 +13,9 @@ pub struct Catalogue {
     columns: BTreeMap<String, Vec<String>>,
     /// The targets whose state tables are listed.
     targets: BTreeSet<String>,
+    /// What each of our tables is for, where the destination stores that with the table.
+    #[cfg(feature = "iceberg")]
+    pub(super) roles: BTreeMap<String, String>,
 }
 
 impl Catalogue {
@@ -26,6 +29,14 @@ impl Catalogue {
 
     pub fn has(&self, table: &str) -> bool {
         self.columns.contains_key(&names::comparable(table))
+    }
+
+    /// Fails if the table does not exist.
+    pub fn require(&self, table: &str) -> Result<()> {
+        if self.has(table) {
+            return Ok(());
+        }
+        Err(Error::fatal(format!("{table} was dropped; `dynamerge backfill TABLE` makes it again")))
     }
 
     /// Returns whether all of the target's tables of items or keys exist.

@@ -1,11 +1,12 @@
 //! Where targets are stored. The traits here are the contract, and have no SQL. `sql/` implements them once for all
-//! warehouses, and `vendors/` has what differs between warehouses.
+//! warehouses, and `vendors/` has what differs between warehouses, and Iceberg.
 //!
 //! In every trait `Ok` means committed, an `Err` may follow a commit, and any call is safe to repeat. Nothing here
 //! retries: an error has a kind, and the caller acts on it.
 
 mod admin;
 mod catalogue;
+mod log_rows;
 mod reads;
 mod schema;
 pub mod sql;
@@ -16,7 +17,7 @@ use std::any::Any;
 use std::fs::File;
 use std::sync::Arc;
 
-pub use admin::{Admin, Checks, Dependent, Setting, Stake};
+pub use admin::{Admin, AwsAccess, Checks, Dependent, Setting, Stake};
 use async_trait::async_trait;
 pub use catalogue::{Catalogue, foreign};
 pub use reads::{
@@ -24,7 +25,7 @@ pub use reads::{
 };
 pub use schema::{Neighbour, Repairs, Schema, damaged_state, stale_layout};
 pub use vendors::{Access, Address};
-pub use writes::{Counting, Inbox, Limits, Logs, Upkeep, Writes};
+pub use writes::{Counting, Inbox, Limits, Logs, Replacing, Upkeep, Writes};
 
 use crate::base::deadline::Deadline;
 use crate::base::error::Result;
@@ -39,6 +40,11 @@ pub trait Destination: Any + Send + Sync {
     fn checks(&self) -> Box<dyn Checks + '_>;
     fn writes(&self) -> Box<dyn Writes + '_>;
     fn inbox(&self) -> Option<Box<dyn Inbox + '_>>;
+
+    /// Returns `None` if a migration's copy is put in place by renaming tables.
+    fn replacing(&self) -> Option<Box<dyn Replacing + '_>> {
+        None
+    }
 
     /// Returns the admin interface. With `locked`, every change first checks that this target's lock is still stored.
     fn admin(&self, locked: Option<&Target>) -> Box<dyn Admin>;
@@ -72,7 +78,11 @@ pub struct Capabilities {
     pub loads_at_once: usize,
     /// Whether users' indexes, grants and views are carried over to a migration's new table.
     pub keeps_dependents: bool,
-    /// Whether the destination is a local file, which this process keeps others out of while it is connected.
+    /// Whether the configured views and unions are made.
+    pub has_views: bool,
+    /// For how long earlier snapshots keep the values that are removed, if dynamerge knows. It completes "they stay".
+    pub snapshots_stay: Option<String>,
+    /// Whether the destination is on this machine. While this process is connected to a file, it keeps others out.
     pub is_local_file: bool,
     pub billing: Billing,
 }
@@ -108,11 +118,13 @@ pub enum Billing {
     ByTime,
     /// The size of the tables that the request reads.
     ByScan,
+    /// The files that a commit leaves, which readers have to open until they are joined.
+    ByCommit,
 }
 
 impl Billing {
     /// Returns whether a small write costs about as much as a large one, so that changes had better wait for each other.
     pub fn is_per_write(self) -> bool {
-        matches!(self, Self::ByTime | Self::ByScan)
+        matches!(self, Self::ByTime | Self::ByScan | Self::ByCommit)
     }
 }

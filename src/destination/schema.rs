@@ -63,6 +63,13 @@ pub trait Schema {
     /// Returns the name as the warehouse stores it, which is how other tools must spell it between quotes.
     fn stored_name(&self, name: &str) -> String;
 
+    /// Returns the statements that make these targets' views and unions, where users have to run those themselves.
+    async fn view_statements(&self, _targets: &[&Target]) -> Result<Vec<String>> {
+        Err(Error::usage(
+            "--sql is for Iceberg; in this warehouse dynamerge makes the views itself",
+        ))
+    }
+
     async fn catalogue(&self, target: &Target) -> Result<Catalogue> {
         let status = &target.state.status.views;
         let views = self.view_names(target).into_iter().chain(status.owned.clone());

@@ -112,6 +112,19 @@ pub trait Logs {
     async fn add_audited(&self, target: &Target, keys: &[Key], token: OrderToken) -> Result<()>;
 }
 
+/// Puts a migration's copy in place where tables cannot be renamed. Once it is committed, a swap is never undone.
+#[async_trait(?Send)]
+pub trait Replacing {
+    /// Does the slow part, which readers do not see, while the caller renews its lock.
+    async fn prepare(&self, next: &Target, staging: &str) -> Result<()>;
+
+    /// Stores the state and gives the target's own table its new columns and rows, atomically.
+    async fn commit(&self, locked: &Target, next: State, staging: &str) -> Result<Target>;
+
+    /// Replaces the target's other tables.
+    async fn finish(&self, locked: &Target, staging: &str) -> Result<()>;
+}
+
 /// Changes wait in an inbox to be merged many at once. An append takes no lock.
 #[async_trait(?Send)]
 pub trait Inbox {

@@ -45,9 +45,10 @@ async fn serve(suggestions: &Suggestions) -> Result<()> {
     let url = variable("DYNAMERGE_DESTINATION")?.or(file.project.destination.clone()).ok_or_else(
         || Error::usage("DYNAMERGE_DESTINATION is not set; set it to the warehouse's URL"),
     )?;
-    let (aws, plan) = (Aws::default(), Plan::from_environment(&file.project)?);
+    let aws = Aws::default();
     let (destination, settings) =
         Settings::load(&aws, &url, file, Access::Write, Caller::Function)?;
+    let plan = Plan::from_environment(settings.merge_every())?;
     let pipeline = Pipeline::new(destination, settings, Caller::Function);
     pipeline.check_secrets().await?;
     let bucket = FailureBucket::from_environment(&aws)?;
@@ -66,7 +67,7 @@ async fn serve(suggestions: &Suggestions) -> Result<()> {
     suggestions.set(to + &suggest::flag("--config", config.as_deref(), "FILE"), None);
     if pipeline.capabilities().is_local_file {
         tracing::warn!(
-            "a duckdb: file is for local runs; Lambda would lose it, so deploy with md: or another warehouse"
+            "a duckdb: file or an iceberg: folder is for local runs; Lambda would lose it, so deploy with md: or another warehouse"
         );
     }
 

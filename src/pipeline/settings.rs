@@ -172,7 +172,13 @@ impl Settings {
     }
 
     pub fn merge_every(&self) -> MergeEvery {
-        self.project.merge_every.unwrap_or(MergeEvery::DEFAULT)
+        self.fixed_merge_every().unwrap_or(MergeEvery::DEFAULT)
+    }
+
+    /// Returns the time between merges, unless that is left to a stack's parameter.
+    pub fn fixed_merge_every(&self) -> Option<MergeEvery> {
+        // A commit wakes no warehouse, so it need not be rare.
+        self.project.merge_every.or((self.billing == Billing::ByCommit).then_some(MergeEvery(5)))
     }
 
     /// Returns the digest by which an object in the inbox names the target that it is meant for.

@@ -73,7 +73,8 @@ pub async fn sync_schema(
         let is_changed = are_needed
             || state.status.views.are_due
             || state.status.built_columns != Some(state.layout.columns.len());
-        let union = state.status.views.union.clone();
+        let union =
+            state.status.views.union.clone().filter(|_| destination.capabilities().has_views);
         state
             .status
             .views

@@ -79,7 +79,7 @@ impl<'a> Tuner<'a> {
     fn pays(&self, occasion: Occasion) -> bool {
         match (self.destination.capabilities().billing, occasion) {
             (Billing::ByScan, _) => occasion == Occasion::Rewrite,
-            (Billing::ByTime, _) => occasion != Occasion::Write,
+            (Billing::ByTime | Billing::ByCommit, _) => occasion != Occasion::Write,
             (Billing::Flat | Billing::ByUse, _) => true,
         }
     }

@@ -242,6 +242,12 @@ impl Target {
             .collect()
     }
 
+    /// Whether the field's column is known to have been made, so that its absence is a loss.
+    pub fn was_built(&self, field: &Field) -> bool {
+        let first_column = self.fields.len() - self.state.layout.columns.len();
+        self.state.status.built_columns.is_some_and(|built| field.slot < first_column + built)
+    }
+
     /// Whether a stored key may differ from DynamoDB's.
     pub fn hashes_keys(&self) -> bool {
         let State { layout, policy, .. } = &self.state;

@@ -40,7 +40,7 @@ mod view;
 mod warning;
 mod wrapped;
 
-pub use cell::{Row, cell_to_value, closest, is_set, normalise, row_bytes};
+pub use cell::{Row, cell_to_value, closest, flag, is_set, normalise, row_bytes};
 pub use collapse::{Winner, collapse};
 pub use columns::{Column, Layout, attribute_id};
 pub use compression::Compression;

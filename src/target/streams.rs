@@ -79,6 +79,18 @@ impl Streams {
         }
     }
 
+    /// Returns the token that a change is written with, given its key's stored ones, or `None` if one of those is of a
+    /// later change in the same stream.
+    pub fn placed(
+        &self,
+        token: OrderToken,
+        stored: impl Iterator<Item = OrderToken>,
+    ) -> Option<OrderToken> {
+        let same_stream = stored.filter(|other| self.are_from_same_stream(*other, token));
+        let latest = same_stream.fold(token, |latest, other| self.later(latest, other));
+        (latest.sequence() == token.sequence()).then_some(latest)
+    }
+
     pub fn is_after(&self, a: OrderToken, b: OrderToken) -> bool {
         if self.are_from_same_stream(a, b) { a.sequence() > b.sequence() } else { a > b }
     }

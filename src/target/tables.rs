@@ -72,6 +72,16 @@ pub fn all(target: &str) -> impl Iterator<Item = String> {
     prefixes().map(move |prefix| format!("{prefix}{target}"))
 }
 
+/// Returns the staging target that this table, or the backup that it is, belongs to.
+pub fn staging_of(table: &str) -> Option<String> {
+    let table = table.to_lowercase();
+    let (prefix, id) = table.trim_end_matches("_old").split_once(names::STAGING)?;
+    let is_ours = prefixes().any(|ours| ours == prefix)
+        && id.len() >= 12
+        && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_ours.then(|| format!("{}{id}", names::STAGING))
+}
+
 /// Returns the prefixes of the tables that hold items or their keys under this policy.
 pub fn item_prefixes(policy: &Policy) -> impl Iterator<Item = &'static str> {
     definitions(policy).map(|(prefix, _)| prefix)

@@ -18,8 +18,7 @@ use crate::base::time::{self, SECOND};
 use crate::change::{Change, OrderToken, Origin, Timing};
 use crate::config::ProjectFile;
 use crate::destination::Billing;
-use crate::destination::sql::client::Warehouse;
-use crate::destination::sql::{Definitions, Script, Transport};
+use crate::destination::sql::{Definitions, Script};
 use crate::destination::vendors::duckdb;
 use crate::destination::{Access, Address, Catalogue, Destination, RowSet, Totals, Waiting};
 use crate::jobs::inbox::{self, Attempt, Drained};
@@ -33,6 +32,7 @@ use crate::target::{
     Batch, ColumnType, Concealer, Field, HashKey, Lock, Observations, Phase, Purpose, Row,
     Storable, Target, names, normalise, slot,
 };
+use crate::tests::store::Store;
 
 pub const HASH_KEY: &str = "a key that only tests use";
 
@@ -40,11 +40,11 @@ type Adjustment = dyn Fn(&mut Settings, Caller) + Send + Sync;
 
 #[derive(Clone)]
 pub struct Bed {
-    pub warehouse: Warehouse,
+    pub warehouse: Store,
     pub aws: Aws,
     pub table: String,
     pub name: &'static str,
-    /// Whether the warehouse is a local DuckDB file, which is fast and free, so that tests may try many more cases.
+    /// Whether the warehouse is a local file or folder, which is fast and free, so that tests may try many more cases.
     pub is_in_process: bool,
     /// Changes the settings of each writer that is made from now on.
     pub adjust: Arc<Adjustment>,
@@ -66,6 +66,20 @@ impl Bed {
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", secret.as_deref()));
         let file =
             Address::parse(&format!("duckdb:{}/test.duckdb", folder.path().display())).unwrap();
+        let table = format!("dmtest_{}", &crate::base::hash::random_id()[..12]);
+        let bed = |warehouse, is_in_process| Self {
+            warehouse,
+            aws: Aws::default(),
+            table: table.clone(),
+            name,
+            is_in_process,
+            adjust: Arc::new(|_, _| {}),
+            folder: folder.clone(),
+        };
+        if let Some(lake) = super::iceberg::lake(name, folder.path(), &table) {
+            let is_in_process = lake.bare.capabilities().is_local_file;
+            return bed(Store::Lake(lake), is_in_process);
+        }
         let destination = match (name, std::env::var(&variable)) {
             (_, Ok(url)) => Address::parse(&url).unwrap().connect(secret, Access::Write),
             ("duckdb", _) => file.connect(secret, Access::Write),
@@ -74,18 +88,9 @@ impl Bed {
                 "{variable} is not set; run `make test`, or `make services` and export .tools/services.env"
             ),
         };
-        let table = format!("dmtest_{}", &crate::base::hash::random_id()[..12]);
         let is_in_process = std::env::var(variable).is_err();
-        let warehouse = Warehouse::behind(destination.unwrap());
-        Self {
-            warehouse: if is_in_process { warehouse } else { alone(&warehouse, &table) },
-            aws: Aws::default(),
-            table,
-            name,
-            is_in_process,
-            adjust: Arc::new(|_, _| {}),
-            folder,
-        }
+        let warehouse = Store::behind(destination.unwrap());
+        bed(if is_in_process { warehouse } else { alone(&warehouse, &table) }, is_in_process)
     }
 
     /// Returns a bed for the same table, with connections that another runtime can use.
@@ -125,16 +130,16 @@ impl Bed {
         self.writer_on(self.warehouse.clone(), Some(section))
     }
 
-    pub fn writer_on(&self, warehouse: Warehouse, section: Option<&str>) -> Writer {
+    pub fn writer_on(&self, warehouse: Store, section: Option<&str>) -> Writer {
         self.caller_on(warehouse, section, Caller::Command)
     }
 
     /// Returns a writer that acts as the Lambda function. A composite key needs `keys`, or the writer would call AWS.
-    pub fn function_on(&self, warehouse: Warehouse, section: Option<&str>) -> Writer {
+    pub fn function_on(&self, warehouse: Store, section: Option<&str>) -> Writer {
         self.caller_on(warehouse, section, Caller::Function)
     }
 
-    fn caller_on(&self, warehouse: Warehouse, section: Option<&str>, caller: Caller) -> Writer {
+    fn caller_on(&self, warehouse: Store, section: Option<&str>, caller: Caller) -> Writer {
         let config = section.map(|section| format!("[tables.'*']\n{section}"));
         self.with(warehouse, config.as_deref(), caller)
     }
@@ -143,14 +148,14 @@ impl Bed {
         self.with(self.warehouse.clone(), Some(config), Caller::Command)
     }
 
-    fn with(&self, warehouse: Warehouse, config: Option<&str>, caller: Caller) -> Writer {
+    fn with(&self, warehouse: Store, config: Option<&str>, caller: Caller) -> Writer {
         let config = config.map(|config| ProjectFile::parse(config).unwrap()).unwrap_or_default();
         let mut hash_key = Secret::given("DYNAMERGE_HASH_KEY", Some(HASH_KEY));
         hash_key.aws = self.aws.clone();
-        let mut settings = Settings::new(&warehouse, config, hash_key);
+        let mut settings = Settings::new(&*warehouse, config, hash_key);
         (self.adjust)(&mut settings, caller);
         Writer {
-            pipeline: Pipeline::new(Arc::new(warehouse), Arc::new(settings), caller),
+            pipeline: Pipeline::new(warehouse.into_destination(), Arc::new(settings), caller),
             table: self.table.clone(),
         }
     }
@@ -212,6 +217,13 @@ impl Bed {
     pub async fn view(&self, view: &str, columns: &[(&str, &str)]) -> Value {
         let kinds: Vec<ColumnType> =
             columns.iter().map(|(_, kind)| kind.parse().unwrap()).collect();
+        if let Some(lake) = self.warehouse.lake() {
+            let fields = Vec::from_iter(
+                columns.iter().zip(kinds).map(|((name, _), kind)| Field::new(0, name, kind)),
+            );
+            let rows = lake.cells(&format!("{}_{view}", self.table), &fields, false).await.unwrap();
+            return sorted(rows.iter().map(|row| serde_json::json!(row)).collect()).into();
+        }
         let syntax = self.warehouse.syntax();
         let typed = columns.iter().map(|(name, _)| syntax.quote(name)).zip(&kinds);
         let texts = typed.map(|(name, kind)| syntax.to_text(&format!("v.{name}"), *kind));
@@ -250,6 +262,16 @@ impl Bed {
         let mut text = String::new();
         let cells: Vec<_> =
             target.data_fields().iter().chain([target.rescued()]).cloned().collect();
+        if let Some(lake) = self.warehouse.lake() {
+            for table in [
+                target.name.clone(),
+                target.table(names::HISTORY),
+                format!("{}_history", target.name),
+            ] {
+                text += &format!("{:?}", lake.cells(&table, &cells, true).await);
+            }
+            return text;
+        }
         let payload = [Field::new(0, "payload", ColumnType::Text)];
         for (prefix, fields) in
             [("", &cells[..]), (names::HISTORY, &cells), (names::INBOX, &payload)]
@@ -315,7 +337,20 @@ impl Bed {
         self.assert_rows(expected).await;
     }
 
+    /// Asserts what `select` returns. Iceberg has no views, so there this asserts that none was made.
+    pub async fn assert_view(&self, view: &str, column: &str, expected: &[&str]) {
+        match self.warehouse.lake() {
+            Some(lake) => {
+                assert_eq!(lake.cells(&format!("{}_{view}", self.table), &[], false).await, None)
+            }
+            None => assert_eq!(self.select(view, column).await, expected),
+        }
+    }
+
     pub async fn drop_column(&self, name: &str) {
+        if let Some(lake) = self.warehouse.lake() {
+            return lake.by_hand(&format!("DROP COLUMN {name}"), &self.table).await;
+        }
         let syntax = self.warehouse.syntax();
         let (table, column) = (syntax.table(&self.table), syntax.quote(name));
         self.warehouse.sql(|_| format!("ALTER TABLE {table} DROP COLUMN {column}")).await;
@@ -386,30 +421,6 @@ impl Writer {
 
     pub async fn refusal(&self, records: &[Record]) -> String {
         self.apply(records).await.into_result().unwrap_err().to_string()
-    }
-}
-
-impl Warehouse {
-    pub fn behind(destination: Arc<dyn Destination>) -> Self {
-        (&*destination as &dyn std::any::Any).downcast_ref::<Self>().unwrap().clone()
-    }
-
-    pub fn through(&self, wrap: impl FnOnce(Arc<dyn Transport>) -> Arc<dyn Transport>) -> Self {
-        let mut wrapped = self.clone();
-        wrapped.transport = wrap(self.transport.clone());
-        wrapped
-    }
-
-    /// Runs a test's own statement, and returns the cells of a SELECT.
-    pub async fn sql(&self, write: impl FnOnce(&dyn Definitions) -> String) -> Vec<String> {
-        let sql = write(self.syntax());
-        let script =
-            if sql.starts_with("SELECT") { Script::query(sql) } else { Script::command(sql) };
-        self.run(script).await.unwrap().into_iter().flatten().flatten().map(String::from).collect()
-    }
-
-    pub fn text(&self, write: impl FnOnce(&dyn Definitions) -> String) -> String {
-        write(self.syntax())
     }
 }
 

@@ -8,23 +8,22 @@ use super::faults::{Fault, dying_after, inject};
 use super::records::{bare, id, put, remove, s, set};
 use crate::aws::Secret;
 use crate::base::error::Kind;
-use crate::destination::Destination;
 use crate::destination::sql::Script;
-use crate::destination::sql::client::Warehouse;
 use crate::destination::{Access, Address, RowSet};
 use crate::pipeline::sync_schema;
+use crate::tests::store::Store;
 
 /// Connects as the database's owner, since the usual test user has only the grants that the product needs.
-fn owner() -> Warehouse {
+fn owner() -> Store {
     user("owner")
 }
 
-fn user(name: &str) -> Warehouse {
+fn user(name: &str) -> Store {
     let variable = |name| std::env::var(name).unwrap();
     let secret =
         Secret::given("DYNAMERGE_SECRET", Some(&variable("DYNAMERGE_TEST_CLICKHOUSE_SECRET")));
     let url = variable("DYNAMERGE_TEST_CLICKHOUSE").replace("tester@", &format!("{name}@"));
-    Warehouse::behind(Address::parse(&url).unwrap().connect(secret.into(), Access::Write).unwrap())
+    Store::behind(Address::parse(&url).unwrap().connect(secret.into(), Access::Write).unwrap())
 }
 
 async fn optimize(bed: &Bed) {
@@ -122,7 +121,7 @@ async fn a_stopped_writer_leaves_no_tombstone() {
     let target = bed.target().await;
     let mut locked = target.state.clone();
     locked.status.lock = Some(migration_lock());
-    sync_schema(&bed.warehouse, &target, |_| Ok(locked)).await.unwrap();
+    sync_schema(&*bed.warehouse, &target, |_| Ok(locked)).await.unwrap();
     warm.impatient().refusal(&[remove(2, id("k"))]).await;
     assert_eq!(bed.totals().await.tombstones, 0);
     bed.clean_up().await;
@@ -180,7 +179,7 @@ async fn a_wide_insert_that_names_no_columns_still_notices_a_dropped_one() {
 async fn a_failed_mutation_of_ours_blocks_no_later_one_and_anothers_is_named() {
     let bed = Bed::new("clickhouse");
     bed.writer().commit(&[set(1, "a", "1"), set(1, "b", "2")]).await;
-    let delete = async |warehouse: &Warehouse, condition: &str| {
+    let delete = async |warehouse: &Store, condition: &str| {
         warehouse.run(Script::command(warehouse.syntax().delete_where(&bed.table, condition))).await
     };
     let error = delete(&bed.warehouse, "throwIf(id = 'a')").await.unwrap_err();

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
-use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::{Pages, Payload, Script, Transport};
+use crate::tests::store::Store;
 
 pub enum Fault {
     None,
@@ -19,14 +19,16 @@ pub enum Fault {
 
 /// Returns a warehouse that passes every script to `decide`, which may change it and chooses its fault.
 pub fn inject(
-    warehouse: &Warehouse,
+    warehouse: &Store,
     decide: impl FnMut(&mut Script) -> Fault + Send + 'static,
-) -> Warehouse {
+) -> Store {
     warehouse.through(|inner| Arc::new(Faulty { inner, decide: Mutex::new(decide) }))
 }
 
 /// Returns a warehouse that fails one script in `odds` before its commit, and as many after.
-pub fn unreliable(warehouse: &Warehouse, seed: u64, odds: u32) -> Warehouse {
+pub fn unreliable(warehouse: &Store, seed: u64, odds: u32) -> Store {
+    // A write to Iceberg takes several calls, and a fault in any of them repeats them all.
+    let odds = if warehouse.lake().is_some() { 6 * odds } else { odds };
     let mut random = fastrand::Rng::with_seed(seed);
     inject(warehouse, move |_| match random.u32(..odds) {
         0 => Fault::Refuse(Error::transient("injected: connection refused")),
@@ -36,7 +38,7 @@ pub fn unreliable(warehouse: &Warehouse, seed: u64, odds: u32) -> Warehouse {
 }
 
 /// Returns a warehouse that runs `scripts` scripts and fails all later ones, as if the process had been killed.
-pub fn dying_after(warehouse: &Warehouse, mut scripts: usize) -> Warehouse {
+pub fn dying_after(warehouse: &Store, mut scripts: usize) -> Store {
     inject(warehouse, move |_| match scripts.checked_sub(1) {
         Some(left) => {
             scripts = left;
@@ -47,7 +49,7 @@ pub fn dying_after(warehouse: &Warehouse, mut scripts: usize) -> Warehouse {
 }
 
 /// Returns a warehouse that rejects every script that carries `text`, as if for a bad value.
-pub fn rejecting(warehouse: &Warehouse, text: &str) -> Warehouse {
+pub fn rejecting(warehouse: &Store, text: &str) -> Store {
     let text = text.to_owned();
     inject(warehouse, move |script| match script.carries(&text) {
         true => Fault::Refuse(Error::rejected("injected: bad value")),
@@ -61,7 +63,7 @@ pub fn times_sent(scripts: &Mutex<Vec<Script>>, text: &str) -> usize {
 }
 
 /// Returns a warehouse that records every script, and the list that it records them in.
-pub fn recorded(warehouse: &Warehouse) -> (Warehouse, Arc<Mutex<Vec<Script>>>) {
+pub fn recorded(warehouse: &Store) -> (Store, Arc<Mutex<Vec<Script>>>) {
     let scripts = Arc::new(Mutex::new(Vec::new()));
     let log = scripts.clone();
     let record = move |script: &mut Script| {
@@ -73,7 +75,7 @@ pub fn recorded(warehouse: &Warehouse) -> (Warehouse, Arc<Mutex<Vec<Script>>>) {
 
 /// Returns a warehouse that hides the targets whose names lack `part`. Tests share a schema, and one test's target
 /// with private paths would stop another test from creating a target without a configuration.
-pub fn alone(warehouse: &Warehouse, part: &str) -> Warehouse {
+pub fn alone(warehouse: &Store, part: &str) -> Store {
     warehouse.through(|inner| Arc::new(Alone { inner, part: part.to_owned() }))
 }
 

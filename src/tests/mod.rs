@@ -4,6 +4,7 @@ mod bed;
 mod clickhouse;
 mod conformance;
 mod faults;
+mod iceberg;
 mod interleaving;
 mod migration_property;
 mod model;
@@ -16,6 +17,7 @@ mod s3_inbox;
 mod shortcut;
 mod simulator;
 mod statements;
+mod store;
 mod structure;
 mod values;
 

@@ -5,7 +5,6 @@ use serde_json::json;
 use super::bed::Bed;
 use super::conformance::migrate;
 use super::records::{id, put, s, set};
-use crate::destination::Destination;
 
 const VIEW: &str = "views.every = {}";
 const REWRITE: &str = "views.every = {}\nexclude = ['v']";

@@ -12,8 +12,6 @@ use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::Result;
 use crate::change::{Change, OrderToken, Source};
-use crate::destination::Destination;
-use crate::destination::sql::client::Warehouse;
 use crate::destination::sql::history::History;
 use crate::destination::sql::{Pages, Script, Transport};
 use crate::destination::{Access, Address, Catalogue, Counting, RowSet};
@@ -21,6 +19,7 @@ use crate::item::KeyType;
 use crate::source::RecordReader;
 use crate::target::tables::Log;
 use crate::target::{ColumnType, Deletes, Erasure, Layout, Policy, State, Target, View};
+use crate::tests::store::Store;
 
 /// A transport that records each script, and returns no rows.
 #[derive(Default)]
@@ -34,7 +33,7 @@ impl Transport for Recorder {
     }
 }
 
-fn target(warehouse: &Warehouse) -> Target {
+fn target(warehouse: &Store) -> Target {
     let (rules, policy) =
         (warehouse.capabilities().rules, Policy { deletes: Deletes::Soft, ..Policy::default() });
     let layout =
@@ -56,7 +55,7 @@ fn target(warehouse: &Warehouse) -> Target {
 }
 
 /// Makes every kind of call. Those that need a row fail, but only after their statement has been recorded.
-async fn run_everything(warehouse: &Warehouse) {
+async fn run_everything(warehouse: &Store) {
     let bare = target(warehouse);
     let mut state = bare.state.clone();
     state.layout.claim(&ColumnType::NAMED, &[], &bare.rules).unwrap();
@@ -126,7 +125,7 @@ async fn run_everything(warehouse: &Warehouse) {
     warehouse.admin(None).drop_tables(&["orders".into()]).await.unwrap();
 }
 
-async fn run_history(warehouse: &Warehouse, bare: &Target, changes: &[&Change]) {
+async fn run_history(warehouse: &Store, bare: &Target, changes: &[&Change]) {
     let mut state = bare.state.clone();
     (state.policy.history, state.status.views) = (true, Default::default());
     let (target, catalogue) = (bare.with_state(state), Catalogue::default().completed(bare));
@@ -136,7 +135,7 @@ async fn run_history(warehouse: &Warehouse, bare: &Target, changes: &[&Change]) 
     warehouse.writes().sweep(&target, &target.state, token, time).await.unwrap();
     warehouse.writes().index(&target).await.unwrap();
     if let Some(transactions) =
-        warehouse.protocol.transactions().filter(|_| target.rules.settles_history)
+        warehouse.warehouse().protocol.transactions().filter(|_| target.rules.settles_history)
     {
         let (history, dialect) =
             (History::of(warehouse.syntax(), &target).unwrap(), transactions.dialect());
@@ -167,7 +166,7 @@ async fn statements_are_as_reviewed() {
         let recorder = Arc::new(Recorder::default());
         let secret = Arc::new(Secret::given("DYNAMERGE_SECRET", None));
         let destination = Address::parse(url).unwrap().connect(secret, Access::Read).unwrap();
-        let warehouse = Warehouse::behind(destination).through(|_| recorder.clone());
+        let warehouse = Store::behind(destination).through(|_| recorder.clone());
         run_everything(&warehouse).await;
         let (scripts, mut seen) = (recorder.0.lock().unwrap(), HashSet::new());
         let texts: Vec<_> = scripts

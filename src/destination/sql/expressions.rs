@@ -77,7 +77,7 @@ pub trait Expressions {
 }
 
 /// RE2 replacements that turn each JSON number into a string that starts with `TAG`, for parsers that round numbers.
-#[cfg(any(feature = "duckdb", feature = "clickhouse"))]
+#[cfg(any(feature = "duckdb", feature = "clickhouse", feature = "iceberg"))]
 pub mod tagged {
     pub const TAG: &str = "_skippr_number:";
     /// Puts two control characters, which JSON text never has, around each number, and an empty pair after each string.

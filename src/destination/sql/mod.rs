@@ -11,7 +11,7 @@ pub mod script;
 pub mod state_row;
 pub mod syntax;
 pub mod transport;
-mod union;
+pub mod union;
 pub mod vendor_error;
 pub mod view_select;
 pub mod views;

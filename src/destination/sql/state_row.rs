@@ -12,7 +12,7 @@ use crate::target::{ColumnType, FORMAT, Row, State, Target, names};
 
 pub const FORMAT_COLUMN: &str = "storage_format";
 pub const VERSION: &str = "version";
-const COLUMNS: [&str; 6] = ["source", "policy", "layout", "floor", "upkeep", VERSION];
+pub const COLUMNS: [&str; 6] = ["source", "policy", "layout", "floor", "upkeep", VERSION];
 
 /// Returns the name and value of each text column. An absent floor is empty text.
 pub fn texts(state: &State) -> impl Iterator<Item = (&'static str, String)> {

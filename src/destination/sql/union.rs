@@ -16,6 +16,23 @@ pub fn replace(
 ) -> String {
     let Some(first) = members.first() else { return syntax.drop_view(name) };
     let exists = |target: &Target, field: &Field| catalogue.has_column(&target.name, &field.name);
+    let (columns, select) = &select(syntax, members, exists);
+    let columns = &Vec::from_iter(columns.iter().map(|(name, _)| name.as_str()));
+    syntax.replace_view(&ViewSpec {
+        name,
+        target: first,
+        columns,
+        select,
+        exists: catalogue.has(name),
+    })
+}
+
+/// Returns the union's columns, and its SELECT. Only the members' fields that `exist` count.
+pub fn select(
+    syntax: &dyn Syntax,
+    members: &[Target],
+    exists: impl Fn(&Target, &Field) -> bool,
+) -> (Vec<(String, ColumnType)>, String) {
     let columns = columns(members, exists, &syntax.rules());
     let select = |(member, target): (usize, &Target)| {
         let cells = list(&columns, |Column { name, kind, fields }| {
@@ -34,11 +51,9 @@ pub fn replace(
             syntax.is_live("t", target)
         )
     };
-    let select = &members.iter().enumerate().map(select).collect::<Vec<_>>().join("\nUNION ALL ");
-    let names =
-        [SOURCE_COLUMN].into_iter().chain(columns.iter().map(|column| column.name.as_str()));
-    let (columns, exists) = (&names.collect::<Vec<_>>(), catalogue.has(name));
-    syntax.replace_view(&ViewSpec { name, target: first, columns, select, exists })
+    let select = members.iter().enumerate().map(select).collect::<Vec<_>>().join("\nUNION ALL ");
+    let columns = columns.into_iter().map(|column| (column.name, column.kind));
+    ([(SOURCE_COLUMN.to_owned(), ColumnType::Text)].into_iter().chain(columns).collect(), select)
 }
 
 /// Returns a column as text. A number or a boolean is spelt as a text column would hold it.

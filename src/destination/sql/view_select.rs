@@ -27,14 +27,19 @@ impl Select {
     /// Returns the SELECT of a view over the target's versions, or `None` if the target has no history.
     pub fn of_history(syntax: &dyn Syntax, target: &Target, view: &View) -> Option<Self> {
         let versions = History::of(syntax, target)?.versions_in_view();
-        let mut select = Self::over(syntax, target, view, &versions);
+        Some(Self::of_versions(syntax, target, view, &versions))
+    }
+
+    /// Like `of_history`, for a relation that has the versions.
+    pub fn of_versions(syntax: &dyn Syntax, target: &Target, view: &View, versions: &str) -> Self {
+        let mut select = Self::over(syntax, target, view, versions);
         let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
         for field in times.into_iter().chain([Field::new(0, VERSION, ColumnType::Integer)]) {
             let value = stored(syntax, &field);
             select.columns.push((field, value));
         }
         select.conditions.push("1 = 1".to_owned());
-        Some(select)
+        select
     }
 
     /// Returns the expression of each variable that the view takes from a key, with a condition that all of the view's

@@ -118,7 +118,10 @@ impl Address {
     /// Returns the vendor, the server and the schema, as text that is the same for every user.
     pub fn place(&self) -> String {
         let path = self.path.rsplit_once('@').map_or(self.path.as_str(), |(_, path)| path);
-        let schema = self.option("schema").unwrap_or_default();
+        let names = self
+            .option("namespace")
+            .map(|name| format!("{} {name}", self.option("warehouse").unwrap_or_default()));
+        let schema = names.as_deref().or(self.option("schema")).unwrap_or_default();
         format!("{} {} {schema}", self.vendor(), path.trim_matches('/'))
     }
 

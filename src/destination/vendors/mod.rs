@@ -7,8 +7,10 @@ mod bigquery;
 mod clickhouse;
 #[cfg(feature = "duckdb")]
 pub mod duckdb;
-#[cfg(any(feature = "snowflake", feature = "bigquery", feature = "synapse"))]
+#[cfg(any(feature = "snowflake", feature = "bigquery", feature = "synapse", feature = "iceberg"))]
 mod http;
+#[cfg(feature = "iceberg")]
+pub mod iceberg;
 #[cfg(any(feature = "synapse", feature = "postgres"))]
 mod idle;
 #[cfg(feature = "postgres")]
@@ -34,4 +36,6 @@ const VENDORS: &[&[Scheme]] = &[
     synapse::SCHEMES,
     #[cfg(feature = "postgres")]
     postgres::SCHEMES,
+    #[cfg(feature = "iceberg")]
+    iceberg::SCHEMES,
 ];

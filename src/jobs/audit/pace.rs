@@ -21,7 +21,7 @@ impl Pace {
         let eighth = audit_every / 8;
         let interval = match billing {
             Billing::Flat => eighth.clamp(SECOND, HOUR),
-            Billing::ByUse | Billing::ByTime => eighth.clamp(SECOND, DAY),
+            Billing::ByUse | Billing::ByTime | Billing::ByCommit => eighth.clamp(SECOND, DAY),
             Billing::ByScan => DAY,
         };
         let grace = eighth.clamp(20 * SECOND, HOUR);

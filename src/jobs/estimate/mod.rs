@@ -96,7 +96,7 @@ impl Estimate {
         let warehouse = match self.billing {
             Billing::ByTime => Some(self.seconds_awake() / 3600.0 * prices::SNOWFLAKE_CREDIT),
             Billing::ByScan => Some(self.bytes_scanned() / (1024.0 * GB) * prices::BIGQUERY_TIB),
-            Billing::Flat | Billing::ByUse => None,
+            Billing::Flat | Billing::ByUse | Billing::ByCommit => None,
         };
         Month { aws: of_stack + of_tables, warehouse }
     }
@@ -110,8 +110,8 @@ impl Estimate {
     /// Returns the cost as configured and at the usual choices, and then the assumptions.
     pub fn lines(&self) -> Vec<String> {
         let direct = self.tables.iter().filter(|table| table.merge_every.is_none()).count();
-        let apart =
-            if self.billing.is_per_write() { "" } else { ", besides the warehouse's own bill" };
+        let is_whole = self.as_configured().warehouse.is_some();
+        let apart = if is_whole { "" } else { ", besides the warehouse's own bill" };
         let mut lines = vec![format!(
             "as configured, a month costs about {}{apart}; tables written directly: {direct} of {}",
             self.as_configured(),
@@ -136,7 +136,7 @@ impl Estimate {
             Billing::ByScan => {
                 format!("each write scanning its whole table at ${:.2} a TiB", prices::BIGQUERY_TIB)
             }
-            Billing::Flat | Billing::ByUse => {
+            Billing::Flat | Billing::ByUse | Billing::ByCommit => {
                 "a warehouse that is paid for apart from this".to_owned()
             }
         };

@@ -37,7 +37,7 @@ impl Heartbeat {
     pub(super) fn interval(pipeline: &Pipeline) -> Micros {
         match pipeline.capabilities().billing {
             Billing::Flat => 15 * SECOND,
-            Billing::ByUse => 10 * MINUTE,
+            Billing::ByUse | Billing::ByCommit => 10 * MINUTE,
             // A beat wakes the warehouse, and the follower's position has to be newer than the stream's day.
             Billing::ByTime | Billing::ByScan => 6 * HOUR,
         }

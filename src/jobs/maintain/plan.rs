@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::base::time::{MINUTE, Micros};
-use crate::config::{MergeEvery, Project};
+use crate::config::MergeEvery;
 use crate::source::inbox::is_table_name;
 
 /// The file in the function's zip in which `stack` lists the tables, one on each line.
@@ -23,7 +23,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn from_environment(project: &Project) -> Result<Self> {
+    pub fn from_environment(merge_every: MergeEvery) -> Result<Self> {
         let packaged = || match std::fs::read_to_string(TABLES_FILE) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
             text => {
@@ -39,8 +39,7 @@ impl Plan {
             };
             text.trim().parse::<u32>().map_err(wrong)
         });
-        let minutes =
-            minutes.transpose()?.unwrap_or(project.merge_every.unwrap_or(MergeEvery::DEFAULT).0);
+        let minutes = minutes.transpose()?.unwrap_or(merge_every.0);
         let redrives = variable("DYNAMERGE_REDRIVE")?
             .map_or(Ok(true), |text| text.trim().to_lowercase().parse());
         let plan = Self {

@@ -61,7 +61,7 @@ impl Function {
     ) -> Result<Self> {
         if pipeline.capabilities().is_local_file {
             return Err(Error::usage(
-                "Lambda would lose a duckdb: file; name the warehouse with `destination` in [project], --to or DYNAMERGE_DESTINATION, or keep a local copy with `follow`",
+                "Lambda would lose a duckdb: file or an iceberg: folder; name the warehouse with `destination` in [project], --to or DYNAMERGE_DESTINATION, or keep a local copy with `follow`",
             ));
         }
         let own = &pipeline.settings;
@@ -75,7 +75,7 @@ impl Function {
             ));
         }
         pipeline.check_secrets().await.map_err(|error| error.and("a stack takes only the ARN"))?;
-        if secret_arn.is_empty() {
+        if secret_arn.is_empty() && pipeline.checks().aws_access().is_empty() {
             tracing::warn!(
                 "DYNAMERGE_SECRET_ARN is not set, nor `secret_arn` in [project], so the function gets no password, token or key"
             );
@@ -99,7 +99,8 @@ impl Function {
             hash_key_arn,
             has_config: config.is_some(),
             has_backfill,
-            merge_every_minutes: own.project.merge_every.map(|every| every.0),
+            merge_every_minutes: own.fixed_merge_every().map(|every| every.0),
+            access: pipeline.checks().aws_access(),
         };
         Ok(Self { settings, package })
     }

@@ -23,8 +23,9 @@ pub struct Package {
 
 impl Package {
     pub fn new(chosen: Option<&Path>, vendor: &str, files: Vec<(String, Vec<u8>)>) -> Result<Self> {
-        // A `remote` zip has every warehouse but DuckDB, whose library is most of its own zip.
-        let kinds = [vendor].into_iter().chain((vendor != "duckdb").then_some("remote"));
+        // A `remote` zip has every warehouse but these two, whose libraries are large.
+        let is_remote = !["duckdb", "iceberg"].contains(&vendor);
+        let kinds = [vendor].into_iter().chain(is_remote.then_some("remote"));
         let mut names = kinds.flat_map(|kind| {
             ARCHITECTURES.map(|architecture| {
                 (format!("dynamerge-lambda-{kind}-{architecture}.zip"), architecture)

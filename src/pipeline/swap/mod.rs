@@ -7,6 +7,8 @@
 //!    +----------------abandon-----------------+--> unlocked, as before
 //! ```
 //!
+//! Where tables cannot be renamed, the commit replaces the rows too, and nothing after it is undone.
+//!
 //! The phase is stored in the lock, and each step can be repeated. So any process can end a swap.
 
 mod leftovers;
@@ -54,13 +56,16 @@ impl<'a> Swap<'a> {
         sync_schema(self.destination, target, |_| Ok(next)).await.map(drop)
     }
 
-    /// Gives the staging target the user's indexes and grants.
+    /// Gives the staging target the user's indexes and grants, and does whatever else is slow about a swap.
     pub async fn carry_over(
         &self,
         before: &Target,
         next: &Target,
         dependents: Vec<Dependent>,
     ) -> Result<()> {
+        if let Some(replacing) = self.destination.replacing() {
+            return replacing.prepare(next, self.staging).await;
+        }
         let admin = self.destination.admin(None);
         if next.state.policy.history && !before.state.policy.history {
             admin.copy_access(&before.name, &format!("{}{}", names::HISTORY, self.staging)).await?;
@@ -77,14 +82,14 @@ impl<'a> Swap<'a> {
     ) -> Result<Target> {
         let writes = self.destination.writes();
         next.status.lock = None;
-        if let Some(layout) = layout {
-            let backup =
-                Target::new(&names::backup(self.staging), locked.state.clone(), &locked.rules);
-            writes.create(&backup).await?;
-            (next.layout, next.status.built_columns) = (layout.clone(), Some(layout.columns.len()));
-            next.status.lock =
-                Some(self.locks.lease(self.staging, Purpose::Migrate(Phase::Swapping)));
+        let Some(layout) = layout else { return writes.revise(locked, next).await };
+        (next.layout, next.status.built_columns) = (layout.clone(), Some(layout.columns.len()));
+        next.status.lock = Some(self.locks.lease(self.staging, Purpose::Migrate(Phase::Swapping)));
+        if let Some(replacing) = self.destination.replacing() {
+            return replacing.commit(locked, next, self.staging).await;
         }
+        let backup = Target::new(&names::backup(self.staging), locked.state.clone(), &locked.rules);
+        writes.create(&backup).await?;
         writes.revise(locked, next).await
     }
 
@@ -92,7 +97,11 @@ impl<'a> Swap<'a> {
     pub async fn finish(&self, locked: &Target) -> Result<Ending> {
         let (admin, mut locked) = (self.destination.admin(Some(locked)), locked.clone());
         admin.release_views(&locked).await?;
-        if phase(&locked) != Phase::Swapped {
+        let is_due = phase(&locked) != Phase::Swapped;
+        if let Some(replacing) = self.destination.replacing().filter(|_| is_due) {
+            replacing.finish(&locked, self.staging).await?;
+            locked = self.enter(&locked, Phase::Swapped).await?;
+        } else if is_due {
             let backup = self.backup(&locked).await?;
             let mut moves = None;
             if phase(&locked) != Phase::Undoing {

@@ -95,6 +95,9 @@ pub async fn restore_missing(
     target: &Target,
     staging: &str,
 ) -> Result<()> {
+    if destination.replacing().is_some() {
+        return Ok(());
+    }
     let positions = Position::of_all(destination, target, &target.state.policy, staging).await?;
     let moves = positions.iter().flat_map(Position::restore).collect();
     destination.admin(None).rename_tables(moves).await

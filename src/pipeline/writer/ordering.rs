@@ -46,18 +46,16 @@ impl Writer {
         }
         let (mut versions, mut rows) = (Vec::new(), Vec::new());
         for (winner @ Winner { change, token }, reach) in entries {
-            let others = stored.get(change.key()).into_iter().flatten();
-            let same_stream = others.filter(|other| streams.are_from_same_stream(**other, token));
-            let latest = same_stream.fold(token, |latest, other| streams.later(latest, *other));
-            let wins = reach != Reach::History
-                && latest.sequence() == token.sequence()
-                && target.encoder().is_above_floor(change, latest);
-            if wins && latest == token {
+            let others = stored.get(change.key()).into_iter().flatten().copied();
+            let placed = streams.placed(token, others).filter(|placed| {
+                reach != Reach::History && target.encoder().is_above_floor(change, *placed)
+            });
+            if placed == Some(token) {
                 rows.push((winner, reach));
                 continue;
             }
             versions.extend((reach != Reach::Table).then_some((winner, Reach::History)));
-            rows.extend(wins.then_some((Winner { change, token: latest }, Reach::Table)));
+            rows.extend(placed.map(|token| (Winner { change, token }, Reach::Table)));
         }
         versions.append(&mut rows);
         Ok(versions)

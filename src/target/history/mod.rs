@@ -1,5 +1,7 @@
 //! The fields that a history stores for a change, in addition to its row. `rules` makes versions of them.
 
+#[cfg(feature = "iceberg")]
+pub mod records;
 pub mod rules;
 pub mod settled;
 pub mod terms;

@@ -4,9 +4,10 @@
 use super::settled::ROUND;
 use super::terms::Function::{Greatest, Least, Next, Place, Previous};
 use super::terms::{Step, Term, Window, column};
-use super::{Fields, NO_STREAM, REPAIR, SURELY_UNREAD};
-use crate::base::time::SECOND;
-use crate::target::{Target, slot};
+use super::{ABSENT, Fields, NO_STREAM, REPAIR, SURELY_UNREAD, seen_at};
+use crate::base::time::{Micros, SECOND};
+use crate::change::OrderToken;
+use crate::target::{Field, Target, slot};
 
 pub const VALID_FROM: &str = "_skippr_valid_from";
 pub const VALID_TO: &str = "_skippr_valid_to";
@@ -23,7 +24,23 @@ pub struct VersionRules<'a> {
     pub own: Fields<'a>,
 }
 
-impl VersionRules<'_> {
+impl<'a> VersionRules<'a> {
+    /// Returns `None` if the target has no history.
+    pub fn of(target: &'a Target) -> Option<Self> {
+        Some(Self { target, own: target.history()? })
+    }
+
+    /// Returns every step from the stored records to the numbered versions.
+    pub fn all(&self, has_rounds: bool) -> Vec<Step> {
+        vec![
+            self.records(has_rounds),
+            self.without_early_copies(),
+            self.changes(),
+            self.versions(),
+            self.numbers(),
+        ]
+    }
+
     /// Keeps one copy of each record: the first that was loaded, or with `has_rounds` the last that was settled. Within
     /// a stream the sequence number gives the order, and a clock that steps back is taken to have stood still.
     pub fn records(&self, has_rounds: bool) -> Step {
@@ -95,6 +112,39 @@ impl VersionRules<'_> {
 
     pub fn numbers(&self) -> Step {
         Step { adds: vec![(VERSION, Place.over(self.in_order()))], keeps: None }
+    }
+
+    /// Keeps the newest record of each item that a snapshot with this stamp did not find.
+    pub fn swept(&self, floor: OrderToken) -> Step {
+        const NEWNESS: &str = "_skippr_newness";
+        // Of a put and a delete with one token, the delete counts.
+        let order = vec![self.at(slot::TOKEN), self.at(slot::DELETED)];
+        let newness = Place.over(Window { order, is_reversed: true, ..Window::default() });
+        let is_swept =
+            column(NEWNESS).is(1) & self.at(slot::TOKEN).below(Term::Token(floor)) & self.is_put();
+        Step { adds: vec![(NEWNESS, newness)], keeps: Some(is_swept) }
+    }
+
+    /// Returns the values of the delete that a sweep appends for such a record. A put that arrived late, below the
+    /// former floor, gets its delete at that floor, where `versions` already ends it.
+    pub fn end(&self, floor: OrderToken, read_by: Micros) -> [(&'a Field, Term); 7] {
+        let field = |slot| self.target.field(slot);
+        let end = |value: &dyn Fn(OrderToken, Micros) -> Term| {
+            let at_former = self.target.state.floor.map(|former| {
+                value(former, former.read_time().unwrap_or_default())
+                    .when(self.at(slot::TOKEN).below(Term::Token(former)))
+            });
+            at_former.into_iter().fold(value(floor, read_by), |end, first| first.or_else(end))
+        };
+        [
+            (field(slot::TOKEN), end(&|stamp, _| Term::Token(stamp))),
+            (field(slot::CHANGED_AT), end(&|stamp, _| Term::Time(stamp.time()))),
+            (field(slot::DELETED), Term::Flag(true)),
+            (field(slot::EXPIRED), Term::Flag(false)),
+            (self.own.stream, Term::Number(NO_STREAM)),
+            (self.own.seen_at, end(&|_, read_by| Term::Time(seen_at(read_by)))),
+            (self.own.digest, Term::Number(ABSENT)),
+        ]
     }
 
     pub fn is_put(&self) -> Term {

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::erase_and_prune::erase;
 use super::history::HISTORY;
-use crate::destination::Destination;
 use crate::pipeline::Bulk;
 use crate::source::RecordReader;
 use crate::tests::bed::Bed;

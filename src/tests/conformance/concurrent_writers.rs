@@ -3,7 +3,6 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::destination::Destination;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject};
 use crate::tests::records::{bare, id, n, put, remove, s, set};

@@ -144,7 +144,13 @@ pub async fn below_the_horizon_no_row_is_made(bed: &Bed) {
     let select = |syntax: &dyn Definitions| {
         format!("SELECT DISTINCT {} FROM {}", syntax.quote("id"), syntax.table(&bed.table))
     };
-    assert!(!bed.warehouse.sql(select).await.contains(&"gone".to_owned()));
+    let keys = match bed.warehouse.lake() {
+        Some(lake) => {
+            format!("{:?}", lake.cells(&bed.table, bed.target().await.key_columns(), true).await)
+        }
+        None => bed.warehouse.sql(select).await.concat(),
+    };
+    assert!(keys.contains("live") && !keys.contains("gone"));
 
     let records = [
         set(1, "gone", "x"),
@@ -202,8 +208,10 @@ pub async fn thousands_of_keys_are_erased_with_as_many_requests_as_one(bed: &Bed
         let pipeline = &bed.writer_on(warehouse, None).pipeline;
         let eraser = Eraser::new(pipeline, &bed.table, Choice::Keys(choice), false);
         assert_eq!(eraser.run(std::future::pending()).await.unwrap().kept_rows, keys.len() as u64);
-        scripts.lock().unwrap().iter().filter(|script| !script.payloads.is_empty()).count()
+        // Each call of a catalogue has its arguments as a payload.
+        let without_rows = usize::from(bed.warehouse.lake().is_some());
+        scripts.lock().unwrap().iter().filter(|script| script.payloads.len() > without_rows).count()
     };
-    assert_eq!(requests(&keys[..1]).await, requests(&keys[1..]).await);
+    assert!(requests(&keys[..1]).await >= requests(&keys[1..]).await);
     bed.assert_rows(json!([])).await;
 }

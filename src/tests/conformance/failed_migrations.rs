@@ -7,13 +7,13 @@ use serde_json::json;
 use super::migrating::migrate;
 use crate::base::deadline::Deadline;
 use crate::base::error::Error;
-use crate::destination::sql::client::Warehouse;
+use crate::destination::RowSet;
 use crate::destination::sql::{Definitions, Payload, Script};
-use crate::destination::{Destination, RowSet};
 use crate::target::{ColumnType, State, Target, names, tables};
 use crate::tests::bed::{Bed, migration_lock, on_engine};
 use crate::tests::faults::{Fault, dying_after, inject, rejecting};
 use crate::tests::records::{bare, id, put, remove, s, set};
+use crate::tests::store::Store;
 
 const NEW: &str = "exclude = ['ssn']\ncolumns.v = { type = 'text', name = 'renamed' }";
 
@@ -36,7 +36,7 @@ async fn writers_go_on(bed: &Bed) -> bool {
     is_migrated
 }
 
-async fn refusal(bed: &Bed, warehouse: Warehouse) -> String {
+async fn refusal(bed: &Bed, warehouse: Store) -> String {
     migrate(&bed.writer_on(warehouse, Some(NEW))).await.err().unwrap().to_string()
 }
 
@@ -97,8 +97,11 @@ pub async fn a_killed_migration_lets_writers_go_on(bed: &Bed) {
         writers_go_on(bed).await;
     };
     kill_everywhere(bed, recover).await;
+    if bed.warehouse.replacing().is_some() {
+        return;
+    }
 
-    // Writers wait for as long as the lease lasts.
+    // Writers wait for as long as the lease lasts, and then undo the renames.
     bed.clean_up().await;
     load(bed).await;
     kill_at_first_rename(bed).await;

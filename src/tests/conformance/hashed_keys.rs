@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::erase_and_prune::erase;
 use super::history::HISTORY;
 use super::migrating::migrate;
-use crate::destination::{Destination, RowSet};
+use crate::destination::RowSet;
 use crate::tests::bed::{Bed, hashed};
 use crate::tests::records::{Record, b, id, n, put, remove, s, set};
 
@@ -48,10 +48,8 @@ pub async fn a_hashed_key_joins_and_finds_its_row(bed: &Bed) {
     let others = [format!("USER#{ann}#ORDER#7"), "PLAN#free".to_owned()]
         .map(|key| json!({"id": key, "v": "x"}));
     bed.assert_rows(json!([user_row("ann"), others[0], others[1]])).await;
-    assert_eq!(
-        bed.view("orders", &[("buyer", "text"), ("order", "text")]).await,
-        json!([[ann, "7"]])
-    );
+    bed.assert_view("orders", "buyer", &[&ann]).await;
+    bed.assert_view("orders", "order", &["7"]).await;
 
     assert_eq!(erase(bed, id("USER#bob@example.org")).await.versions, 1);
     writer.commit(&[user(1, "bob")]).await;

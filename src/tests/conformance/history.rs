@@ -7,7 +7,6 @@ use super::failed_migrations::{is_rename, set_lease};
 use super::migrating::migrate;
 use super::sweeping::sweep;
 use crate::base::error::Error;
-use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject, unreliable};
@@ -42,7 +41,7 @@ pub async fn any_delivery_gives_the_same_history(bed: &Bed) {
         }
         bed.merge().await;
         assert_eq!(bed.versions("id", "v").await, expected, "seed {seed}");
-        let late = bed.view("history", &[("late", "integer")]).await;
+        let late = bed.view("history", &[("late", "decimal(38,9)")]).await;
         assert_eq!(late, json!([["1"], [null], [null], [null], [null], [null], [null]]));
         bed.clean_up().await;
     }

@@ -5,7 +5,6 @@ use serde_json::json;
 use crate::base::error::Error;
 use crate::destination::Billing;
 use crate::destination::Counting;
-use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, inject, recorded, rejecting, times_sent};

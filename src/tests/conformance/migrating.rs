@@ -64,7 +64,7 @@ pub async fn the_delete_mode_changes(bed: &Bed) {
     assert!(bed.migrate("keep_expired = true").await.destroys());
     let replays = ["hard", "soft", "ttl"].map(|key| bare(1, key));
     bed.check(&[&replays], json!([{"id": "live"}, {"id": "ttl", "_skippr_deleted": "true", "_skippr_expired": "true"}])).await;
-    assert_eq!(bed.select("current", "id").await, ["live"]);
+    bed.assert_view("current", "id", &["live"]).await;
 }
 
 pub async fn a_refill_must_outrank_what_waited_in_the_inbox(bed: &Bed) {
@@ -85,7 +85,20 @@ pub async fn a_column_taken_out_of_the_packed_item_needs_a_backfill(bed: &Bed) {
 pub async fn a_users_column_is_not_taken_over(bed: &Bed) {
     bed.writer().commit(&[bare(1, "k")]).await;
     let theirs = Field::new(99, "region", ColumnType::Text);
-    bed.warehouse.sql(|syntax| syntax.add_columns(&bed.table, &[&theirs]).remove(0)).await;
+    match bed.warehouse.lake() {
+        Some(lake) => lake
+            .bare
+            .table(&bed.table)
+            .await
+            .unwrap()
+            .unwrap()
+            .add_columns(&[&theirs])
+            .await
+            .unwrap(),
+        None => drop(
+            bed.warehouse.sql(|syntax| syntax.add_columns(&bed.table, &[&theirs]).remove(0)).await,
+        ),
+    }
     for section in ["columns.Region = 'text'", "columns.r = { type = 'text', name = 'region' }"] {
         let error = migrate(&bed.configured(section)).await.err().unwrap();
         assert!(error.to_string().contains("column region that dynamerge did not add"), "{error}");
@@ -131,7 +144,7 @@ pub async fn an_older_configuration_follows_the_stored_one(bed: &Bed) {
         let views = bed.target().await.state.status.views.configured;
         assert_eq!(Vec::from_iter(views.into_keys()), ["new"]);
     }
-    assert_eq!(bed.select("new", "v").await, ["x"]);
+    bed.assert_view("new", "v", &["x"]).await;
     let back = Migrator { pipeline: &cold.pipeline, table: &bed.table, adopted: None };
     assert!(back.plan().await.unwrap().1.exposes());
     assert!(bed.configured("exclude = ['v']").refusal(&[item(4)]).await.contains("differs"));

@@ -23,6 +23,14 @@ pub async fn random_histories_keeping_expired_items(bed: &Bed) {
     check_histories(bed, "keep_expired = true\ninbox = true", Kept::Expired, None).await;
 }
 
+/// Leaves a table that has seen many small writes, for other readers.
+pub async fn many_deliveries(bed: &Bed) {
+    let mut random = Rng::with_seed(0);
+    let history = history(&mut random, 120, Kept::None, None);
+    let batches = deliveries(&mut random, &history.records);
+    bed.check(&Vec::from_iter(batches.iter().map(Vec::as_slice)), history.table.into()).await;
+}
+
 async fn check_histories(bed: &Bed, section: &str, kept: Kept, hidden: Option<&str>) {
     for seed in crate::tests::seeds().unwrap_or(0..1) {
         let mut random = Rng::with_seed(seed);

@@ -5,13 +5,12 @@ use serde_json::json;
 use super::failed_migrations::set_lease_of;
 use super::history::HISTORY;
 use crate::base::error::{Error, Result};
-use crate::destination::Destination;
-use crate::destination::sql::client::Warehouse;
 use crate::jobs::drop;
 use crate::jobs::migrate::Migrator;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::faults::{Fault, inject};
 use crate::tests::records::{id, remove, set};
+use crate::tests::store::Store;
 
 fn section(target: &str) -> String {
     format!("{HISTORY}\ninbox = true\nviews.all = {{}}\ntarget = '{target}'")
@@ -42,7 +41,7 @@ async fn assert_whole(bed: &Bed) -> String {
     bed.assert_rows(json!([{"id": "k", "v": "y"}])).await;
     let moved = bed.for_table(&target.name);
     assert_eq!(moved.versions("id", "v").await, ["gone x 2..3", "k x 1..2", "k y 2.."]);
-    assert_eq!(moved.select("all", "v").await, ["y"]);
+    moved.assert_view("all", "v", &["y"]).await;
     let plan = drop::plan(&writer.pipeline, &bed.table, true).await.unwrap();
     drop::run(&writer.pipeline, &plan, true).await.unwrap();
     for name in [&bed.table, &target.name] {
@@ -83,7 +82,7 @@ pub async fn a_killed_rename_ends_under_one_name(bed: &Bed) {
 }
 
 /// Returns a warehouse that runs the write of the rename's lock and `scripts` more scripts, and then fails all.
-fn dying_after_lock(bed: &Bed, scripts: usize) -> Warehouse {
+fn dying_after_lock(bed: &Bed, scripts: usize) -> Store {
     let mut left = None;
     inject(&bed.warehouse, move |script| {
         let is_write = !script.statements[0].starts_with("SELECT") || script.statements.len() > 1;

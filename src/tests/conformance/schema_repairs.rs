@@ -2,7 +2,6 @@
 
 use serde_json::json;
 
-use crate::destination::Destination;
 use crate::target::names;
 use crate::tests::bed::Bed;
 use crate::tests::faults::{Fault, dying_after, inject, recorded, rejecting, times_sent};

@@ -7,7 +7,6 @@ use super::erase_and_prune::{erase, erase_chosen, prune};
 use super::history::HISTORY;
 use super::sweeping::sweep;
 use crate::change::Timing;
-use crate::destination::Destination;
 use crate::destination::sql::Definitions;
 use crate::item::Key;
 use crate::jobs::erase::Choice;

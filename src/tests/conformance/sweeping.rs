@@ -4,7 +4,6 @@ use serde_json::json;
 
 use crate::base::time::SECOND;
 use crate::change::{OrderToken, Sequence};
-use crate::destination::Destination;
 use crate::destination::RowSet;
 use crate::item::Key;
 use crate::jobs::backfill;
@@ -59,7 +58,7 @@ pub async fn a_soft_sweep_flags_rows_as_deleted(bed: &Bed) {
         {"id": "live", "v": "x"},
     ]))
     .await;
-    assert_eq!(bed.select("current", "id").await, ["live"]);
+    bed.assert_view("current", "id", &["live"]).await;
 }
 
 pub async fn rows_read_back_as_they_were_encoded(bed: &Bed) {

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::migrating::migrate;
-use crate::destination::Destination;
 use crate::jobs::drop;
 use crate::tests::bed::{Bed, Writer};
 use crate::tests::records::{id, n, put, remove, s, set, v};

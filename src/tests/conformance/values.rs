@@ -4,7 +4,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use crate::base::hash;
-use crate::destination::Destination;
 use crate::destination::RowSet;
 use crate::tests::bed::Bed;
 use crate::tests::records::{bare, id, n, put, remove, s, set};

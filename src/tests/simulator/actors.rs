@@ -12,7 +12,6 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Result};
 use crate::base::time;
 use crate::change::SNAPSHOT_MARGIN;
-use crate::destination::Destination;
 use crate::destination::sql::Script;
 use crate::jobs::backfill;
 use crate::jobs::backfill::Options;
@@ -23,6 +22,7 @@ use crate::pipeline::Pipeline;
 use crate::source::table::TableReader;
 use crate::target::{Target, names};
 use crate::tests::bed::{Writer, on_engine};
+use crate::tests::iceberg::scripted;
 
 /// `migrate` switches between these two policies. To `STRICT` it removes a value, and to `LAX` it needs a backfill.
 const LAX: &str = "exclude = ['ssn']";
@@ -242,21 +242,38 @@ impl Simulation {
 
     fn drop_by_hand(&self) -> Result<()> {
         let (table, choice) = (&self.bed.table, self.world().random.usize(..6));
-        let sql = self.bed.warehouse.text(|syntax| {
-            let cascade = if syntax.dependents().is_some() { "CASCADE" } else { "" };
-            match ["", names::TOMBSTONES, names::INBOX, names::HISTORY].get(choice) {
-                Some(prefix) => {
-                    format!("DROP TABLE {} {cascade}", syntax.table(&format!("{prefix}{table}")))
-                }
-                None => format!("ALTER TABLE {} DROP COLUMN pay {cascade}", syntax.table(table)),
+        let dropped = ["", names::TOMBSTONES, names::INBOX, names::HISTORY]
+            .get(choice)
+            .map(|prefix| format!("{prefix}{table}"));
+        // In Iceberg these two tables hold the state, and no destination outlasts the loss of that.
+        if let (Some(lake), Some(other)) =
+            (self.bed.warehouse.lake(), [names::TOMBSTONES, ""].get(choice))
+        {
+            let other = on_engine(async || lake.bare.table(&format!("{other}{table}")).await)?;
+            if other.is_none_or(|other| other.property("dynamerge.version").is_none()) {
+                return Ok(());
             }
-        });
+        }
+        let script = match (self.bed.warehouse.lake(), dropped) {
+            (Some(_), Some(table)) => scripted::script("DROP TABLE", &table, Default::default()),
+            (Some(_), None) => scripted::script("DROP COLUMN pay", table, Default::default()),
+            (None, dropped) => {
+                let syntax = self.bed.warehouse.syntax();
+                let cascade = if syntax.dependents().is_some() { "CASCADE" } else { "" };
+                Script::command(match dropped {
+                    Some(table) => format!("DROP TABLE {} {cascade}", syntax.table(&table)),
+                    None => {
+                        format!("ALTER TABLE {} DROP COLUMN pay {cascade}", syntax.table(table))
+                    }
+                })
+            }
+        };
         {
             let mut world = self.world();
             (world.damaged_at, world.keeps_exactly) = (Some(time::now()), false);
             world.has_whole_past = false;
         }
-        self.execute("drop", Script::command(sql)).map(drop)
+        self.execute("drop", script).map(drop)
     }
 
     /// Does what the manual tells an operator to do once the faults have stopped. Every step must succeed.

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Mutex;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 
 use crate::base::deadline::Deadline;
 use crate::base::error::Result;
@@ -11,6 +12,7 @@ use crate::destination::sql::{Pages, Script, Transport};
 use crate::destination::vendors::duckdb;
 use crate::target::{Row, names};
 use crate::tests::bed::{Bed, on_engine};
+use crate::tests::iceberg::scripted::serve;
 
 /// DuckDB settings for tiny tables, where more threads and these optimizers cost more than they save.
 const FOR_FEW_ROWS: &str = "SET threads = 1; SET disabled_optimizers = 'expression_rewriter,statistics_propagation,\
@@ -31,6 +33,9 @@ impl Engine {
     pub fn new(bed: &Bed) -> Self {
         let warehouse = bed.warehouse.clone();
         let run: Run = match bed.is_in_process {
+            _ if let Some(lake) = warehouse.lake().cloned() => {
+                Box::new(move |script| serve(&*lake.bare.catalog, script).now_or_never().unwrap())
+            }
             true => Box::new(duckdb::in_this_thread(bed.path("simulated.duckdb"), FOR_FEW_ROWS)),
             false => Box::new(move |script| on_engine(async || warehouse.run(script).await)),
         };

@@ -6,10 +6,9 @@ use serde_json::{Value, json};
 
 use super::source::{KEYS, Version, is_test};
 use super::{Simulation, When};
-use crate::destination::Destination;
 use crate::destination::RowSet;
 use crate::destination::sql::Script;
-use crate::target::{is_set, slot};
+use crate::target::{ColumnType, Field, is_set, slot};
 use crate::tests::bed::{hashed, on_engine};
 use crate::tests::records::START;
 
@@ -22,12 +21,18 @@ impl Simulation {
         if is_versioned && !has_migrated {
             return;
         }
-        let select =
-            warehouse.text(|syntax| format!("SELECT id, pay FROM {}", syntax.table(table)));
-        // The table or its column may be missing at this moment.
-        let Ok(rows) = self.engine.execute(Script::query(select)) else {
-            return;
+        let rows = match warehouse.lake() {
+            Some(lake) => {
+                let fields = ["id", "pay"].map(|name| Field::new(0, name, ColumnType::Text));
+                on_engine(async || lake.cells(table, &fields, false).await)
+            }
+            None => {
+                let select = format!("SELECT id, pay FROM {}", warehouse.syntax().table(table));
+                self.engine.execute(Script::query(select)).ok()
+            }
         };
+        // The table or its column may be missing at this moment.
+        let Some(rows) = rows else { return };
         let keys: HashSet<_> = rows.iter().map(|row| &row[0]).collect();
         assert!(is_versioned || keys.len() == rows.len(), "a key has two rows: {rows:?}");
         if has_migrated && rows.iter().flatten().flatten().any(|cell| cell.contains("CARD")) {

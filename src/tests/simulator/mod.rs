@@ -255,6 +255,11 @@ fn postgres() {
     simulate_all("postgres", 130..180);
 }
 
+#[test]
+fn iceberg() {
+    simulate_all("iceberg", 200..210);
+}
+
 fn assert_seeds_repeat(warehouse: &'static str, seeds: Range<u64>) {
     for seed in seeds {
         let [first, second] = [(); 2].map(|()| simulate(&Bed::new(warehouse), seed).unwrap());

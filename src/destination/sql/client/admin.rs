@@ -3,10 +3,10 @@
 use async_trait::async_trait;
 
 use super::SqlAdmin;
-use super::logs::{ID, KEY_DIGEST, TOKEN};
 use crate::base::error::Result;
 use crate::base::time::Micros;
 use crate::change::OrderToken;
+use crate::destination::log_rows::{ID, KEY_DIGEST, TOKEN};
 use crate::destination::sql::history::History;
 use crate::destination::sql::removal::{identity_and_token, match_column, match_columns};
 use crate::destination::sql::{Script, all, field_name, list, views};

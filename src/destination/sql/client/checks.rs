@@ -70,16 +70,7 @@ impl Checks for SqlChecks<'_> {
     }
 
     async fn without_secret(&self, text: &str) -> String {
-        let secret = self.0.secret.get().await.unwrap_or_default();
-        let secret = secret.expose_secret();
-        let fields: serde_json::Map<_, _> = serde_json::from_str(secret).unwrap_or_default();
-        let pieces =
-            fields.values().filter_map(|field| field.as_str()).chain([secret]).flat_map(str::lines);
-        let tokens =
-            text.split(|letter: char| !letter.is_ascii_alphanumeric() && !"._-".contains(letter));
-        let tokens = tokens.filter(|word| word.starts_with("eyJ") || word.starts_with("ya29."));
-        let secrets = pieces.chain(tokens).filter(|piece| !piece.is_empty());
-        secrets.fold(text.to_owned(), |text, piece| text.replace(piece, "[secret]"))
+        self.0.secret.redact(text).await
     }
 
     async fn dependents(

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 
 use super::SqlReads;
-use super::logs::foreign_row;
-use super::reads::{as_texts, require};
+use super::reads::as_texts;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
+use crate::destination::log_rows::{INBOX, foreign_row};
 use crate::destination::sql::history::History;
-use crate::destination::sql::protocol::inbox::COLUMNS;
 use crate::destination::sql::{Script, list};
 use crate::destination::{Catalogue, Fingerprint, Statistics, Totals, Waiting};
 use crate::target::{ColumnType, Row, Target, cell_to_value, names, normalise, slot, tables};
@@ -20,8 +19,8 @@ use crate::target::{ColumnType, Row, Target, cell_to_value, names, normalise, sl
 impl Statistics for SqlReads<'_> {
     async fn totals(&self, target: &Target, catalogue: &Catalogue) -> Result<Totals> {
         let syntax = self.0.syntax();
-        require(catalogue, &target.name)?;
-        require(catalogue, &target.table(names::TOMBSTONES))?;
+        catalogue.require(&target.name)?;
+        catalogue.require(&target.table(names::TOMBSTONES))?;
         let is_rescued = format!("{} IS NOT NULL", syntax.column("t", target.rescued()));
         let conditions = ["1 = 1", &syntax.is_live("t", target), &is_rescued];
         let [stored, rows, rescued] = self.count(&syntax.rows(target), conditions).await?;
@@ -32,7 +31,7 @@ impl Statistics for SqlReads<'_> {
     async fn fingerprint(&self, target: &Target, catalogue: &Catalogue) -> Result<Fingerprint> {
         let mut last_loads = BTreeMap::new();
         for prefix in tables::item_prefixes(&target.state.policy) {
-            require(catalogue, &target.table(prefix))?;
+            catalogue.require(&target.table(prefix))?;
             last_loads.insert(prefix, self.last_load(target, prefix).await?);
         }
         let [records] = match History::as_listed(self.0.syntax(), target, catalogue) {
@@ -52,7 +51,7 @@ impl Statistics for SqlReads<'_> {
         let Some(history) = self.history(target, catalogue, keys, &mut script) else {
             return Ok(None);
         };
-        require(catalogue, &target.table(names::HISTORY))?;
+        catalogue.require(&target.table(names::HISTORY))?;
         self.count_in(script, &history.versions(), ["1 = 1"]).await.map(|[count]| Some(count))
     }
 
@@ -65,7 +64,7 @@ impl Statistics for SqlReads<'_> {
     ) -> Result<(u64, u64)> {
         let syntax = self.0.syntax();
         tables::item_prefixes(&target.state.policy)
-            .try_for_each(|prefix| require(catalogue, &target.table(prefix)))?;
+            .try_for_each(|prefix| catalogue.require(&target.table(prefix)))?;
         let token = syntax.column("t", target.field(slot::TOKEN));
         let is_old = format!("{token} < {}", syntax.token(OrderToken::first_at(time)));
         let [tombstones] = self.count(&syntax.tombstones(target), [&is_old]).await?;
@@ -145,7 +144,7 @@ impl Statistics for SqlReads<'_> {
         if !catalogue.has(&table) {
             return Ok(Vec::new());
         }
-        let columns = list(&COLUMNS[..5], |(name, kind)| {
+        let columns = list(&INBOX[..5], |(name, kind)| {
             syntax.to_text(&format!("i.{}", syntax.quote(name)), *kind)
         });
         let read = |row: &Row| {

@@ -24,10 +24,6 @@ pub struct Ddl {
 impl Ddl {
     pub fn new(warehouse: &Warehouse, target: &Target, catalogue: &Catalogue) -> Result<Self> {
         let syntax = warehouse.syntax();
-        let built_columns = target.state.status.built_columns;
-        let first_unbuilt =
-            target.fields().len() - target.state.layout.columns.len() + built_columns.unwrap_or(0);
-        let was_built = |field: &&Field| built_columns.is_some() && field.slot < first_unbuilt;
         let mut ddl = Self::default();
         for table in tables::specs(target) {
             let is_missing = |field: &&Field| !catalogue.has_column(&table.name, &field.name);
@@ -47,7 +43,7 @@ impl Ddl {
                 ddl.statements.extend(syntax.add_columns(&table.name, &missing));
             }
             let is_settled = |field: &&Field| target.settled_fields().contains(field);
-            ddl.is_damaged |= missing.iter().any(was_built)
+            ddl.is_damaged |= missing.iter().any(|field| target.was_built(field))
                 || (missing.iter().any(is_settled) && catalogue.has_column(&table.name, SETTLED));
         }
         ddl.is_damaged |=

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::{SqlInbox, changed_count};
 use crate::base::error::{Kind, Result};
 use crate::base::hash::random_id;
+use crate::destination::log_rows::inbox as column;
 use crate::destination::sql::list;
-use crate::destination::sql::protocol::inbox::column;
 use crate::destination::{Counting, Inbox, Waiting};
 use crate::target::{Batch, Row, Target, is_set, names, slot};
 

@@ -68,6 +68,8 @@ impl Destination for Warehouse {
                 .transactions()
                 .map_or(1, |it| it.dialect().loads_at_once()),
             keeps_dependents: self.syntax().dependents().is_some(),
+            has_views: true,
+            snapshots_stay: None,
             is_local_file: self.transport.is_local_file(),
             billing: self.transport.billing(),
         }

@@ -121,7 +121,7 @@ impl Reads for SqlReads<'_> {
         let matched: Vec<_> =
             partition.map_or_else(|| target.identity().collect(), |field| vec![field]);
         for prefix in tables::item_prefixes(&target.state.policy) {
-            require(catalogue, &target.table(prefix))?;
+            catalogue.require(&target.table(prefix))?;
             let stored = self.stored(target, catalogue, prefix);
             self.tokens_in(target, &stored, &matched, keys.to_vec(), &mut *take).await?;
         }
@@ -146,7 +146,7 @@ impl SqlReads<'_> {
             }
             _ => (target.name.clone(), target.row_fields()),
         };
-        require(catalogue, &table)?;
+        catalogue.require(&table)?;
         // A column that is claimed but not yet added, or dropped, reads as NULL.
         fields.retain(|field| field.slot < end && catalogue.has_column(&table, &field.name));
         let script = self.select(target, catalogue, &fields, selection);
@@ -327,11 +327,4 @@ pub(super) fn as_texts<'a>(
     fields: impl IntoIterator<Item = &'a Field>,
 ) -> String {
     list(fields, |field| syntax.to_text(&syntax.column("t", field), field.kind))
-}
-
-pub(super) fn require(catalogue: &Catalogue, table: &str) -> Result<()> {
-    if catalogue.has(table) {
-        return Ok(());
-    }
-    Err(Error::fatal(format!("{table} was dropped; `dynamerge backfill TABLE` makes it again")))
 }

@@ -56,15 +56,8 @@ impl Schema for SqlSchema<'_> {
         let syntax = self.0.syntax();
         let infix = syntax.literal(&syntax.stored_name(names::STAGING));
         let has_staging = format!("{} > 0", syntax.position("TABLE_NAME", &infix));
-        let staging = |table: &String| {
-            let table = table.to_lowercase();
-            let (prefix, id) = table.trim_end_matches("_old").split_once(names::STAGING)?;
-            let is_ours = tables::prefixes().any(|ours| ours == prefix)
-                && id.len() >= 12
-                && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-            is_ours.then(|| format!("{}{id}", names::STAGING))
-        };
-        Ok(self.tables_where(&has_staging).await?.iter().filter_map(staging).collect())
+        let found = self.tables_where(&has_staging).await?;
+        Ok(found.iter().filter_map(|table| tables::staging_of(table)).collect())
     }
 
     async fn load(&self, name: &str) -> Result<Option<Target>> {

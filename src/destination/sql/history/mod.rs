@@ -35,7 +35,7 @@ impl<'a> History<'a> {
         Some(Self {
             syntax,
             target,
-            rules: VersionRules { target, own: target.history()? },
+            rules: VersionRules::of(target)?,
             spelling: Spelling::new(syntax, target),
             table: syntax.table(&target.table(names::HISTORY)),
             chosen: None,
@@ -61,15 +61,7 @@ impl<'a> History<'a> {
     /// Like `versions`, for a view.
     pub fn versions_in_view(self) -> String {
         let table = self.syntax.table_in_view(&self.target.table(names::HISTORY));
-        let rules = self.rules;
-        let steps = vec![
-            rules.records(false),
-            rules.without_early_copies(),
-            rules.changes(),
-            rules.versions(),
-            rules.numbers(),
-        ];
-        let own = self.syntax.by_key(&table, self.target, steps);
+        let own = self.syntax.by_key(&table, self.target, self.rules.all(false));
         own.unwrap_or_else(|| Self { table, ..self }.versions())
     }
 

@@ -6,47 +6,23 @@ use crate::change::OrderToken;
 use crate::destination::sql::removal::match_columns;
 use crate::destination::sql::syntax::list;
 use crate::target::history::rules::NEWEST;
-use crate::target::history::terms::{Function, Step, Term, Window, column};
-use crate::target::history::{ABSENT, NO_STREAM, seen_at};
 use crate::target::slot;
 
 impl History<'_> {
-    /// Returns a statement that appends a delete at `floor` for each item that the snapshot did not find. A put that
-    /// arrived late, below the former floor, gets its delete at that floor, where the view already ends it.
+    /// Returns a statement that appends a delete for each item that the snapshot did not find.
     pub fn sweep(&self, floor: OrderToken, read_by: Micros) -> String {
-        const NEWNESS: &str = "_skippr_newness";
-        let (syntax, own) = (self.syntax, self.rules.own);
-        let field = |slot| self.target.field(slot);
-        let token = || column(&field(slot::TOKEN).name);
-        let end = |value: &dyn Fn(OrderToken, Micros) -> Term| {
-            let at_former = self.target.state.floor.map(|former| {
-                value(former, former.read_time().unwrap_or_default())
-                    .when(token().below(Term::Token(former)))
-            });
-            let end =
-                at_former.into_iter().fold(value(floor, read_by), |end, first| first.or_else(end));
-            self.spelling.term(&end)
-        };
-        let ours = [
-            (field(slot::TOKEN), end(&|stamp, _| Term::Token(stamp))),
-            (field(slot::CHANGED_AT), end(&|stamp, _| Term::Time(stamp.time()))),
-            (field(slot::LOADED_AT), syntax.now().to_owned()),
-            (field(slot::DELETED), syntax.boolean(true).to_owned()),
-            (field(slot::EXPIRED), syntax.boolean(false).to_owned()),
-            (own.stream, NO_STREAM.to_string()),
-            (own.seen_at, end(&|_, read_by| Term::Time(seen_at(read_by)))),
-            (own.digest, ABSENT.to_string()),
-        ];
+        let ours = self
+            .rules
+            .end(floor, read_by)
+            .map(|(field, value)| (field, self.spelling.term(&value)));
+        let now = (self.target.field(slot::LOADED_AT), self.syntax.now().to_owned());
         let keys = self.target.key_fields().iter().map(|field| (field, self.named(&field.name)));
-        let cells = keys.chain(ours).map(|(field, value)| (field.name.as_str(), value)).collect();
-        // Of a put and a delete with one token, the delete counts.
-        let order = vec![token(), column(&field(slot::DELETED).name)];
-        let newness =
-            Function::Place.over(Window { order, is_reversed: true, ..Window::default() });
-        let is_swept =
-            column(NEWNESS).is(1) & token().below(Term::Token(floor)) & self.rules.is_put();
-        let swept = Step { adds: vec![(NEWNESS, newness)], keeps: Some(is_swept) };
-        self.append(cells, &self.spelling.steps(self.unfolded(), [swept]))
+        let cells =
+            keys.chain(ours).chain([now]).map(|(field, value)| (field.name.as_str(), value));
+        self.append(
+            cells.collect(),
+            &self.spelling.steps(self.unfolded(), [self.rules.swept(floor)]),
+        )
     }
 
     /// Returns a SELECT, with the `match_columns`, of the records from before the horizon that no later version needs.

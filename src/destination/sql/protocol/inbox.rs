@@ -3,28 +3,7 @@
 use crate::destination::sql::Script;
 use crate::destination::sql::script::rows_to_json;
 use crate::destination::{Counting, Limits};
-use crate::target::{ColumnType, Row, Target};
-
-/// The inbox's columns. It has one row per append, with all the changes as one JSON text. So even a dirty read sees an
-/// append whole or not at all, and the table need not follow the target's columns.
-pub mod column {
-    pub const ID: &str = "batch_id";
-    /// The `Status::shape` that the rows were built for.
-    pub const SHAPE: &str = "shape";
-    pub const CHANGES: &str = "changes";
-    pub const BYTES: &str = "bytes";
-    pub const APPENDED_AT: &str = "appended_at";
-    pub const ROWS: &str = "payload";
-}
-
-pub const COLUMNS: [(&str, ColumnType); 6] = [
-    (column::ID, ColumnType::Token),
-    (column::SHAPE, ColumnType::Token),
-    (column::CHANGES, ColumnType::Integer),
-    (column::BYTES, ColumnType::Integer),
-    (column::APPENDED_AT, ColumnType::Timestamp),
-    (column::ROWS, ColumnType::Text),
-];
+use crate::target::{Row, Target};
 
 /// One row of the inbox.
 pub struct Append<'a> {

@@ -10,10 +10,6 @@ use crate::destination::sql::{Definitions, Script, all, field_name};
 use crate::destination::{Catalogue, Counting};
 use crate::target::{Batch, Field, Row, State, Target};
 
-/// The columns of the table of checkpoints.
-pub const NAME: &str = "name";
-pub const NOTE: &str = "note";
-
 /// Builds the scripts that change a target. There are two protocols: `Merging`, for warehouses with transactions, and
 /// ClickHouse's, which only inserts.
 pub trait Protocol: Send + Sync {

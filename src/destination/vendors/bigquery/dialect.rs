@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::base::time;
-use crate::destination::sql::protocol::inbox::{Append, column};
+use crate::destination::log_rows::inbox as column;
+use crate::destination::sql::protocol::inbox::Append;
 use crate::destination::sql::protocol::merging::Dialect;
 use crate::destination::sql::syntax::backslashed;
 use crate::destination::sql::{Definitions, Payload, Script, Syntax, field_name, list};

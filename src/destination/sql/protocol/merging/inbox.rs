@@ -2,7 +2,8 @@
 
 use super::steps::{Changes, Steps, typed};
 use super::{Dialect, Merging};
-use crate::destination::sql::protocol::inbox::{Append, COLUMNS, InboxSql, column};
+use crate::destination::log_rows::{INBOX, inbox as column};
+use crate::destination::sql::protocol::inbox::{Append, InboxSql};
 use crate::destination::sql::{Payload, Script, field_name, list};
 use crate::destination::{Counting, Limits};
 use crate::target::{Row, Target, names, slot};
@@ -24,7 +25,7 @@ impl<D: Dialect> InboxSql for Merging<D> {
         let mut script = Script::command(format!(
             "INSERT INTO {} ({}) SELECT {id}, {shape}, {changes}, {bytes}, {}, {}",
             dialect.table(&target.table(names::INBOX)),
-            list(COLUMNS, |(name, _)| dialect.quote(name)),
+            list(INBOX, |(name, _)| dialect.quote(name)),
             dialect.now(),
             dialect.parameter(0),
         ));

@@ -15,9 +15,10 @@ pub use steps::beats;
 pub use steps::beats_or_lacks;
 pub use steps::{Changes, Contenders, Steps, apply_in_steps};
 
-use super::{InboxSql, NAME, NOTE, Protocol, Transactions};
+use super::{InboxSql, Protocol, Transactions};
 use crate::change::OrderToken;
 use crate::destination::Counting;
+use crate::destination::log_rows::{NAME, NOTE};
 use crate::destination::sql::removal::{identity_and_token, match_column};
 use crate::destination::sql::{Definitions, Script, all, list, state_row};
 use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot};

@@ -1,0 +1,228 @@
+//! Applies a batch, and sweeps. Both commit to the history, then to the tombstones, and last to the target.
+//!
+//! The target is loaded before its tombstones, and a batch with a delete always commits to it. So of a put and a delete
+//! that race, either the put sees the tombstone, or one of the two commits fails.
+
+use foldhash::HashMap;
+
+use super::Lake;
+use super::history::Scope;
+use super::state::{self, check_version};
+use super::table::{Contents, Edit, Effort, Keys, Place, Scan, Table};
+use crate::base::error::{Kind, Result};
+use crate::base::time::{self, Micros};
+use crate::change::OrderToken;
+use crate::destination::Schema;
+use crate::item::Text;
+use crate::target::{Field, Row, State, Target, flag, is_set, names, slot};
+
+/// A batch of this many rows is part of a load, which is tidied once at its end.
+const LOAD_ROWS: usize = 50_000;
+
+/// The cells that identify a row.
+pub type Identity = Vec<Option<Text>>;
+/// The token and the place of each key's row. A key has several only if another engine has added one.
+type Stored = HashMap<Identity, Vec<(OrderToken, Place)>>;
+
+pub fn identity(target: &Target, row: &Row) -> Identity {
+    target.identity().map(|field| row[field.slot].clone()).collect()
+}
+
+pub fn token(row: &Row) -> Option<OrderToken> {
+    OrderToken::parse(row[slot::TOKEN].as_ref()?)
+}
+
+impl Lake {
+    /// Returns how many changes won.
+    pub(super) async fn merge(&self, target: &Target, rows: Vec<Row>) -> Result<u64> {
+        let is_load = rows.len() >= LOAD_ROWS;
+        let log = self.log_of(target).await?;
+        let table = self.contents(target, "").await?;
+        check_version(&table.table, target)?;
+        let tombstones = self.contents(target, names::TOMBSTONES).await?;
+        let mut committed = Vec::new();
+        let records: Vec<_> = rows.iter().filter(|row| target.is_version(row)).cloned().collect();
+        if let Some(log) = log.as_ref().filter(|_| !records.is_empty()) {
+            let mut edit = Edit::new(log);
+            append(&mut edit, target, &target.history_fields(), records).await?;
+            committed.push(Box::pin(edit.commit()).await?);
+        }
+
+        let changes: Vec<_> = rows.into_iter().filter(|row| target.is_change(row)).collect();
+        let keys = Keys::new(target.identity(), &changes);
+        let (live, buried) =
+            (stored(&table, target, &keys).await?, stored(&tombstones, target, &keys).await?);
+        let (streams, floor) = (&target.state.status.streams, target.state.floor);
+        let earliest = streams.earliest_competing_token(changes.iter().filter_map(token));
+        let (mut edit, mut deletes, mut kept, mut won, mut has_deletes) =
+            (Edit::new(&table), Vec::new(), Vec::new(), 0, false);
+        for mut row in changes {
+            let (key, is_delete) = (identity(target, &row), is_set(&row[slot::DELETED]));
+            has_deletes |= is_delete;
+            let [rows, graves] =
+                [&live, &buried].map(|stored| stored.get(&key).map_or(&[][..], Vec::as_slice));
+            let rivals = rows
+                .iter()
+                .chain(graves)
+                .map(|(token, _)| *token)
+                .filter(|token| Some(*token) >= earliest);
+            let placed = token(&row).and_then(|own| streams.placed(own, rivals));
+            let Some(own) = placed.filter(|own| is_delete || Some(*own) >= floor) else { continue };
+            if token(&row) != Some(own) {
+                (row[slot::TOKEN], row[slot::CHANGED_AT]) =
+                    (Some(own.to_text()), time::to_sql(own.time()));
+            }
+            let [newest_row, newest_grave] =
+                [rows, graves].map(|stored| stored.iter().map(|(token, _)| *token).max());
+            deletes.extend(is_delete.then(|| row[..target.rescued().slot].to_vec()));
+            // A delete meets its own tombstone if an earlier attempt got no further.
+            let beats_tombstone =
+                Some(own) > newest_grave || (is_delete && Some(own) == newest_grave);
+            if beats_tombstone && Some(own) > newest_row {
+                won += u64::from(Some(own) > newest_grave || !rows.is_empty());
+                rows.iter().for_each(|(_, place)| edit.delete(*place));
+                kept.extend(is_set(&row[slot::KEPT]).then_some(row));
+            }
+        }
+        committed.extend(self.bury(target, &tombstones, &buried, deletes).await?);
+        append(&mut edit, target, &target.row_fields(), kept).await?;
+        if has_deletes || !edit.is_empty() {
+            committed.push(Box::pin(edit.commit()).await?);
+        } else if !committed.is_empty() {
+            // A migration that has begun meanwhile may not copy what the history has just got.
+            self.confirm(target).await?;
+        }
+        if !self.view_names(target).is_empty() {
+            committed.extend(self.refresh_versions(&target.name, Scope::New).await?);
+        }
+        for table in committed.iter().filter(|_| !is_load) {
+            tidy(table).await;
+        }
+        Ok(won)
+    }
+
+    pub(super) async fn sweep_below(
+        &self,
+        target: &Target,
+        next: &State,
+        floor: OrderToken,
+        read_by: Micros,
+    ) -> Result<()> {
+        let log = self.log_of(target).await?;
+        let table = self.contents(target, "").await?;
+        check_version(&table.table, target)?;
+        let tombstones = self.contents(target, names::TOMBSTONES).await?;
+        if let Some(log) = &log {
+            let mut edit = Edit::new(log);
+            append(
+                &mut edit,
+                target,
+                &target.history_fields(),
+                super::history::ends(log, target, floor, read_by).await?,
+            )
+            .await?;
+            Box::pin(edit.commit()).await?;
+        }
+
+        let (mut edit, mut swept) = (Edit::new(&table), Vec::new());
+        table
+            .visit(&heads(target), |mut found| {
+                if token(&found.row) < Some(floor) && !is_set(&found.row[slot::DELETED]) {
+                    edit.delete(found.place);
+                    found.row[slot::EXPIRED] = flag(false);
+                    swept.push(found.row);
+                }
+            })
+            .await?;
+        let (keys, mut kept) = (Keys::new(target.identity(), &swept), Vec::new());
+        if target.state.policy.keeps(false) {
+            let whole = Scan { fields: target.row_fields(), keys: Some(&keys), ..Scan::default() };
+            table.visit(&whole, |found| kept.push(found.row)).await?;
+            kept.iter_mut().for_each(|row| row[slot::DELETED] = flag(true));
+        }
+        self.bury(target, &tombstones, &stored(&tombstones, target, &keys).await?, swept).await?;
+        append(&mut edit, target, &target.row_fields(), kept).await?;
+        edit.properties = state::properties(next);
+        Box::pin(edit.commit()).await?;
+        let next = target.with_state(next.clone());
+        if !self.view_names(target).is_empty() {
+            self.refresh_versions(&target.name, Scope::New).await?;
+        }
+        self.copy_state(&next).await
+    }
+
+    async fn log_of(&self, target: &Target) -> Result<Option<Contents>> {
+        match target.state.policy.history {
+            true => self.contents(target, names::HISTORY).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// Commits a tombstone for each of the deletes that is newer than its key's, and the state's copy if that is old.
+    async fn bury(
+        &self,
+        target: &Target,
+        tombstones: &Contents,
+        buried: &Stored,
+        mut deletes: Vec<Row>,
+    ) -> Result<Option<Table>> {
+        let mut edit = Edit::new(tombstones);
+        deletes.retain(|row| {
+            let graves = buried.get(&identity(target, row)).map_or(&[][..], Vec::as_slice);
+            let is_newer = graves.iter().all(|(theirs, _)| token(row) > Some(*theirs));
+            graves.iter().filter(|_| is_newer).for_each(|(_, place)| edit.delete(*place));
+            is_newer
+        });
+        edit.properties = state::copy_for(&tombstones.table, target);
+        if deletes.is_empty() && edit.is_empty() {
+            return Ok(None);
+        }
+        // The tombstones were loaded after the state, and may be a later migration's.
+        self.confirm(target).await?;
+        append(&mut edit, target, &target.tombstone_fields(), deletes).await?;
+        Box::pin(edit.commit()).await.map(Some)
+    }
+}
+
+/// Returns a scan of each row's key, token, times and flags.
+pub fn heads(target: &Target) -> Scan<'_> {
+    Scan { fields: target.fields()[..target.rescued().slot].iter().collect(), ..Scan::default() }
+}
+
+async fn stored(contents: &Contents, target: &Target, keys: &Keys) -> Result<Stored> {
+    let (fields, mut stored) =
+        (target.identity().chain([target.field(slot::TOKEN)]).collect(), Stored::default());
+    contents
+        .visit(&Scan { fields, keys: Some(keys), ..Scan::default() }, |found| {
+            let token = token(&found.row).unwrap_or(OrderToken::first_at(0));
+            stored.entry(identity(target, &found.row)).or_default().push((token, found.place));
+        })
+        .await?;
+    Ok(stored)
+}
+
+/// Adds the rows in the order of their keys, so that the bounds of a file and of its parts tell readers much.
+async fn append(
+    edit: &mut Edit<'_>,
+    target: &Target,
+    fields: &[&Field],
+    mut rows: Vec<Row>,
+) -> Result<()> {
+    let (loaded_at, slots) =
+        (time::to_sql(edit.time), Vec::from_iter(target.identity().map(|field| field.slot)));
+    rows.iter_mut().for_each(|row| row[slot::LOADED_AT].clone_from(&loaded_at));
+    rows.sort_by(|a, b| slots.iter().map(|slot| &a[*slot]).cmp(slots.iter().map(|slot| &b[*slot])));
+    Box::pin(edit.append(fields, &rows)).await
+}
+
+/// The write is committed whatever becomes of this, and the next one tries again.
+pub async fn tidy(table: &Table) {
+    if let Err(error) = Box::pin(table.tidy(Effort::Brief)).await
+        && error.kind() == Kind::Fatal
+    {
+        tracing::warn!(
+            "the files of {} cannot be tidied, so it gets slower to read: {error}",
+            table.name
+        );
+    }
+}

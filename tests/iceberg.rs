@@ -1,0 +1,114 @@
+//! The commands and the deployed function, with Iceberg as the destination.
+
+use serde_json::{Value, json};
+
+use crate::support::dynamodb::{MOTO, Table, item, unique_name};
+use crate::support::project::{Deployed, MINISTACK, Project, function_zip, request};
+use crate::support::{Run, Sandbox, wait_for};
+
+const ZIP: &str = "dynamerge-lambda-iceberg-x86_64.zip";
+
+#[test]
+fn every_command_works_on_a_folder() {
+    let table = Table::create(MOTO);
+    let settings = "history = true\nviews.all = {}";
+    let sandbox =
+        table.sandbox().with("DYNAMERGE_DESTINATION", "iceberg:lake").configured(settings);
+    let run = |sandbox: &Sandbox, command: &str, flags: &[&str]| {
+        sandbox.run(&[&[command, &table.name], flags].concat())
+    };
+    table.put_all([item("a", "first"), item("b", "first")]);
+    run(&sandbox, "follow", &["--once"]).exits(0).logs(&["--sql"]);
+    table.put(item("a", "second"));
+    table.delete("b");
+    run(&sandbox, "follow", &["--once"]).exits(0).prints(&["read 2, changed 2"]);
+    assert_eq!(sandbox.column(&table.name, "note"), json!(["second"]));
+    sandbox.assert_verified(&table.name);
+    assert_eq!(run(&sandbox, "status", &["--json"]).json()[0]["tombstones"], 1);
+    run(&sandbox, "doctor", &[]).prints(&["a scratch target was created", "accepts this table"]);
+    run(&sandbox, "schema", &["--sql"])
+        .exits(0)
+        .prints(&["CREATE OR REPLACE VIEW", "_all_history"]);
+    run(&sandbox, "erase", &["--key", "id=b", "--yes"])
+        .exits(0)
+        .prints(&["1 version"])
+        .logs(&["earlier snapshots"]);
+    let sandbox = sandbox.configured(&format!("{settings}\nexclude = ['note']"));
+    run(&sandbox, "migrate", &["--yes"]).exits(0).logs(&["earlier snapshots"]);
+    assert_eq!(sandbox.column(&table.name, "note"), json!([null]));
+    for (command, flags) in
+        [("merge", &[][..]), ("prune", &["--older-than", "2d", "--yes"]), ("drop", &["--yes"])]
+    {
+        run(&sandbox, command, flags).exits(0);
+    }
+    assert!(!sandbox.path("lake").join(table.name.to_lowercase()).exists());
+    run(&sandbox, "stack", &[]).exits(2).logs(&["iceberg: folder"]);
+}
+
+#[test]
+fn a_project_files_folder_is_taken_from_beside_the_file() {
+    let table = Table::create(MOTO);
+    let sandbox = table.sandbox().with("DYNAMERGE_DESTINATION", "");
+    sandbox.write("project/p.toml", "[project]\ndestination = 'iceberg:lake'");
+    sandbox.run(&["backfill", &table.name, "--config", "project/p.toml"]).exits(0);
+    assert!(sandbox.path("project/lake").is_dir() && !sandbox.path("lake").exists());
+}
+
+fn stack(table: &Table, url: &str) -> Sandbox {
+    let sandbox = table.sandbox().with("DYNAMERGE_DESTINATION", url);
+    sandbox.write(ZIP, function_zip());
+    let written = sandbox.run(&["stack", &table.name, "--function", ZIP, "--name", &unique_name()]);
+    assert!(!written.exits(0).stderr.contains("SECRET"), "{}", written.stderr);
+    let root = env!("CARGO_MANIFEST_DIR");
+    let mut lint = sandbox.command(format!("{root}/.tools/template/bin/python"));
+    lint.args([&format!("{root}/scripts/check_template.py"), "dynamerge-stack/template.json"]);
+    Run::from(lint.output().unwrap()).exits(0);
+    sandbox
+}
+
+#[test]
+fn a_stack_reaches_one_table_bucket_and_merges_every_five_minutes() {
+    let sandbox = stack(&Table::create(MINISTACK), "iceberg+s3tables://lake/shop");
+    let template: Value = serde_json::from_slice(
+        &std::fs::read(sandbox.path("dynamerge-stack/template.json")).unwrap(),
+    )
+    .unwrap();
+    let properties = |id: &str| &template["Resources"][id]["Properties"];
+    assert_eq!(
+        properties("Function")["Environment"]["Variables"]["DYNAMERGE_MERGE_EVERY_MINUTES"],
+        "5"
+    );
+    let statements =
+        properties("Role")["Policies"][0]["PolicyDocument"]["Statement"].as_array().unwrap();
+    let of_tables =
+        statements.iter().filter(|statement| statement["Action"].to_string().contains("s3tables:"));
+    let arn = |rest| json!([{"Fn::Sub": format!("arn:${{AWS::Partition}}:s3tables:${{AWS::Region}}:${{AWS::AccountId}}:{rest}")}]);
+    assert_eq!(
+        Vec::from_iter(of_tables.map(|statement| statement["Resource"].clone())),
+        ["bucket/lake", "bucket/lake/table/*"].map(arn)
+    );
+}
+
+#[test]
+fn a_deployed_function_merges_its_inbox_into_glue() {
+    let (table, name) = (Table::create(MINISTACK), unique_name().to_lowercase());
+    request("PUT", &name, "");
+    let project = Project::in_folder(stack(
+        &table,
+        &format!("iceberg+glue://{name}?location=s3://{name}/lake"),
+    ));
+    project
+        .deploy_written(&["--parameter-overrides", "AlarmEmail=none", "BatchWindowSeconds=0"])
+        .exits(0);
+    table.put_all([item("a", "first"), item("b", "first")]);
+    table.delete("b");
+    table.put(item("a", "second"));
+    let function = Deployed::reading(&table);
+    wait_for("the merged row", || {
+        let answer = function.invoke(&json!({"merge": true}));
+        assert!(answer["errorMessage"].is_null(), "{answer}");
+        let shown = project.sandbox.run(&["show", &table.name, "--json"]).json();
+        (shown.iter().map(|row| row["note"].clone()).collect::<Value>() == json!(["second"]))
+            .then_some(())
+    });
+}
