@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::dynamodb::{MOTO, Table, item, unique_name};
 use crate::support::project::{Deployed, MINISTACK, Project, function_zip, request};
-use crate::support::{Run, Sandbox, wait_for};
+use crate::support::{Sandbox, wait_for};
 
 const ZIP: &str = "dynamerge-lambda-iceberg-x86_64.zip";
 
@@ -59,10 +59,7 @@ fn stack(table: &Table, url: &str) -> Sandbox {
     sandbox.write(ZIP, function_zip());
     let written = sandbox.run(&["stack", &table.name, "--function", ZIP, "--name", &unique_name()]);
     assert!(!written.exits(0).stderr.contains("SECRET"), "{}", written.stderr);
-    let root = env!("CARGO_MANIFEST_DIR");
-    let mut lint = sandbox.command(format!("{root}/.tools/template/bin/python"));
-    lint.args([&format!("{root}/scripts/check_template.py"), "dynamerge-stack/template.json"]);
-    Run::from(lint.output().unwrap()).exits(0);
+    sandbox.lint_stack();
     sandbox
 }
 

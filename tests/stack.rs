@@ -55,12 +55,6 @@ fn read(sandbox: &Sandbox, name: &str) -> String {
     std::fs::read_to_string(sandbox.path(name)).unwrap()
 }
 
-fn lint(sandbox: &Sandbox) {
-    let mut check = sandbox.command(format!("{ROOT}/.tools/template/bin/python"));
-    check.args([&format!("{ROOT}/scripts/check_template.py"), TEMPLATE]);
-    Run::from(check.output().unwrap()).exits(0);
-}
-
 fn packaged(sandbox: &Sandbox, name: &str) -> Option<String> {
     let file = std::fs::File::open(sandbox.path("dynamerge-stack/function.zip")).unwrap();
     let (mut zip, mut text) = (zip::ZipArchive::new(file).unwrap(), String::new());
@@ -139,7 +133,7 @@ fn the_template_passes_the_linter_and_has_the_terraform_modules_resources() {
     let stream = unique_name();
     tables.iter().for_each(|table| drop(table.send_to_kinesis(&stream, "MICROSECOND")));
     stack(&sandbox, &[&pattern, "--source", "both"]).exits(0);
-    lint(&sandbox);
+    sandbox.lint_stack();
 
     // The Terraform module's settings are generated, but its resources are not, so they could drift from the template.
     let module = std::fs::read_dir(format!("{ROOT}/deploy/terraform")).unwrap();
@@ -168,7 +162,7 @@ fn the_workers_pass_the_linter_and_share_the_functions_role() {
     let with = resources();
     assert_eq!(with["Worker"]["Properties"]["Role"], with["Function"]["Properties"]["Role"]);
     assert!(with["Function"].to_string().contains("DYNAMERGE_BACKFILL_MACHINE"));
-    lint(&sandbox);
+    sandbox.lint_stack();
     stack(&sandbox, &[&pattern]).exits(2).logs(&["--with-backfill"]);
 }
 

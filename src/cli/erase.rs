@@ -95,9 +95,7 @@ async fn one(
         );
     }
     let (mut found, mut is_erased) = (eraser.plan().await?, false);
-    let is_padded =
-        |(_, value): (_, &Value)| matches!(value, Value::S(text) if text.trim() != text);
-    let padded = request.named.iter().find(|(_, key)| key.iter().any(is_padded));
+    let padded = request.named.iter().find(|(_, key)| key.has_padded_text());
     eraser.check_spaces(&target, &found.unknown).await.map_err(|error| match padded {
         Some((place, _)) if error.is_usage() => {
             error.and(&format!("the first such spaces are in {place}"))

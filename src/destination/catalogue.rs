@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::error::{Error, Result};
-use crate::target::tables::specs;
+use crate::target::tables::{TableSpec, specs};
 use crate::target::union::SOURCE_COLUMN;
-use crate::target::{Target, names};
+use crate::target::{Field, Target, names, slot};
 
 /// The tables and views that concern one target, with their columns.
 #[derive(Clone, Debug, Default)]
@@ -50,6 +50,17 @@ impl Catalogue {
 
     pub fn has_column(&self, table: &str, column: &str) -> bool {
         self.columns(table).contains(&names::comparable(column))
+    }
+
+    /// Returns the fields for which the table has no column.
+    pub fn missing<'a>(&self, table: &str, fields: &[&'a Field]) -> Vec<&'a Field> {
+        fields.iter().copied().filter(|field| !self.has_column(table, &field.name)).collect()
+    }
+
+    /// Returns whether the table exists without its token or its key, as none of ours does.
+    pub fn is_foreign(&self, table: &TableSpec) -> bool {
+        let mut vital = table.identity.iter().copied().chain([table.target.field(slot::TOKEN)]);
+        self.has(&table.name) && vital.any(|field| !self.has_column(&table.name, &field.name))
     }
 
     /// Fails if something other than a union has this name.

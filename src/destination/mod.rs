@@ -15,6 +15,7 @@ mod writes;
 
 use std::any::Any;
 use std::fs::File;
+use std::io::Write;
 use std::sync::Arc;
 
 pub use admin::{Admin, AwsAccess, Checks, Dependent, Setting, Stake};
@@ -27,8 +28,9 @@ pub use schema::{Neighbour, Repairs, Schema, damaged_state, stale_layout};
 pub use vendors::{Access, Address};
 pub use writes::{Counting, Inbox, Limits, Logs, Replacing, Upkeep, Writes};
 
+use crate::aws::Secret;
 use crate::base::deadline::Deadline;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::item::Key;
 use crate::target::{Rules, Target};
 
@@ -127,4 +129,10 @@ impl Billing {
     pub fn is_per_write(self) -> bool {
         matches!(self, Self::ByTime | Self::ByScan | Self::ByCommit)
     }
+}
+
+/// Appends an error and its vendor's text to the file of `Destination::writing_errors_to`.
+async fn write_error(mut file: &File, error: &Error, text: &str, secret: &Secret) {
+    // A failure to write the file must not hide the original error.
+    let _ = writeln!(file, "{error}\n{}\n", secret.redact(text).await);
 }

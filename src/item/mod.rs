@@ -114,6 +114,11 @@ impl Item {
     fn position(&self, name: &str) -> Result<usize, usize> {
         self.0.binary_search_by(|(other, _)| compare_names(other, name))
     }
+
+    /// Returns whether some attribute is text that starts or ends with white space.
+    pub fn has_padded_text(&self) -> bool {
+        self.iter().any(|(_, value)| matches!(value, Value::S(text) if text.trim() != text))
+    }
 }
 
 /// Compares as `str` does. Names are short and differ early, so calling `memcmp` would cost more.

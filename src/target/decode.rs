@@ -9,6 +9,11 @@ use super::{ColumnType, Field, Row, StoredItem, Target, cell_to_value, nul, slot
 use crate::change::OrderToken;
 use crate::item::{Item, Key, KeyType, Number, Value};
 
+/// Returns `None` if the row was edited by hand and has no valid token.
+pub fn token_of(row: &Row) -> Option<OrderToken> {
+    OrderToken::parse(row[slot::TOKEN].as_ref()?)
+}
+
 /// Reads keys and items back from a target's rows.
 #[derive(Clone, Copy)]
 pub struct Decoder<'t>(pub &'t Target);
@@ -42,7 +47,7 @@ impl<'t> Decoder<'t> {
 
     /// Returns `None` if the row was edited by hand and lacks a valid key or token.
     pub fn key_and_token(&self, row: &Row) -> Option<(Key, OrderToken)> {
-        self.key_of(row).zip(row[slot::TOKEN].as_deref().and_then(OrderToken::parse))
+        self.key_of(row).zip(token_of(row))
     }
 
     /// Rebuilds an item that encodes to this row again. Sets come back as lists, instants as ISO text, and compressed

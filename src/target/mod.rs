@@ -45,7 +45,7 @@ pub use collapse::{Winner, collapse};
 pub use columns::{Column, Layout, attribute_id};
 pub use compression::Compression;
 pub use copies::{Copies, OfPath, Shapes, template_for};
-pub use decode::Decoder;
+pub use decode::{Decoder, token_of};
 pub use encode::Encoder;
 pub use encode::{Batch, PlannedRow, Reach};
 pub use encoding::Encoding;

@@ -106,6 +106,16 @@ impl Project {
     }
 }
 
+impl Sandbox {
+    /// Checks the template that `dynamerge stack` has written here.
+    pub fn lint_stack(&self) {
+        let root = env!("CARGO_MANIFEST_DIR");
+        let mut check = self.command(format!("{root}/.tools/template/bin/python"));
+        check.args([&format!("{root}/scripts/check_template.py"), "dynamerge-stack/template.json"]);
+        Run::from(check.output().unwrap()).exits(0);
+    }
+}
+
 /// The function of a deployed stack.
 pub struct Deployed {
     arn: String,

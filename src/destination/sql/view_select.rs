@@ -4,7 +4,7 @@ use super::conditions::passes;
 use super::expressions::Extract;
 use super::history::History;
 use super::syntax::{Syntax, list};
-use crate::target::history::rules::{VALID_FROM, VALID_TO, VERSION};
+use crate::target::history::rules::VERSION_COLUMNS;
 use crate::target::{ColumnType, Condition, Field, Target, Template, View};
 
 const INDEX: &str = "_skippr_index";
@@ -33,8 +33,7 @@ impl Select {
     /// Like `of_history`, for a relation that has the versions.
     pub fn of_versions(syntax: &dyn Syntax, target: &Target, view: &View, versions: &str) -> Self {
         let mut select = Self::over(syntax, target, view, versions);
-        let times = [VALID_FROM, VALID_TO].map(|name| Field::new(0, name, ColumnType::Timestamp));
-        for field in times.into_iter().chain([Field::new(0, VERSION, ColumnType::Integer)]) {
+        for field in VERSION_COLUMNS.map(|(name, kind)| Field::new(0, name, kind)) {
             let value = stored(syntax, &field);
             select.columns.push((field, value));
         }

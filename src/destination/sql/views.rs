@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Definitions;
 use super::definitions::ViewSpec;
 use super::view_select::Select;
+use super::{Definitions, Syntax};
 use crate::base::error::{Error, Result};
 use crate::destination::{Catalogue, foreign};
 use crate::target::{Field, Target, View, names};
@@ -118,13 +118,6 @@ fn definitions(syntax: &dyn Definitions, target: &Target) -> Vec<Definition> {
         return Vec::new();
     }
     let everything = View::default();
-    let needs_current = target.state.policy.keeps_rows() || syntax.holds_old_versions();
-    let configured =
-        target.state.status.views.configured.iter().map(|(name, view)| (name.as_str(), view));
-    let define = |(name, view)| Definition {
-        name: format!("{}_{name}", target.name),
-        select: Select::new(syntax, target, view),
-    };
     let own_history = (format!("{}_history", target.name), &everything);
     let histories = [own_history].into_iter().chain(target.view_histories());
     let histories = histories
@@ -132,6 +125,18 @@ fn definitions(syntax: &dyn Definitions, target: &Target) -> Vec<Definition> {
         .filter_map(|(name, view)| {
             Some(Definition { name, select: Select::of_history(syntax, target, view)? })
         });
+    let of_rows = of_rows(syntax, target).into_iter();
+    of_rows.map(|(name, select)| Definition { name, select }).chain(histories).collect()
+}
+
+/// Returns the name and the SELECT of each view over the target's live rows.
+pub fn of_rows(syntax: &dyn Syntax, target: &Target) -> Vec<(String, Select)> {
+    let everything = View::default();
+    let needs_current = target.state.policy.keeps_rows() || syntax.holds_old_versions();
     let current = needs_current.then_some(("current", &everything));
-    current.into_iter().chain(configured).map(define).chain(histories).collect()
+    let configured =
+        target.state.status.views.configured.iter().map(|(name, view)| (name.as_str(), view));
+    let define =
+        |(name, view)| (format!("{}_{name}", target.name), Select::new(syntax, target, view));
+    current.into_iter().chain(configured).map(define).collect()
 }

@@ -97,12 +97,11 @@ impl<'a> Eraser<'a> {
             });
             Key::new(attributes).ok().filter(|trimmed| !requested.contains(trimmed))
         };
-        let is_padded = |key: &&Key| {
-            let mut attributes = key.attributes().iter();
-            attributes.any(|(_, value)| matches!(value, Value::S(text) if text.trim() != text))
-        };
-        let keys: HashSet<_> =
-            unknown.map(|(key, _)| key).filter(is_padded).filter_map(trimmed).collect();
+        let keys: HashSet<_> = unknown
+            .map(|(key, _)| key)
+            .filter(|key| key.attributes().has_padded_text())
+            .filter_map(trimmed)
+            .collect();
         let choice = Choice::Keys(Vec::from_iter(keys.iter().cloned()));
         if keys.is_empty()
             || Eraser::new(self.pipeline, self.table, choice, false).plan().await?.items.is_empty()

@@ -110,11 +110,11 @@ impl Estimate {
     /// Returns the cost as configured and at the usual choices, and then the assumptions.
     pub fn lines(&self) -> Vec<String> {
         let direct = self.tables.iter().filter(|table| table.merge_every.is_none()).count();
-        let is_whole = self.as_configured().warehouse.is_some();
-        let apart = if is_whole { "" } else { ", besides the warehouse's own bill" };
+        let month = self.as_configured();
+        let apart =
+            if month.warehouse.is_some() { "" } else { ", besides the warehouse's own bill" };
         let mut lines = vec![format!(
-            "as configured, a month costs about {}{apart}; tables written directly: {direct} of {}",
-            self.as_configured(),
+            "as configured, a month costs about {month}{apart}; tables written directly: {direct} of {}",
             self.tables.len()
         )];
         for minutes in [None, Some(15), Some(60)] {

@@ -7,12 +7,18 @@ use super::terms::{Step, Term, Window, column};
 use super::{ABSENT, Fields, NO_STREAM, REPAIR, SURELY_UNREAD, seen_at};
 use crate::base::time::{Micros, SECOND};
 use crate::change::OrderToken;
-use crate::target::{Field, Target, slot};
+use crate::target::{ColumnType, Field, Target, slot};
 
 pub const VALID_FROM: &str = "_skippr_valid_from";
 pub const VALID_TO: &str = "_skippr_valid_to";
 /// The column that numbers a key's versions from 1, and so orders those that begin at the same time.
 pub const VERSION: &str = "_skippr_version";
+/// The columns that a version has beside those of its row.
+pub const VERSION_COLUMNS: [(&str, ColumnType); 3] = [
+    (VALID_FROM, ColumnType::Timestamp),
+    (VALID_TO, ColumnType::Timestamp),
+    (VERSION, ColumnType::Integer),
+];
 /// The column with the greatest token of the key.
 pub const NEWEST: &str = "_skippr_newest_token";
 const SEQUENCE: &str = "_skippr_sequence";

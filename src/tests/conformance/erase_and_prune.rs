@@ -212,6 +212,11 @@ pub async fn thousands_of_keys_are_erased_with_as_many_requests_as_one(bed: &Bed
         let without_rows = usize::from(bed.warehouse.lake().is_some());
         scripts.lock().unwrap().iter().filter(|script| script.payloads.len() > without_rows).count()
     };
-    assert!(requests(&keys[..1]).await >= requests(&keys[1..]).await);
+    let (one, many) = (requests(&keys[..1]).await, requests(&keys[1..]).await);
+    match bed.warehouse.lake() {
+        // A file that loses every row is not written again.
+        Some(_) => assert!(one >= many),
+        None => assert_eq!(one, many),
+    }
     bed.assert_rows(json!([])).await;
 }

@@ -26,8 +26,7 @@ impl Ddl {
         let syntax = warehouse.syntax();
         let mut ddl = Self::default();
         for table in tables::specs(target) {
-            let is_missing = |field: &&Field| !catalogue.has_column(&table.name, &field.name);
-            let missing: Vec<&Field> = table.fields.iter().copied().filter(is_missing).collect();
+            let missing = catalogue.missing(&table.name, &table.fields);
             if !catalogue.has(&table.name) {
                 ddl.statements.push(syntax.create_table(&table));
                 let last = target.data_fields().last().filter(|_| table.role != Role::Tombstones);
@@ -35,9 +34,7 @@ impl Ddl {
                     let (table, text) = (syntax.table(&table.name), as_texts(syntax, [last]));
                     format!("SELECT {text} FROM {table} AS t WHERE 1 = 0")
                 }));
-            } else if is_missing(&target.field(slot::TOKEN))
-                || table.identity.iter().any(is_missing)
-            {
+            } else if catalogue.is_foreign(&table) {
                 return Err(foreign(&table.name));
             } else if !missing.is_empty() {
                 ddl.statements.extend(syntax.add_columns(&table.name, &missing));

@@ -13,7 +13,6 @@ mod upkeep;
 mod writes;
 
 use std::fs::File;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,7 +25,8 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::destination::sql::{Definitions, Pages, Script, Transport};
 use crate::destination::{
-    Admin, Capabilities, Catalogue, Checks, Destination, Inbox, Reads, Schema, Writes, collect_into,
+    Admin, Capabilities, Catalogue, Checks, Destination, Inbox, Reads, Schema, Writes,
+    collect_into, write_error,
 };
 use crate::target::{Row, Target};
 
@@ -199,11 +199,10 @@ impl Warehouse {
             Ok::<_, Error>(())
         };
         let outcome = tokio::try_join!(running, taking).map(drop);
-        if let (Err(error), Some(mut file)) = (&outcome, self.error_file.as_deref())
+        if let (Err(error), Some(file)) = (&outcome, self.error_file.as_deref())
             && let Some(text) = error.vendor_text()
         {
-            // A failure to write the file must not hide the original error.
-            let _ = writeln!(file, "{error}\n{}\n", self.checks().without_secret(text).await);
+            write_error(file, error, text, &self.secret).await;
         }
         if outcome.as_ref().is_err_and(|error| error.kind() == Kind::Authentication) {
             // The secret may have been rotated.

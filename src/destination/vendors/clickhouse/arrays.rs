@@ -7,7 +7,7 @@ use super::syntax::ClickHouse;
 use crate::destination::sql::history::spelling::{Leaf, partition, spell};
 use crate::destination::sql::{Syntax, list};
 use crate::target::Target;
-use crate::target::history::rules::{VALID_FROM, VALID_TO, VERSION};
+use crate::target::history::rules::VERSION_COLUMNS;
 use crate::target::history::terms::{Function, Step, Term, Window, column};
 
 struct Arrays<'a> {
@@ -41,7 +41,7 @@ pub fn by_key(syntax: &ClickHouse, table: &str, target: &Target, steps: Vec<Step
         arrays.kept = Some(kept);
     }
     let kept = arrays.kept.unwrap_or_default();
-    let shown: Vec<_> = others.into_iter().chain([VALID_FROM, VALID_TO, VERSION]).collect();
+    let shown: Vec<_> = others.into_iter().chain(VERSION_COLUMNS.map(|(name, _)| name)).collect();
     // The members get their columns' names only outside, since an alias hides a column of the same name.
     let members = list(shown.iter().enumerate(), |(place, name)| {
         format!("_skippr_member_{place} AS {}", syntax.quote(name))

@@ -7,7 +7,7 @@ use super::Lake;
 use super::groups::in_groups;
 use super::history::{self, REMOVAL, Scope};
 use super::logs::CHECKPOINT;
-use super::merge::{heads, identity, token};
+use super::merge::{heads, identity};
 use super::table::{Edit, Found, Keys, Scan, Transplant};
 use super::tables::{PART, TARGET, VERSIONS, versions_of};
 use crate::base::error::Result;
@@ -18,7 +18,7 @@ use crate::destination::log_rows::{ID, KEY_DIGEST, TOKEN};
 use crate::destination::{Admin, Catalogue, Dependent};
 use crate::item::Key;
 use crate::target::tables::Log;
-use crate::target::{Erasure, Target, names, slot};
+use crate::target::{Erasure, Target, names, slot, token_of};
 
 #[async_trait(?Send)]
 impl Admin for Lake {
@@ -103,7 +103,8 @@ impl Admin for Lake {
             let contents = self.contents(target, prefix).await?;
             let mut edit = Edit::new(&contents);
             let note = |found: Found| {
-                if (found.is_deleted || !prefix.is_empty()) && token(&found.row) < Some(horizon) {
+                if (found.is_deleted || !prefix.is_empty()) && token_of(&found.row) < Some(horizon)
+                {
                     edit.purge(found.place);
                 }
             };
@@ -166,7 +167,8 @@ impl Lake {
             let note = |Found { place, is_deleted, row }| {
                 let mut given = tokens.get(&identity(target, &row)).into_iter().flatten();
                 if is_deleted
-                    || token(&row).is_some_and(|stored| given.any(|given| matches(stored, *given)))
+                    || token_of(&row)
+                        .is_some_and(|stored| given.any(|given| matches(stored, *given)))
                 {
                     edit.purge(place);
                 }

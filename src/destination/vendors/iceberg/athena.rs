@@ -6,8 +6,8 @@ use super::tables::versions_of;
 use crate::destination::sql::expressions::{Expressions, Extract, MEMBER, PLACE, tagged};
 use crate::destination::sql::syntax::doubling;
 use crate::destination::sql::view_select::Select;
-use crate::destination::sql::{Syntax, list, union};
-use crate::target::{ColumnType, Rules, Target, View};
+use crate::destination::sql::{Syntax, list, union, views};
+use crate::target::{ColumnType, Rules, Target};
 
 struct Athena<'a> {
     /// Athena's name for a table bucket.
@@ -41,13 +41,7 @@ impl Lake {
 
 impl Athena<'_> {
     fn views(&self, target: &Target) -> Vec<String> {
-        let (everything, versions) = (View::default(), self.table(&versions_of(&target.name)));
-        let current = target.state.policy.keeps_rows().then_some(("current", &everything));
-        let configured =
-            target.state.status.views.configured.iter().map(|(name, view)| (name.as_str(), view));
-        let live = current.into_iter().chain(configured).map(|(name, view)| {
-            (format!("{}_{name}", target.name), Select::new(self, target, view))
-        });
+        let versions = self.table(&versions_of(&target.name));
         let histories = target
             .view_histories()
             .map(|(name, view)| (name, Select::of_versions(self, target, view, &versions)));
@@ -55,7 +49,7 @@ impl Athena<'_> {
             let columns = select.columns.iter().map(|(field, _)| (field.name.clone(), field.kind));
             self.view(&name, &Vec::from_iter(columns), &select.text(self))
         };
-        live.chain(histories).map(statement).collect()
+        views::of_rows(self, target).into_iter().chain(histories).map(statement).collect()
     }
 
     /// A view's columns must have Hive's types, whose times have milliseconds and no zone.

@@ -7,14 +7,13 @@ use async_trait::async_trait;
 use super::Lake;
 use super::groups::in_groups;
 use super::history;
-use super::merge::token;
 use super::table::{Found, Keys, Scan};
 use crate::base::error::Result;
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
 use crate::destination::{Catalogue, Fingerprint, Statistics, Totals, Waiting};
 use crate::item::Text;
-use crate::target::{Row, Target, is_set, names, slot, tables};
+use crate::target::{Row, Target, is_set, names, slot, tables, token_of};
 
 #[async_trait(?Send)]
 impl Statistics for Lake {
@@ -71,7 +70,7 @@ impl Statistics for Lake {
         tables::item_prefixes(&target.state.policy)
             .try_for_each(|prefix| catalogue.require(&target.table(prefix)))?;
         let (horizon, mut tombstones) = (OrderToken::first_at(time), 0);
-        let count = |row: Row| tombstones += u64::from(token(&row) < Some(horizon));
+        let count = |row: Row| tombstones += u64::from(token_of(&row) < Some(horizon));
         self.each(target, names::TOMBSTONES, &[slot::TOKEN], count).await?;
         if !with_versions || !target.state.policy.history {
             return Ok((tombstones, 0));
@@ -87,7 +86,7 @@ impl Statistics for Lake {
         let (mut below, mut live) = (0, 0);
         let count = |row: Row| {
             if !is_set(&row[slot::DELETED]) {
-                (below, live) = (below + u64::from(token(&row) < Some(floor)), live + 1);
+                (below, live) = (below + u64::from(token_of(&row) < Some(floor)), live + 1);
             }
         };
         self.each(target, "", &[slot::TOKEN, slot::DELETED], count).await.map(|()| (below, live))
@@ -114,8 +113,8 @@ impl Statistics for Lake {
             .filter(|prefix| catalogue.has(&target.table(prefix)))
         {
             let note = |row: Row| {
-                newest =
-                    newest.max(token(&row).filter(|token| below.is_none_or(|below| *token < below)))
+                newest = newest
+                    .max(token_of(&row).filter(|token| below.is_none_or(|below| *token < below)))
             };
             self.each(target, prefix, &[slot::TOKEN], note).await?;
         }

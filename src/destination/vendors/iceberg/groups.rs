@@ -1,12 +1,9 @@
 //! Reads a history so that all the records of one key come together. What does not fit in memory waits in local files.
 
 use std::fs::File;
-use std::hash::BuildHasher;
 use std::io::{BufReader, BufWriter, Seek, Write};
 
-use foldhash::quality::FixedState;
-
-use super::merge::identity;
+use super::merge::digest;
 use super::table::{Contents, Found, Scan};
 use crate::base::error::{Error, Result};
 use crate::target::{Target, row_bytes};
@@ -39,8 +36,7 @@ pub async fn in_groups(
                 .map_err(no_room)?;
         }
         held.drain(..).try_for_each(|found| {
-            let file =
-                FixedState::default().hash_one(identity(target, &found.row)) % files.len() as u64;
+            let file = digest(target, &found.row) % files.len() as u64;
             serde_json::to_writer(&mut files[file as usize], &found).map_err(no_room)
         })
     };

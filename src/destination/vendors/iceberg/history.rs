@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use super::Lake;
 use super::catalog::Properties;
 use super::groups::in_groups;
-use super::merge::{heads, identity, token};
+use super::merge::{heads, identity};
 use super::table::{Contents, Edit, Found, Keys, Place, Scan, Table, Writer};
 use super::tables::{PART, VERSIONS, versions_of};
 use crate::base::error::Result;
@@ -15,9 +15,9 @@ use crate::base::time::Micros;
 use crate::change::OrderToken;
 use crate::destination::{Schema, stale_layout};
 use crate::target::history::records::Records;
-use crate::target::history::rules::{NEWEST, VALID_FROM, VALID_TO, VERSION, VersionRules};
+use crate::target::history::rules::{NEWEST, VALID_TO, VERSION_COLUMNS, VersionRules};
 use crate::target::history::terms::{Term, column};
-use crate::target::{ColumnType, Field, Row, Target, names, slot};
+use crate::target::{ColumnType, Field, Row, Target, names, slot, token_of};
 
 /// The records' table and its sequence number, up to which every record has its versions.
 const READ_TO: &str = "dynamerge.read-to";
@@ -39,12 +39,7 @@ pub enum Scope<'a> {
 
 /// Returns the columns of the versions. Those beyond a row's own follow it in their slots.
 pub fn version_fields(target: &Target) -> Vec<Field> {
-    let own = [
-        (VALID_FROM, ColumnType::Timestamp),
-        (VALID_TO, ColumnType::Timestamp),
-        (VERSION, ColumnType::Integer),
-    ];
-    let own = own
+    let own = VERSION_COLUMNS
         .into_iter()
         .zip(target.fields().len()..)
         .map(|((name, kind), slot)| Field::new(slot, name, kind));
@@ -66,11 +61,7 @@ pub fn versions(target: &Target, group: Vec<Found>) -> Vec<Row> {
     let mut rows: Vec<_> = group.into_iter().map(|found| found.row).collect();
     let mut records = Records::new(target, &rows);
     records.apply(rules.all(false));
-    let fields = version_fields(target);
-    let results: Vec<_> = fields[fields.len() - 3..]
-        .iter()
-        .map(|field| records.cells(&column(&field.name), field.kind))
-        .collect();
+    let results = VERSION_COLUMNS.map(|(name, kind)| records.cells(&column(name), kind));
     let version = |(number, place): (usize, usize)| {
         let mut row = std::mem::take(&mut rows[place]);
         row.resize(target.fields().len(), None);
@@ -138,7 +129,7 @@ pub fn prunable(target: &Target, group: Vec<Found>, horizon: OrderToken) -> Vec<
         );
     }
     let is_prunable = |row: &Row| {
-        token(row) < Some(horizon)
+        token_of(row) < Some(horizon)
             && !needed.contains(&(identity(target, row), row[slot::TOKEN].clone()))
     };
     places

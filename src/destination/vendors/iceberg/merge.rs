@@ -3,7 +3,10 @@
 //! The target is loaded before its tombstones, and a batch with a delete always commits to it. So of a put and a delete
 //! that race, either the put sees the tombstone, or one of the two commits fails.
 
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::Lake;
 use super::history::Scope;
@@ -14,7 +17,7 @@ use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
 use crate::destination::Schema;
 use crate::item::Text;
-use crate::target::{Field, Row, State, Target, flag, is_set, names, slot};
+use crate::target::{Field, Row, State, Target, flag, is_set, names, slot, token_of};
 
 /// A batch of this many rows is part of a load, which is tidied once at its end.
 const LOAD_ROWS: usize = 50_000;
@@ -28,18 +31,16 @@ pub fn identity(target: &Target, row: &Row) -> Identity {
     target.identity().map(|field| row[field.slot].clone()).collect()
 }
 
-pub fn token(row: &Row) -> Option<OrderToken> {
-    OrderToken::parse(row[slot::TOKEN].as_ref()?)
+/// Stands for a key where all of a table's must fit in memory, or be spread over files.
+pub fn digest(target: &Target, row: &Row) -> u64 {
+    FixedState::default().hash_one(identity(target, row))
 }
 
 impl Lake {
     /// Returns how many changes won.
     pub(super) async fn merge(&self, target: &Target, rows: Vec<Row>) -> Result<u64> {
         let is_load = rows.len() >= LOAD_ROWS;
-        let log = self.log_of(target).await?;
-        let table = self.contents(target, "").await?;
-        check_version(&table.table, target)?;
-        let tombstones = self.contents(target, names::TOMBSTONES).await?;
+        let (log, table, tombstones) = self.load_for_write(target).await?;
         let mut committed = Vec::new();
         let records: Vec<_> = rows.iter().filter(|row| target.is_version(row)).cloned().collect();
         if let Some(log) = log.as_ref().filter(|_| !records.is_empty()) {
@@ -53,7 +54,7 @@ impl Lake {
         let (live, buried) =
             (stored(&table, target, &keys).await?, stored(&tombstones, target, &keys).await?);
         let (streams, floor) = (&target.state.status.streams, target.state.floor);
-        let earliest = streams.earliest_competing_token(changes.iter().filter_map(token));
+        let earliest = streams.earliest_competing_token(changes.iter().filter_map(token_of));
         let (mut edit, mut deletes, mut kept, mut won, mut has_deletes) =
             (Edit::new(&table), Vec::new(), Vec::new(), 0, false);
         for mut row in changes {
@@ -66,9 +67,9 @@ impl Lake {
                 .chain(graves)
                 .map(|(token, _)| *token)
                 .filter(|token| Some(*token) >= earliest);
-            let placed = token(&row).and_then(|own| streams.placed(own, rivals));
+            let placed = token_of(&row).and_then(|own| streams.placed(own, rivals));
             let Some(own) = placed.filter(|own| is_delete || Some(*own) >= floor) else { continue };
-            if token(&row) != Some(own) {
+            if token_of(&row) != Some(own) {
                 (row[slot::TOKEN], row[slot::CHANGED_AT]) =
                     (Some(own.to_text()), time::to_sql(own.time()));
             }
@@ -108,10 +109,7 @@ impl Lake {
         floor: OrderToken,
         read_by: Micros,
     ) -> Result<()> {
-        let log = self.log_of(target).await?;
-        let table = self.contents(target, "").await?;
-        check_version(&table.table, target)?;
-        let tombstones = self.contents(target, names::TOMBSTONES).await?;
+        let (log, table, tombstones) = self.load_for_write(target).await?;
         if let Some(log) = &log {
             let mut edit = Edit::new(log);
             append(
@@ -127,7 +125,7 @@ impl Lake {
         let (mut edit, mut swept) = (Edit::new(&table), Vec::new());
         table
             .visit(&heads(target), |mut found| {
-                if token(&found.row) < Some(floor) && !is_set(&found.row[slot::DELETED]) {
+                if token_of(&found.row) < Some(floor) && !is_set(&found.row[slot::DELETED]) {
                     edit.delete(found.place);
                     found.row[slot::EXPIRED] = flag(false);
                     swept.push(found.row);
@@ -151,11 +149,18 @@ impl Lake {
         self.copy_state(&next).await
     }
 
-    async fn log_of(&self, target: &Target) -> Result<Option<Contents>> {
-        match target.state.policy.history {
-            true => self.contents(target, names::HISTORY).await.map(Some),
-            false => Ok(None),
-        }
+    /// Loads the history's records, the target and its tombstones. The protocol rests on this order.
+    async fn load_for_write(
+        &self,
+        target: &Target,
+    ) -> Result<(Option<Contents>, Contents, Contents)> {
+        let log = match target.state.policy.history {
+            true => Some(self.contents(target, names::HISTORY).await?),
+            false => None,
+        };
+        let table = self.contents(target, "").await?;
+        check_version(&table.table, target)?;
+        Ok((log, table, self.contents(target, names::TOMBSTONES).await?))
     }
 
     /// Commits a tombstone for each of the deletes that is newer than its key's, and the state's copy if that is old.
@@ -169,7 +174,7 @@ impl Lake {
         let mut edit = Edit::new(tombstones);
         deletes.retain(|row| {
             let graves = buried.get(&identity(target, row)).map_or(&[][..], Vec::as_slice);
-            let is_newer = graves.iter().all(|(theirs, _)| token(row) > Some(*theirs));
+            let is_newer = graves.iter().all(|(theirs, _)| token_of(row) > Some(*theirs));
             graves.iter().filter(|_| is_newer).for_each(|(_, place)| edit.delete(*place));
             is_newer
         });
@@ -194,7 +199,7 @@ async fn stored(contents: &Contents, target: &Target, keys: &Keys) -> Result<Sto
         (target.identity().chain([target.field(slot::TOKEN)]).collect(), Stored::default());
     contents
         .visit(&Scan { fields, keys: Some(keys), ..Scan::default() }, |found| {
-            let token = token(&found.row).unwrap_or(OrderToken::first_at(0));
+            let token = token_of(&found.row).unwrap_or(OrderToken::first_at(0));
             stored.entry(identity(target, &found.row)).or_default().push((token, found.place));
         })
         .await?;

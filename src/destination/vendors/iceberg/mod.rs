@@ -23,7 +23,6 @@ pub mod tables;
 mod writes;
 
 use std::fs::File;
-use std::io::Write;
 use std::sync::Arc;
 
 pub(super) use address::SCHEMES;
@@ -35,6 +34,7 @@ use crate::base::deadline::Deadline;
 use crate::base::error::Result;
 use crate::destination::{
     Admin, Billing, Capabilities, Checks, Destination, Inbox, Reads, Replacing, Schema, Writes,
+    write_error,
 };
 use crate::target::{Rules, Target};
 
@@ -149,11 +149,10 @@ impl Lake {
             Ok(value) => return Ok(value),
             Err(error) => error,
         };
-        let Some((mut file, text)) = self.error_file.as_deref().zip(error.vendor_text()) else {
+        let Some((file, text)) = self.error_file.as_deref().zip(error.vendor_text()) else {
             return Err(error);
         };
-        // A failure to write the file must not hide the original error.
-        let _ = writeln!(file, "{error}\n{}\n", self.secret.redact(text).await);
+        write_error(file, &error, text, &self.secret).await;
         Err(error.without_vendor_text())
     }
 }

@@ -1,22 +1,20 @@
 //! Reads rows. Each read sees one snapshot of its table.
 
 use std::cmp::Ordering;
-use std::hash::BuildHasher;
 
 use async_trait::async_trait;
-use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashSet};
 
 use super::Lake;
 use super::groups::in_groups;
 use super::history;
-use super::merge::{heads, identity, token};
+use super::merge::{digest, heads};
 use super::table::{Contents, Found, Keys, Scan};
 use crate::base::error::Result;
 use crate::change::OrderToken;
 use crate::destination::{Catalogue, Reads, RowSet, Sink};
 use crate::item::{Key, Number};
-use crate::target::{ColumnType, Field, Row, Target, is_set, names, slot, tables};
+use crate::target::{ColumnType, Field, Row, Target, is_set, names, slot, tables, token_of};
 
 const PAGE_ROWS: usize = 1000;
 
@@ -81,11 +79,11 @@ impl Reads for Lake {
 
     async fn tied(&self, target: &Target) -> Result<Vec<(Key, OrderToken)>> {
         let (mut buried, mut tied) = (HashMap::default(), Vec::new());
-        let note = |Found { row, .. }| buried.extend([(digest(target, &row), token(&row))]);
+        let note = |Found { row, .. }| buried.extend([(digest(target, &row), token_of(&row))]);
         self.contents(target, names::TOMBSTONES).await?.visit(&heads(target), note).await?;
         let compare = |Found { row, .. }| {
             if !is_set(&row[slot::DELETED])
-                && buried.get(&digest(target, &row)) == Some(&token(&row))
+                && buried.get(&digest(target, &row)) == Some(&token_of(&row))
             {
                 tied.extend(target.decoder().key_and_token(&row));
             }
@@ -166,8 +164,10 @@ impl Lake {
             }
             RowSet::Audited(step) => {
                 let mut keys = Vec::new();
-                self.audited(target, |row| keys.extend((token(&row) == Some(step)).then_some(row)))
-                    .await?;
+                self.audited(target, |row| {
+                    keys.extend((token_of(&row) == Some(step)).then_some(row))
+                })
+                .await?;
                 table().await?.scan(&Scan { keys: Some(&keys_of(&keys)), ..rows }, pass).await
             }
             RowSet::Unaudited { below, limit } => {
@@ -175,7 +175,7 @@ impl Lake {
                 self.audited(target, |row| met.extend([digest(target, &row)])).await?;
                 let note = |Found { row, .. }| {
                     let is_unmet = is_live(&row)
-                        && token(&row) < Some(below)
+                        && token_of(&row) < Some(below)
                         && !met.contains(&digest(target, &row));
                     unmet.extend((is_unmet && (unmet.len() as u64) < limit).then_some(row));
                 };
@@ -241,11 +241,6 @@ impl Lake {
             .visit(&heads(target), |found| each(found.row))
             .await
     }
-}
-
-/// Stands for a key where all of a table's must fit in memory.
-fn digest(target: &Target, row: &Row) -> u64 {
-    FixedState::default().hash_one(identity(target, row))
 }
 
 fn by_key(target: &Target, a: &Row, b: &Row) -> Ordering {

@@ -13,7 +13,7 @@ use crate::base::suggest::quote;
 use crate::destination::sql::state_row::VERSION;
 use crate::destination::{Catalogue, Neighbour, Repairs, Schema, foreign};
 use crate::target::tables::{self, Role};
-use crate::target::{Field, Target, names, slot};
+use crate::target::{Field, Target, names};
 
 const TABLES_AT_ONCE: usize = 8;
 
@@ -89,14 +89,10 @@ impl Schema for Lake {
     fn repairs(&self, target: &Target, catalogue: &Catalogue) -> Result<Repairs> {
         let mut repairs = Repairs { are_needed: false, is_damaged: false };
         for table in tables::specs(target) {
-            let is_missing = |field: &&Field| !catalogue.has_column(&table.name, &field.name);
+            let missing = catalogue.missing(&table.name, &table.fields);
             let role = if table.role == Role::Rows { TARGET } else { PART };
-            let is_vital =
-                |field: &&Field| field.slot == slot::TOKEN || table.identity.contains(field);
-            let missing: Vec<_> = table.fields.iter().copied().filter(is_missing).collect();
-            if catalogue.has(&table.name)
-                && (!has_role(catalogue, &table.name, role) || missing.iter().any(is_vital))
-            {
+            let is_taken = catalogue.has(&table.name) && !has_role(catalogue, &table.name, role);
+            if is_taken || catalogue.is_foreign(&table) {
                 return Err(foreign(in_catalog(&table.name).unwrap_or_default()));
             }
             repairs.are_needed |= !missing.is_empty();
@@ -149,9 +145,7 @@ impl Schema for Lake {
 impl Lake {
     /// Creates the tables and the columns that the target lacks, and fills a new table of versions.
     pub(super) async fn repair_tables(&self, target: &Target, catalogue: &Catalogue) -> Result<()> {
-        let lacks = |name: &str, fields: &[&Field]| {
-            !fields.iter().all(|field| catalogue.has_column(name, &field.name))
-        };
+        let lacks = |name: &str, fields: &[&Field]| !catalogue.missing(name, fields).is_empty();
         for spec in tables::specs(target).filter(|spec| lacks(&spec.name, &spec.fields)) {
             let table = match spec.role {
                 Role::Rows => self.own(&spec.name, TARGET).await?,

@@ -46,10 +46,13 @@ pub fn copy_for(tombstones: &Table, target: &Target) -> Properties {
     if check_version(tombstones, target).is_err() { copy_of(target) } else { Properties::new() }
 }
 
-/// A staging target and a locked one get no copy.
 pub fn copy_of(target: &Target) -> Properties {
-    let has_copy = !target.name.starts_with(names::RESERVED) && target.state.status.lock.is_none();
-    if has_copy { properties(&target.state) } else { Properties::new() }
+    if has_copy(target) { properties(&target.state) } else { Properties::new() }
+}
+
+/// A staging target and a locked one get no copy.
+fn has_copy(target: &Target) -> bool {
+    !target.name.starts_with(names::RESERVED) && target.state.status.lock.is_none()
 }
 
 impl Lake {
@@ -90,7 +93,7 @@ impl Lake {
     }
 
     pub(super) async fn copy_state(&self, target: &Target) -> Result<()> {
-        if copy_of(target).is_empty() {
+        if !has_copy(target) {
             return Ok(());
         }
         let tombstones = self.table(&target.table(names::TOMBSTONES)).await?;

@@ -62,8 +62,7 @@ impl Writes for Lake {
         self.repairs(next, catalogue)?;
         let mut lines = Vec::new();
         for table in tables::specs(next) {
-            let missing =
-                table.fields.iter().filter(|field| !catalogue.has_column(&table.name, &field.name));
+            let missing = catalogue.missing(&table.name, &table.fields).into_iter();
             let columns =
                 Vec::from_iter(missing.map(|field| format!("{} {}", field.name, field.kind)))
                     .join(", ");

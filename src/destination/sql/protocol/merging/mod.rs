@@ -21,7 +21,7 @@ use crate::destination::Counting;
 use crate::destination::log_rows::{NAME, NOTE};
 use crate::destination::sql::removal::{identity_and_token, match_column};
 use crate::destination::sql::{Definitions, Script, all, list, state_row};
-use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot};
+use crate::target::{Batch, ColumnType, Field, Row, State, Target, is_set, names, slot, token_of};
 
 /// Every transaction increments this one column, since DuckDB detects conflicts per column.
 const COUNTER: &str = "counter";
@@ -69,8 +69,7 @@ impl<D: Dialect> Protocol for Merging<D> {
         let steps = Steps { dialect, target, staged: &staged, among };
         let is_delete = |row: &&Row| is_set(&row[slot::DELETED]) && target.is_change(row);
         let has_deletes = batch.rows().iter().any(|row| is_delete(&row));
-        let token = |row: &Row| OrderToken::parse(row[slot::TOKEN].as_ref()?);
-        let tokens: Vec<_> = batch.rows().iter().filter_map(token).collect();
+        let tokens: Vec<_> = batch.rows().iter().filter_map(token_of).collect();
         let (least, greatest) = (tokens.iter().copied().min(), tokens.iter().copied().max());
         let stamp = least.filter(|_| tokens.len() > 1 && least == greatest);
         let earliest = target.state.status.streams.earliest_competing_token(tokens.into_iter());

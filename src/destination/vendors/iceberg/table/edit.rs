@@ -243,7 +243,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Returns the manifests of this content that stay as they are, and what a new one has to list. One that lists a
-    /// removed file never stays, since it has bounds of that file's values.
+    /// removed file never stays, since another engine's may have bounds of that file's values.
     fn listing(
         &self,
         content: ManifestContentType,

@@ -4,7 +4,7 @@
 //! ```text
 //! let contents = table.contents().await?;
 //! contents.scan(&scan, |found| …).await?;
-//! let mut edit = Edit::new(&contents)?;
+//! let mut edit = Edit::new(&contents);
 //! edit.delete(places); edit.append(fields, rows).await?; edit.commit().await?;
 //! ```
 
