@@ -15,7 +15,7 @@ export SAM_CLI_TELEMETRY := 0
 # Most tests wait for a service, so one thread a core would leave cores idle.
 export RUST_TEST_THREADS ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN))))
 
-.PHONY: check deploy-files dist packages check-deploy-tools simulate soak services services-stop certify
+.PHONY: check deploy-files dist packages check-deploy-tools check-trino simulate soak services services-stop certify
 .PHONY: build demo test lint lint-rust lint-python invoke package configure check-template prepare help
 
 build: prepare ## Build both binaries into target/release
@@ -73,6 +73,12 @@ else
 	esac
 	$(SUITE)
 endif
+
+check-trino: prepare ## Have Trino read Iceberg tables, run their views and compact them; needs micromamba
+	@scripts/tool ministack
+	[ -d .tools/trino/opt ] || micromamba create -q -y -p "$(CURDIR)/.tools/trino" -c conda-forge trino-server=434
+	.tools/ministack/bin/python -m testbed.trino .tools/trino \
+		cargo test $(CARGO_FLAGS) --lib -- --ignored iceberg::trino
 
 bench: prepare services ## Run the benchmarks on Linux, or ONLY=name,...
 	@scripts/tool bench

@@ -17,6 +17,7 @@ from bench import (
     exports,
     hashing,
     history,
+    iceberg,
     inbox,
     invocations,
     lookups,
@@ -54,6 +55,9 @@ PARTS: dict[str, Callable[[Bed], Iterator[report.Result]]] = {
     "inbox": inbox.against_direct_writes,
     "backlog": inbox.backlog,
     "bill": inbox.bill,
+    "iceberg-merge": iceberg.merges,
+    "iceberg-backfill": iceberg.backfill,
+    "iceberg-scan": iceberg.wear,
     "writers": writers.both_modes,
 }
 # Each part's last results are kept here, so that the chart survives a run of only some parts.

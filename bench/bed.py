@@ -1,11 +1,14 @@
 """What every benchmark uses: the binaries, a scratch folder and a loopback environment."""
 
 import json
+import os
 import re
 import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -75,3 +78,13 @@ def peak_bytes(pid: int) -> int:
     """Returns the peak resident memory so far, or 0 once the process has ended."""
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(peak[1]) * 1024 if peak else 0
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)

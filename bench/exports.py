@@ -4,7 +4,6 @@ import base64
 import gzip
 import io
 import json
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ import duckdb
 from boto3.dynamodb.types import TypeDeserializer
 
 from bench import postgres_tables, tables
-from bench.bed import Bed, Run, Variables
+from bench.bed import Bed, Run, Variables, one_core
 from bench.contenders import Row, dlt_module
 from bench.remote import FORMAT, ClickHouse
 from bench.report import MB, Result, Target
@@ -38,7 +37,7 @@ ITEM = f"""STRUCT(pk {TEXT}, sk {TEXT}, amount {NUMBER}, email {TEXT}, note {TEX
     shipping STRUCT(M STRUCT(city {TEXT}, street {TEXT}, zip {TEXT})))"""
 # Numbers are cast through a narrow decimal, which DuckDB parses far faster than a wide one.
 READ_JSON = f"""
-    CREATE TABLE {TABLE} AS SELECT Item.pk.S AS pk, Item.sk.S AS sk,
+    SELECT Item.pk.S AS pk, Item.sk.S AS sk,
         Item.amount.N::DECIMAL(18,9)::DECIMAL(38,9) AS amount, Item.email.S AS email,
         Item.note.S AS note, Item.paid.BOOL AS paid,
         Item.revision.N::DECIMAL(18,9)::DECIMAL(38,9) AS revision, Item.status.S AS status,
@@ -76,7 +75,7 @@ def on_duckdb(bed: Bed) -> Iterator[Result]:
 
     def read_json(file: Path) -> None:
         with duckdb.connect(file) as database:
-            database.execute(READ_JSON, [list(map(str, files))])
+            database.execute(f"CREATE TABLE {TABLE} AS {READ_JSON}", [list(map(str, files))])
 
     for _ in range(TURNS):
         ours.append(into_duckdb(bed, count).seconds)
@@ -177,13 +176,10 @@ def on_clickhouse(bed: Bed) -> Iterator[Result]:
 
 def on_one_core(bed: Bed) -> Iterator[Result]:
     """Times the load of an `--in-aws` worker on one core, leaving the other to the warehouse."""
-    count, cores = items(bed), os.sched_getaffinity(0)
+    count = items(bed)
     export(bed, count, 0)
-    os.sched_setaffinity(0, {min(cores)})
-    try:
+    with one_core():
         seconds = into_clickhouse(bed, count).seconds
-    finally:
-        os.sched_setaffinity(0, cores)
     yield Result("The export into ClickHouse, on one core", "items/s", count / seconds)
 
 

@@ -116,7 +116,7 @@ class Workload:
             f'"StreamViewType":"NEW_AND_OLD_IMAGES"}},"eventSourceARN":"{self.stream}"}}'
         )
 
-    def contents(self, began_full: bool = True) -> Contents:
+    def contents(self, began_full: bool = True, first_revision: int = 0) -> Contents:
         live = [revision for revision in self.changed.values() if revision is not None]
         untouched = self.next_number - len(self.changed) if began_full else 0
-        return Contents(untouched + len(live), sum(live))
+        return Contents(untouched + len(live), sum(live) + untouched * first_revision)

@@ -10,27 +10,18 @@ translates for DuckDB. The answer has the first column of each of the job's "que
 import json
 import os
 import sys
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import chdb
-import duckdb
 import pyarrow
 import sqlglot
 from pyiceberg.table import StaticTable
 from sqlglot import exp
 
+from testbed.duckdb_iceberg import connect
+
 Columns = list[tuple[str, bool]]
-
-
-def connect() -> duckdb.DuckDBPyConnection:
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = duckdb.connect(config=settings)
-    for name in ("avro", "iceberg"):
-        package = Path(str(files(f"duckdb_extension_{name}")))
-        connection.load_extension(str(next(package.rglob(f"{name}.duckdb_extension"))))
-    return connection
 
 
 def by_pyiceberg(folder: Path, _columns: Columns) -> pyarrow.Table:

@@ -26,7 +26,8 @@ pub use reads::{
 };
 pub use schema::{Neighbour, Repairs, Schema, damaged_state, stale_layout};
 pub use vendors::{Access, Address};
-pub use writes::{Counting, Inbox, Limits, Logs, Replacing, Upkeep, Writes};
+use writes::parts;
+pub use writes::{Appends, Counting, Inbox, Limits, Loading, Logs, Replacing, Upkeep, Writes};
 
 use crate::aws::Secret;
 use crate::base::deadline::Deadline;
@@ -42,6 +43,10 @@ pub trait Destination: Any + Send + Sync {
     fn checks(&self) -> Box<dyn Checks + '_>;
     fn writes(&self) -> Box<dyn Writes + '_>;
     fn inbox(&self) -> Option<Box<dyn Inbox + '_>>;
+
+    fn loading(&self) -> Option<Box<dyn Loading + '_>> {
+        None
+    }
 
     /// Returns `None` if a migration's copy is put in place by renaming tables.
     fn replacing(&self) -> Option<Box<dyn Replacing + '_>> {

@@ -125,9 +125,30 @@ pub trait Replacing {
     async fn finish(&self, locked: &Target, staging: &str) -> Result<()>;
 }
 
+/// Changes that are stored and not applied yet. `Statistics::waiting` lists them.
+#[async_trait(?Send)]
+pub trait Appends {
+    /// Splits the appends into as few parts as possible, each small enough for one merge.
+    fn merge_parts<'a>(&self, waiting: &'a [Waiting], most_bytes: u64) -> Vec<&'a [Waiting]>;
+
+    /// Applies these appends and removes them, atomically. Returns how many changes won, if that was counted.
+    async fn merge(&self, target: &Target, ids: &[&str], counting: Counting)
+    -> Result<Option<u64>>;
+}
+
+/// Where there is no inbox table, this lets a bulk load store its rows side by side, and commit them together.
+#[async_trait(?Send)]
+pub trait Loading: Appends {
+    /// Returns whether `add` takes this batch. Any other batch is written as usual.
+    fn takes(&self, target: &Target, batch: &Batch) -> bool;
+
+    /// Stores the batch as an append, which readers do not see before it is merged.
+    async fn add(&self, target: &Target, batch: Batch) -> Result<()>;
+}
+
 /// Changes wait in an inbox to be merged many at once. An append takes no lock.
 #[async_trait(?Send)]
-pub trait Inbox {
+pub trait Inbox: Appends {
     /// Returns whether the batch is too large to be written in one request.
     fn is_oversized(&self, target: &Target, batch: &Batch, counting: Counting) -> bool;
 
@@ -137,13 +158,6 @@ pub trait Inbox {
 
     /// Removes appends that were never acknowledged.
     async fn discard(&self, target: &Target, ids: &[&str]) -> Result<()>;
-
-    /// Splits the appends into as few parts as possible, each small enough for one merge.
-    fn merge_parts<'a>(&self, waiting: &'a [Waiting], most_bytes: u64) -> Vec<&'a [Waiting]>;
-
-    /// Applies these appends and removes them, atomically. Returns how many changes won, if that was counted.
-    async fn merge(&self, target: &Target, ids: &[&str], counting: Counting)
-    -> Result<Option<u64>>;
 }
 
 /// The size limits of writes, in bytes of rows as JSON.
@@ -160,4 +174,23 @@ impl Limits {
     /// The limits for a hosted warehouse. Escaped once more, 4 MB still fits BigQuery's request limit of 10 MB.
     pub const REMOTE: Self =
         Self { write_bytes: 4_000_000, append_bytes: 4_000_000, merge_bytes: 4 << 30 };
+}
+
+/// Splits `members` into consecutive parts within both limits. An oversized member gets a part of its own.
+pub(super) fn parts<T>(
+    members: &[T],
+    sizes: impl Iterator<Item = u64>,
+    most_bytes: u64,
+    most_members: usize,
+) -> Vec<&[T]> {
+    let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
+    for (position, size) in sizes.enumerate() {
+        if position > start && (bytes + size > most_bytes || position - start == most_members) {
+            parts.push(&members[start..position]);
+            (start, bytes) = (position, 0);
+        }
+        bytes += size;
+    }
+    parts.extend(Some(&members[start..]).filter(|rest| !rest.is_empty()));
+    parts
 }

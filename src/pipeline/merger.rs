@@ -6,7 +6,7 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Kind, Result};
 use crate::base::retry::Retry;
 use crate::base::time::Micros;
-use crate::destination::{Catalogue, Counting};
+use crate::destination::{Appends, Catalogue, Counting};
 use crate::target::{Target, names};
 
 /// Limits one merge in Lambda. A merge that outlasts the function is rolled back, and would be no smaller next time.
@@ -55,8 +55,13 @@ impl Merger {
         catalogue: &Catalogue,
         total: &mut Merged,
     ) -> Result<()> {
-        let Some(inbox) = self.locks.destination.inbox() else { return Ok(()) };
-        let waiting = self.locks.destination.reads().waiting(target, catalogue).await?;
+        let destination = &self.locks.destination;
+        let inbox: Box<dyn Appends> = match (destination.inbox(), destination.loading()) {
+            (Some(inbox), _) => inbox,
+            (None, Some(loading)) => loading,
+            (None, None) => return Ok(()),
+        };
+        let waiting = destination.reads().waiting(target, catalogue).await?;
         total.oldest = total.oldest.or(waiting.first().map(|append| append.since));
         let most_bytes =
             if self.caller == Caller::Function { FUNCTION_MERGE_BYTES } else { u64::MAX };

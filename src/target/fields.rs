@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet, HashSetExt};
 
 use super::{
     ColumnType, Decoder, Encoder, Encoding, Hashing, Nested, Rules, State, StoredItem,
-    attribute_id, history,
+    attribute_id, history, names,
 };
 use crate::base::error::{Error, Result};
 use crate::item::{Key, KeyType};
@@ -67,7 +67,7 @@ impl Target {
         };
         add("_skippr_order_token", ColumnType::Token);
         add("_skippr_changed_at", ColumnType::Timestamp);
-        add("_skippr_loaded_at", ColumnType::Timestamp);
+        add(names::LOADED_AT, ColumnType::Timestamp);
         add("_skippr_deleted", ColumnType::Boolean);
         add("_skippr_expired", ColumnType::Boolean);
         add("_skippr_kept", ColumnType::Boolean);

@@ -22,6 +22,7 @@ pub const STAGING: &str = "_skippr_next_";
 pub const DROPPED: &str = "_skippr_dropped_";
 /// The scratch target of `doctor`.
 pub const PROBE: &str = "_skippr_probe_";
+pub const LOADED_AT: &str = "_skippr_loaded_at";
 pub const KEY_COMPANION: &str = "_skippr_key_";
 
 const HASH_DIGITS: usize = 8;

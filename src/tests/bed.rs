@@ -205,10 +205,9 @@ impl Bed {
 
     /// Returns one text column of one of the target's views, sorted.
     pub async fn select(&self, view: &str, column: &str) -> Vec<String> {
-        let syntax = self.warehouse.syntax();
-        let (column, view) =
-            (syntax.quote(column), syntax.table(&format!("{}_{view}", self.table)));
-        let mut texts = self.warehouse.sql(|_| format!("SELECT {column} FROM {view}")).await;
+        let rows = self.view(view, &[(column, "text")]).await;
+        let texts = rows.as_array().unwrap().iter().filter_map(|row| row[0].as_str());
+        let mut texts = Vec::from_iter(texts.map(String::from));
         texts.sort();
         texts
     }
@@ -221,7 +220,11 @@ impl Bed {
             let fields = Vec::from_iter(
                 columns.iter().zip(kinds).map(|((name, _), kind)| Field::new(0, name, kind)),
             );
-            let rows = lake.cells(&format!("{}_{view}", self.table), &fields, false).await.unwrap();
+            let name = format!("{}_{view}", self.table);
+            if self.name == "trino" {
+                return super::iceberg::trino::view(self, &name, &fields).await.into();
+            }
+            let rows = lake.cells(&name, &fields, false).await.unwrap();
             return sorted(rows.iter().map(|row| serde_json::json!(row)).collect()).into();
         }
         let syntax = self.warehouse.syntax();

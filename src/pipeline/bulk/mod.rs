@@ -1,7 +1,7 @@
 //! Loads many changes on every core, and seldom takes the target's lock.
 //!
 //! Where a large write is cheap, the parts' rows are gathered into one. Elsewhere they are appended to the inbox, which
-//! is merged at the end.
+//! is merged at the end. Iceberg does both: each gathered write is a file, and the files are committed at the end.
 
 mod buffer;
 
@@ -16,7 +16,7 @@ use crate::base::error::{Error, Kind, Result};
 use crate::base::threads::{ThreadPool, locked};
 use crate::change::{Change, OrderToken};
 use crate::destination::Counting;
-use crate::pipeline::Writer;
+use crate::pipeline::{Route, Writer};
 use crate::target::Storable;
 
 /// A parallel load into one target. Do not use it again after an error, since buffered rows may have been lost.
@@ -44,7 +44,7 @@ impl<C: Storable + 'static> Bulk<C> {
     pub fn new(writer: &Writer, table: &str) -> Self {
         let capabilities = writer.destination().capabilities();
         let shared = Shared {
-            writer: writer.clone(),
+            writer: Writer { route: Route::Bulk, ..writer.clone() },
             table: table.to_owned(),
             buffer_bytes: capabilities.buffer_bytes,
             appends: capabilities.appends_bulk_loads(),

@@ -3,7 +3,7 @@
 
 use crate::base::error::{Error, Result};
 use crate::base::hash::random_id;
-use crate::pipeline::{Ending, Locks, sync_schema};
+use crate::pipeline::{Ending, Guard, Locks, sync_schema};
 use crate::target::{Purpose, Rename, Target, names, tables};
 
 impl Locks {
@@ -53,9 +53,12 @@ pub async fn finish_rename(locks: &Locks, rename: &Rename) -> Result<Ending> {
             let catalogue = schema.catalogue_of(tables::all(from).collect()).await?;
             let is_due = |(table, _): &(String, _)| catalogue.has(table) && *table != state;
             let moves = tables::all(from).zip(tables::all(to)).filter(is_due).collect();
-            admin.rename_tables(moves).await?;
+            // Where tables are renamed by copying them, that can outlast a lease.
+            let id = old.state.status.lock.as_ref().map_or("", |lock| &lock.id);
+            let (of_old, of_new) = (Guard::new(locks, from, id), Guard::new(locks, to, id));
+            of_old.renewing(of_new.renewing(admin.rename_tables(moves))).await?;
             admin.drop_tables(&[state]).await?;
-            new
+            of_new.locked().await?.unwrap_or(new)
         }
         (None, Some(new)) => {
             let (_, tables) = schema.owned_objects(&new).await?;

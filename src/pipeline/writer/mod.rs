@@ -46,6 +46,8 @@ pub struct Writer {
 pub enum Route {
     AsConfigured,
     Direct,
+    /// The writes are a bulk load, which ends with a merge.
+    Bulk,
     /// Every write is appended, and is noted there.
     Gathered(Gathering),
 }
@@ -119,7 +121,9 @@ impl Writer {
             let times = changes.iter().map(|(_, change)| change.token().time());
             let (read, oldest) = (changes.len() as u64, times.filter(|time| *time > 0).min());
             let defers = match self.route {
-                Route::AsConfigured => always_defers || self.opener.uses_inbox(source),
+                Route::AsConfigured | Route::Bulk => {
+                    always_defers || self.opener.uses_inbox(source)
+                }
                 Route::Direct => false,
                 Route::Gathered(_) => true,
             };
@@ -219,6 +223,12 @@ impl Writer {
         let (target, counts) = (&opened.target, Counts::if_all_win(&opened.target, &batch));
         let won =
             |changed: Option<u64>| Counts { changed: changed.unwrap_or(counts.changed), ..counts };
+        if let (Route::Bulk, Some(loading)) = (&self.route, self.destination().loading())
+            && loading.takes(target, &batch)
+        {
+            loading.add(target, batch).await?;
+            return Ok(Counts { appended: counts.changed, ..counts });
+        }
         let inbox = self.destination().inbox();
         let Some(inbox) =
             inbox.filter(|inbox| defers || inbox.is_oversized(target, &batch, counting))

@@ -23,11 +23,13 @@ mod table_settings;
 mod ties;
 mod unions;
 pub mod values;
-mod views;
+pub mod views;
 
 pub use erase_and_prune::erase;
 pub use failed_migrations::set_lease;
 pub use migrating::migrate;
+pub use renaming::rename;
+pub use sweeping::sweep;
 
 /// Defines each test as `CASE::on_WAREHOUSE`. Tests run in name order, so this spreads the load over the services.
 macro_rules! suite {

@@ -16,7 +16,7 @@ fn section(target: &str) -> String {
     format!("{HISTORY}\ninbox = true\nviews.all = {{}}\ntarget = '{target}'")
 }
 
-async fn rename(writer: &Writer) -> Result<()> {
+pub async fn rename(writer: &Writer) -> Result<()> {
     let migrator = Migrator { pipeline: &writer.pipeline, table: &writer.table, adopted: None };
     let (_, plan) = migrator.plan_with_rename().await?;
     Box::pin(migrator.run(&plan, std::future::pending())).await

@@ -1,5 +1,6 @@
 //! A table's files stay few, and the values that were removed leave the disk.
 
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::json;
 
 use super::figure;
@@ -10,7 +11,7 @@ use crate::tests::conformance::erase;
 use crate::tests::records::{id, put, remove, s, set};
 
 /// Removes every snapshot but the current one of each table, and returns what the files then hold.
-async fn text_after_expiry(bed: &Bed) -> String {
+pub async fn text_after_expiry(bed: &Bed) -> String {
     let lake = &bed.warehouse.lake().unwrap().bare;
     for name in lake.catalog.list().await.unwrap() {
         let name = crate::destination::vendors::iceberg::tables::from_catalog(&name);
@@ -53,6 +54,29 @@ async fn many_merges_leave_few_files() {
             .collect(),
     )
     .await;
+}
+
+#[tokio::test]
+async fn large_files_are_joined_with_their_row_groups_as_they_are() {
+    let (bed, mut random) = (Bed::new("iceberg"), fastrand::Rng::with_seed(0));
+    let mut record = |key: u32| {
+        let noise: String =
+            std::iter::repeat_with(|| random.alphanumeric()).take(390_000).collect();
+        set(1, &format!("{key:02}"), &noise)
+    };
+    let (writer, records) = (bed.writer(), Vec::from_iter((0..56).map(&mut record)));
+    for part in records.chunks(8) {
+        writer.commit(part).await;
+    }
+    assert_eq!(figure(&bed.iceberg_table().await, "total-data-files"), 1);
+    let groups = |file| {
+        let reader = SerializedFileReader::new(std::fs::File::open(file).unwrap()).unwrap();
+        reader.metadata().num_row_groups()
+    };
+    assert_eq!(parquet_files(&bed.path("lake")).map(groups).max(), Some(7));
+    // The bounds of each group must still lead to its keys.
+    writer.commit(&[remove(2, id("00")), set(2, "55", "new")]).await;
+    bed.assert_rows_are_of(&[&records[1..55], &[set(2, "55", "new")]].concat()).await;
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! Iceberg's test beds, and the tests of what only Iceberg does.
 
 mod files;
+mod loading;
 mod protocol;
 mod readers;
 mod rest;
 pub mod scripted;
+pub mod trino;
 
 use std::path::Path;
 use std::sync::{Arc, Once};
@@ -32,7 +34,7 @@ pub fn lake(name: &str, folder: &Path, namespace: &str) -> Option<ScriptedLake> 
     match name {
         "iceberg" => Some(local("")),
         "iceberg_copy_on_write" => Some(local("?write=copy-on-write")),
-        "s3_tables" => Some(ScriptedLake::new(
+        "s3_tables" | "trino" => Some(ScriptedLake::new(
             &format!("iceberg+s3tables://lake/{namespace}"),
             emulator(),
             None,

@@ -65,9 +65,10 @@ async fn a_kill_between_any_two_commits_loses_nothing() {
 #[tokio::test]
 async fn a_snapshot_with_deletes_is_labelled_overwrite() {
     let bed = Bed::new("iceberg");
+    bed.writer().commit(&[set(1, "a", "x"), set(1, "b", "x")]).await;
     let steps = [
         (set(1, "k", "x"), Operation::Append),
-        (set(2, "k", "y"), Operation::Overwrite),
+        (set(2, "a", "y"), Operation::Overwrite),
         (remove(3, id("k")), Operation::Overwrite),
     ];
     for (record, operation) in steps {
@@ -147,7 +148,7 @@ async fn what_we_cannot_write_is_refused_by_name() {
 #[tokio::test]
 async fn equality_deletes_are_refused_by_name() {
     let bed = Bed::new("iceberg");
-    bed.check(&[&[bare(1, "k")], &[remove(2, id("k"))]], json!([])).await;
+    bed.check(&[&[bare(1, "a"), bare(1, "k")], &[remove(2, id("k"))]], json!([{"id": "a"}])).await;
     let has_deletes = |path: &std::path::PathBuf| {
         let manifest = Manifest::parse_avro(&std::fs::read(path).unwrap());
         manifest.is_ok_and(|manifest| manifest.metadata().content == ManifestContentType::Deletes)

@@ -25,20 +25,22 @@ fn ask(bed: &Bed, job: &Value) -> Map<String, Value> {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-fn normal(rows: Vec<Row>, fields: &[Field]) -> Vec<Value> {
+pub fn normal(rows: Vec<Row>, fields: &[Field]) -> Vec<Value> {
     let cell = |(cell, field): (Option<_>, &Field)| {
         cell.map(|text| normalise(text, field.kind, &Rules::PLAIN).to_string())
     };
     sorted(rows.into_iter().map(|row| row.into_iter().zip(fields).map(cell).collect()).collect())
 }
 
-#[tokio::test]
-async fn pyiceberg_duckdb_and_clickhouse_read_the_suites_values() {
-    let (lake, mut expected) = (Bed::new("iceberg"), Vec::new());
+/// Runs the cases with the hardest values, and returns the name, the rows and the columns of each of their tables.
+pub async fn hard_values(lake: &Bed) -> Vec<(String, Vec<Value>, Vec<Field>)> {
+    let mut expected = Vec::new();
     macro_rules! run {
         ($($case:path),*) => {$({
             let bed = lake.for_table(&format!("t{}", expected.len()));
-            Box::pin($case(&bed)).await;
+            // Each case is boxed in a call of its own, since all of them together would overflow the stack.
+            let start = || Box::pin($case(&bed));
+            start().await;
             let target = bed.target().await;
             let versions = target.state.policy.history.then(|| (versions_of(&target.name), version_fields(&target)));
             let rows = (target.name.clone(), target.row_fields().into_iter().cloned().collect());
@@ -65,6 +67,13 @@ async fn pyiceberg_duckdb_and_clickhouse_read_the_suites_values() {
         migrating::columns_are_renamed_and_retyped,
         random_deliveries::many_deliveries
     );
+    expected
+}
+
+#[tokio::test]
+async fn pyiceberg_duckdb_and_clickhouse_read_the_suites_values() {
+    let lake = Bed::new("iceberg");
+    let expected = hard_values(&lake).await;
     let column = |field: &Field| json!([field.name, field.kind == ColumnType::Binary]);
     let tables = expected
         .iter()

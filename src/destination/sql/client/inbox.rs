@@ -7,7 +7,7 @@ use crate::base::error::{Kind, Result};
 use crate::base::hash::random_id;
 use crate::destination::log_rows::inbox as column;
 use crate::destination::sql::list;
-use crate::destination::{Counting, Inbox, Waiting};
+use crate::destination::{Appends, Counting, Inbox, Waiting, parts};
 use crate::target::{Batch, Row, Target, is_set, names, slot};
 
 /// Keeps the list of ids in a merge's SQL to some 100 KB.
@@ -52,7 +52,10 @@ impl Inbox for SqlInbox<'_> {
         let ids = list(ids, |id| syntax.literal(id));
         self.0.define(vec![format!("DELETE FROM {inbox} WHERE {id} IN ({ids})")]).await
     }
+}
 
+#[async_trait(?Send)]
+impl Appends for SqlInbox<'_> {
     fn merge_parts<'a>(&self, waiting: &'a [Waiting], most_bytes: u64) -> Vec<&'a [Waiting]> {
         let limit = self.1.limits().merge_bytes.min(most_bytes);
         parts(waiting, waiting.iter().map(|append| append.bytes), limit, MOST_APPENDS_PER_MERGE)
@@ -66,25 +69,6 @@ impl Inbox for SqlInbox<'_> {
     ) -> Result<Option<u64>> {
         Ok(changed_count(&self.0.run(self.1.merge(target, ids, counting)).await?))
     }
-}
-
-/// Splits `members` into consecutive parts within both limits. An oversized member gets a part of its own.
-fn parts<T>(
-    members: &[T],
-    sizes: impl Iterator<Item = u64>,
-    most_bytes: u64,
-    most_members: usize,
-) -> Vec<&[T]> {
-    let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
-    for (position, size) in sizes.enumerate() {
-        if position > start && (bytes + size > most_bytes || position - start == most_members) {
-            parts.push(&members[start..position]);
-            (start, bytes) = (position, 0);
-        }
-        bytes += size;
-    }
-    parts.extend(Some(&members[start..]).filter(|rest| !rest.is_empty()));
-    parts
 }
 
 /// Returns an upper bound on the length of the row as JSON.

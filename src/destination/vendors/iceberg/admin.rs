@@ -41,14 +41,22 @@ impl Admin for Lake {
 
     /// Glue renames nothing, so each table is copied. A target's own table stays until its state is dropped.
     async fn rename_tables(&self, renames: Vec<(String, String)>) -> Result<()> {
+        for (target, _) in renames.iter().filter(|(from, _)| role_of(from) == TARGET) {
+            self.ask(self.commit_all_pending(target)).await?;
+        }
         for (from, to) in renames {
             let role = role_of(&from);
             let source = self.own(&from, role).await?.contents().await?;
             let placeholder = crate::destination::log_rows::fields(Log::Checkpoints);
             let table =
                 self.ensure(&to, role, &Vec::from_iter(&placeholder), Default::default()).await?;
-            let contents = table.contents().await?;
-            let mut edit = self.ask(Transplant::of(&table, &source)).await?.into_edit(&contents);
+            let transplant = self.ask(Transplant::of(&table, &source)).await?;
+            // The table is loaded again, since each renewal of the lease has committed to it.
+            let contents = self.own(&to, role).await?.contents().await?;
+            if contents.table.metadata.last_column_id() != table.metadata.last_column_id() {
+                return Err(table.conflict());
+            }
+            let mut edit = transplant.into_edit(&contents);
             edit.properties = source.table.metadata.properties().clone();
             edit.properties.retain(|name, _| name.starts_with(CHECKPOINT));
             self.check_fence().await?;

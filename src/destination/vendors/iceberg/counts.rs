@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::Lake;
 use super::groups::in_groups;
 use super::history;
-use super::table::{Found, Keys, Scan};
+use super::table::{Found, Keys, Pending, Scan};
 use crate::base::error::Result;
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
@@ -83,13 +83,19 @@ impl Statistics for Lake {
     }
 
     async fn count_below(&self, target: &Target, floor: OrderToken) -> Result<(u64, u64)> {
-        let (mut below, mut live) = (0, 0);
-        let count = |row: Row| {
-            if !is_set(&row[slot::DELETED]) {
-                (below, live) = (below + u64::from(token_of(&row) < Some(floor)), live + 1);
-            }
+        let (table, token) = (self.contents(target, "").await?, target.field(slot::TOKEN));
+        let (mut below, mut live, bound) = (0, table.rows(None), floor.to_text());
+        let scan = Scan {
+            fields: vec![token, target.field(slot::DELETED)],
+            // Rows that are kept after their deletion may be in any file.
+            below: (!target.state.policy.keeps_rows()).then_some((token, &bound)),
+            ..Scan::default()
         };
-        self.each(target, "", &[slot::TOKEN, slot::DELETED], count).await.map(|()| (below, live))
+        let count = |Found { row, .. }| match is_set(&row[slot::DELETED]) {
+            true => live = live.saturating_sub(1),
+            false => below += u64::from(token_of(&row) < Some(floor)),
+        };
+        self.ask(table.visit(&scan, count)).await.map(|()| (below, live))
     }
 
     async fn count_rescued(&self, target: &Target) -> Result<BTreeMap<String, u64>> {
@@ -127,8 +133,15 @@ impl Statistics for Lake {
         Ok(last.and_then(|text| Some(time::from_iso(&text)?.micros)))
     }
 
-    async fn waiting(&self, _target: &Target, _catalogue: &Catalogue) -> Result<Vec<Waiting>> {
-        Ok(Vec::new())
+    async fn waiting(&self, target: &Target, _: &Catalogue) -> Result<Vec<Waiting>> {
+        let pending = self.table(&target.name).await?.into_iter().flat_map(|table| table.pending());
+        let waiting = |Pending { name, rows, bytes, loaded_at }| Waiting {
+            id: name,
+            bytes,
+            changes: rows,
+            since: loaded_at,
+        };
+        Ok(pending.map(waiting).collect())
     }
 }
 

@@ -128,7 +128,7 @@ impl Lake {
         let contents = self.contents(target, prefix).await?;
         let mut edit = Edit::new(&contents);
         if fields.iter().any(|field| field.name == LOGGED_AT) {
-            rows.iter_mut().for_each(|row| row.push(time::to_sql(edit.time)));
+            rows.iter_mut().for_each(|row| row.push(time::to_sql(edit.loaded_at)));
         }
         self.ask(edit.append(&Vec::from_iter(fields), &rows)).await?;
         tidy(&self.ask(edit.commit()).await?).await;

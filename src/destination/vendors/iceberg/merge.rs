@@ -38,7 +38,7 @@ pub fn digest(target: &Target, row: &Row) -> u64 {
 
 impl Lake {
     /// Returns how many changes won.
-    pub(super) async fn merge(&self, target: &Target, rows: Vec<Row>) -> Result<u64> {
+    pub(super) async fn merge_rows(&self, target: &Target, rows: Vec<Row>) -> Result<u64> {
         let is_load = rows.len() >= LOAD_ROWS;
         let (log, table, tombstones) = self.load_for_write(target).await?;
         let mut committed = Vec::new();
@@ -85,7 +85,11 @@ impl Lake {
                 kept.extend(is_set(&row[slot::KEPT]).then_some(row));
             }
         }
-        committed.extend(self.bury(target, &tombstones, &buried, deletes).await?);
+        // A tombstone that an earlier attempt has left is written again, so that it is as recent as its row's removal.
+        deletes.retain(|row| {
+            is_newest(target, &buried, row, live.contains_key(&identity(target, row)))
+        });
+        committed.extend(self.bury(target, (&tombstones, &buried), deletes, edit.loaded_at).await?);
         append(&mut edit, target, &target.row_fields(), kept).await?;
         if has_deletes || !edit.is_empty() {
             committed.push(Box::pin(edit.commit()).await?);
@@ -122,9 +126,10 @@ impl Lake {
             Box::pin(edit.commit()).await?;
         }
 
-        let (mut edit, mut swept) = (Edit::new(&table), Vec::new());
+        let (mut edit, mut swept, bound) = (Edit::new(&table), Vec::new(), floor.to_text());
+        let below = Some((target.field(slot::TOKEN), &*bound));
         table
-            .visit(&heads(target), |mut found| {
+            .visit(&Scan { below, ..heads(target) }, |mut found| {
                 if token_of(&found.row) < Some(floor) && !is_set(&found.row[slot::DELETED]) {
                     edit.delete(found.place);
                     found.row[slot::EXPIRED] = flag(false);
@@ -138,7 +143,9 @@ impl Lake {
             table.visit(&whole, |found| kept.push(found.row)).await?;
             kept.iter_mut().for_each(|row| row[slot::DELETED] = flag(true));
         }
-        self.bury(target, &tombstones, &stored(&tombstones, target, &keys).await?, swept).await?;
+        let buried = stored(&tombstones, target, &keys).await?;
+        swept.retain(|row| is_newest(target, &buried, row, true));
+        self.bury(target, (&tombstones, &buried), swept, edit.loaded_at).await?;
         append(&mut edit, target, &target.row_fields(), kept).await?;
         edit.properties = state::properties(next);
         Box::pin(edit.commit()).await?;
@@ -163,21 +170,19 @@ impl Lake {
         Ok((log, table, self.contents(target, names::TOMBSTONES).await?))
     }
 
-    /// Commits a tombstone for each of the deletes that is newer than its key's, and the state's copy if that is old.
+    /// Commits the deletes in the place of their keys' tombstones, and the state's copy if that is old. `loaded_at` is
+    /// that of the target's rows, since readers follow both tables with one cursor.
     async fn bury(
         &self,
         target: &Target,
-        tombstones: &Contents,
-        buried: &Stored,
-        mut deletes: Vec<Row>,
+        (tombstones, buried): (&Contents, &Stored),
+        deletes: Vec<Row>,
+        loaded_at: Micros,
     ) -> Result<Option<Table>> {
         let mut edit = Edit::new(tombstones);
-        deletes.retain(|row| {
-            let graves = buried.get(&identity(target, row)).map_or(&[][..], Vec::as_slice);
-            let is_newer = graves.iter().all(|(theirs, _)| token_of(row) > Some(*theirs));
-            graves.iter().filter(|_| is_newer).for_each(|(_, place)| edit.delete(*place));
-            is_newer
-        });
+        edit.loaded_at = loaded_at;
+        let graves = deletes.iter().filter_map(|row| buried.get(&identity(target, row)));
+        graves.flatten().for_each(|(_, place)| edit.delete(*place));
         edit.properties = state::copy_for(&tombstones.table, target);
         if deletes.is_empty() && edit.is_empty() {
             return Ok(None);
@@ -187,6 +192,15 @@ impl Lake {
         append(&mut edit, target, &target.tombstone_fields(), deletes).await?;
         Box::pin(edit.commit()).await.map(Some)
     }
+}
+
+/// Returns whether the delete is newer than its key's tombstone, or with `or_same` whether it is not older.
+fn is_newest(target: &Target, buried: &Stored, delete: &Row, or_same: bool) -> bool {
+    let (own, graves) = (token_of(delete), buried.get(&identity(target, delete)));
+    graves
+        .into_iter()
+        .flatten()
+        .all(|(theirs, _)| own > Some(*theirs) || (or_same && own == Some(*theirs)))
 }
 
 /// Returns a scan of each row's key, token, times and flags.
@@ -206,18 +220,24 @@ async fn stored(contents: &Contents, target: &Target, keys: &Keys) -> Result<Sto
     Ok(stored)
 }
 
-/// Adds the rows in the order of their keys, so that the bounds of a file and of its parts tell readers much.
 async fn append(
     edit: &mut Edit<'_>,
     target: &Target,
     fields: &[&Field],
-    mut rows: Vec<Row>,
+    rows: Vec<Row>,
 ) -> Result<()> {
+    let rows = stamped(target, rows, edit.loaded_at);
+    Box::pin(edit.append(fields, &rows)).await
+}
+
+/// Returns the rows with this `_skippr_loaded_at`, and in the order of their keys, so that the bounds of a file and of
+/// its parts tell readers much.
+pub fn stamped(target: &Target, mut rows: Vec<Row>, loaded_at: Micros) -> Vec<Row> {
     let (loaded_at, slots) =
-        (time::to_sql(edit.time), Vec::from_iter(target.identity().map(|field| field.slot)));
+        (time::to_sql(loaded_at), Vec::from_iter(target.identity().map(|field| field.slot)));
     rows.iter_mut().for_each(|row| row[slot::LOADED_AT].clone_from(&loaded_at));
     rows.sort_by(|a, b| slots.iter().map(|slot| &a[*slot]).cmp(slots.iter().map(|slot| &b[*slot])));
-    Box::pin(edit.append(fields, &rows)).await
+    rows
 }
 
 /// The write is committed whatever becomes of this, and the next one tries again.

@@ -12,6 +12,7 @@ mod checks;
 mod counts;
 mod groups;
 pub mod history;
+mod load;
 mod logs;
 mod merge;
 mod reads;
@@ -33,8 +34,8 @@ use crate::aws::Secret;
 use crate::base::deadline::Deadline;
 use crate::base::error::Result;
 use crate::destination::{
-    Admin, Billing, Capabilities, Checks, Destination, Inbox, Reads, Replacing, Schema, Writes,
-    write_error,
+    Admin, Billing, Capabilities, Checks, Destination, Inbox, Loading, Reads, Replacing, Schema,
+    Writes, write_error,
 };
 use crate::target::{Rules, Target};
 
@@ -65,7 +66,7 @@ impl Destination for Lake {
             has_transactions: true,
             inbox: None,
             buffer_bytes: Some(128 << 20),
-            loads_at_once: 1,
+            loads_at_once: crate::base::threads::cores(),
             keeps_dependents: false,
             has_views: false,
             snapshots_stay: Some(match self.tidies_itself() {
@@ -100,6 +101,10 @@ impl Destination for Lake {
 
     fn inbox(&self) -> Option<Box<dyn Inbox + '_>> {
         None
+    }
+
+    fn loading(&self) -> Option<Box<dyn Loading + '_>> {
+        Some(Box::new(self.clone()))
     }
 
     fn replacing(&self) -> Option<Box<dyn Replacing + '_>> {

@@ -38,7 +38,7 @@ impl Writes for Lake {
     }
 
     async fn write(&self, target: &Target, batch: Batch, _: Counting) -> Result<Option<u64>> {
-        self.ask(self.merge(target, batch.into_rows())).await.map(Some)
+        self.ask(self.merge_rows(target, batch.into_rows())).await.map(Some)
     }
 
     async fn sweep(

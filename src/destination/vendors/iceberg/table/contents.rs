@@ -11,10 +11,10 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataContentType, DataFileFormat, FormatVersion, ManifestFile};
 use roaring::RoaringTreemap;
 
-use super::Table;
-use super::files::unreadable;
+use super::files::{REQUESTS_AT_ONCE, unreadable};
 use super::manifests::Entry;
 use super::reader::Reader;
+use super::{Pending, Table};
 use crate::base::error::{Error, Result};
 use crate::base::threads::locked;
 use crate::destination::vendors::iceberg::catalog::newer_format;
@@ -22,7 +22,6 @@ use crate::destination::vendors::iceberg::catalog::newer_format;
 /// The field ids that the format reserves for a position delete.
 pub const PATH_ID: i32 = i32::MAX - 101;
 pub const POSITION_ID: i32 = i32::MAX - 102;
-const FILES_AT_ONCE: usize = 8;
 
 /// Deleted positions, by the path of their data file.
 pub type Positions = BTreeMap<String, RoaringTreemap>;
@@ -44,6 +43,8 @@ pub struct Contents {
     /// The data files, each with its deleted positions.
     pub(super) data: Vec<(Entry, RoaringTreemap)>,
     pub(super) deletes: Vec<(Entry, Arc<Positions>)>,
+    /// The data files that no snapshot lists yet, by their places in `data`.
+    pub(super) pending: BTreeMap<usize, Pending>,
 }
 
 impl Table {
@@ -60,7 +61,7 @@ impl Table {
                 Ok::<_, Error>((manifest, entries))
             };
             let listed = stream::iter(self.manifests_of(snapshot).await?);
-            manifests = listed.map(read).buffered(FILES_AT_ONCE).try_collect().await?;
+            manifests = listed.map(read).buffered(REQUESTS_AT_ONCE).try_collect().await?;
         }
         let (mut data, mut deletes) = (Vec::new(), Vec::new());
         for (manifest, entries) in &manifests {
@@ -76,7 +77,7 @@ impl Table {
             Ok::<_, Error>((entry, positions))
         };
         let deletes: Vec<_> =
-            stream::iter(deletes).map(read).buffered(FILES_AT_ONCE).try_collect().await?;
+            stream::iter(deletes).map(read).buffered(REQUESTS_AT_ONCE).try_collect().await?;
         let with_deleted = |entry: Entry| {
             let later = deletes.iter().filter(|(delete, _)| delete.sequence >= entry.sequence);
             let own = later.filter_map(|(_, positions)| positions.get(entry.file.file_path()));
@@ -84,7 +85,7 @@ impl Table {
             (entry, deleted)
         };
         let data = data.into_iter().map(with_deleted).collect();
-        Ok(Contents { table: self.clone(), manifests, data, deletes })
+        Ok(Contents { table: self.clone(), manifests, data, deletes, pending: BTreeMap::new() })
     }
 
     fn check_format(&self) -> Result<()> {
@@ -155,6 +156,11 @@ impl Contents {
     pub fn rows(&self, after: Option<i64>) -> u64 {
         let chosen = self.data.iter().filter(|(entry, _)| Some(entry.sequence) > after);
         chosen.map(|(entry, deleted)| entry.file.record_count().saturating_sub(deleted.len())).sum()
+    }
+
+    /// Returns the places of all data files.
+    pub fn files(&self) -> std::ops::Range<usize> {
+        0..self.data.len()
     }
 
     pub(super) fn paths(&self) -> HashSet<&str> {

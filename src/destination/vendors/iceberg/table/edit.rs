@@ -1,47 +1,48 @@
-//! One commit: the files that it writes, its snapshot, and the requirement that no other commit came in between.
+//! One commit: the files that it writes, and the requirement that no other commit came in between.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow_array::{Int64Array, StringArray};
-use iceberg::TableUpdate;
 use iceberg::spec::{
-    DataContentType, DataFile, MAIN_BRANCH, ManifestContentType, ManifestFile, NestedField,
-    Operation, PrimitiveType, Schema, SchemaRef, Snapshot, SnapshotReference, SnapshotRetention,
-    Summary, Type,
+    DataContentType, DataFile, ManifestContentType, NestedField, Operation, PrimitiveType, Schema,
+    SchemaRef, Type,
 };
 use roaring::RoaringTreemap;
 
 use super::contents::{PATH_ID, POSITION_ID, Positions};
 use super::files::unwritable;
-use super::manifests::{Entry, Listing};
+use super::manifests::Entry;
 use super::reader::{Column, Reader};
-use super::{Contents, LOADED_AT, Place, Table, WRITE_MODE, Writer};
+use super::{Contents, Pending, Place, Table, Writer};
 use crate::base::error::Result;
-use crate::base::time::{self, Micros};
+use crate::base::time::Micros;
 use crate::destination::vendors::iceberg::catalog::{Commit, Properties};
 use crate::target::{Field, Row};
 
-/// A manifest with fewer files is joined with the commit's own.
-const FULL_MANIFEST: usize = 100;
 /// Readers open every delete file, so small ones are joined once there are this many.
 const MOST_SMALL_DELETES: usize = 4;
 const SMALL_DELETES_BYTES: u64 = 1 << 20;
 
 pub struct Edit<'a> {
-    contents: &'a Contents,
-    /// The time of the commit, for `_skippr_loaded_at`.
-    pub time: Micros,
+    pub(super) contents: &'a Contents,
+    pub(super) time: Micros,
+    /// The `_skippr_loaded_at` of the rows that this commit adds.
+    pub loaded_at: Micros,
     pub properties: Properties,
+    /// The pending files that are no longer pending after this commit.
+    pub(super) forgotten: Vec<Pending>,
     pub(super) schema: SchemaRef,
     pub(super) added: Vec<(DataFile, Option<i64>)>,
-    /// Whether a later attempt needs the added files, so that a conflict must not delete them.
-    pub(super) keeps_files: bool,
+    /// The paths of the added files that a later attempt needs, so that a conflict must not delete them.
+    lasting: HashSet<String>,
     /// The data files that go, by their places in `contents`.
     pub(super) removed: BTreeSet<usize>,
     deleted: BTreeMap<usize, RoaringTreemap>,
     rewritten: BTreeSet<usize>,
     pub(super) changes_rows: bool,
+    /// Whether `loaded_at` has been given to rows, which may be another table's.
+    pub(super) has_appended: bool,
 }
 
 impl<'a> Edit<'a> {
@@ -49,14 +50,17 @@ impl<'a> Edit<'a> {
         Self {
             contents,
             time: contents.table.next_time(),
+            loaded_at: contents.table.load_time(),
             properties: Properties::new(),
+            forgotten: contents.pending.values().cloned().collect(),
             schema: contents.table.metadata.current_schema().clone(),
             added: Vec::new(),
-            keeps_files: false,
+            lasting: HashSet::new(),
             removed: BTreeSet::new(),
             deleted: BTreeMap::new(),
             rewritten: BTreeSet::new(),
-            changes_rows: false,
+            changes_rows: !contents.pending.is_empty(),
+            has_appended: !contents.pending.is_empty(),
         }
     }
 
@@ -74,7 +78,18 @@ impl<'a> Edit<'a> {
         self.added.extend(files.into_iter().map(|file| (file, None)));
     }
 
+    /// Adds files that stay if the commit is refused.
+    pub fn add_lasting(&mut self, files: Vec<DataFile>) {
+        self.lasting.extend(files.iter().map(|file| file.file_path().to_owned()));
+        self.add(files);
+    }
+
+    pub fn forget(&mut self, file: &Pending) {
+        self.forgotten.push(file.clone());
+    }
+
     pub async fn append(&mut self, fields: &[&Field], rows: &[Row]) -> Result<()> {
+        self.has_appended = true;
         let mut writer = self.writer()?;
         writer.write_rows(fields, rows).await?;
         writer.finish().await.map(|files| self.add(files))
@@ -90,6 +105,10 @@ impl<'a> Edit<'a> {
         }
     }
 
+    pub fn has_deleted(&self, Place { file, position }: Place) -> bool {
+        self.deleted.get(&file).is_some_and(|deleted| deleted.contains(position))
+    }
+
     /// Deletes the row, which may be deleted already, and writes its file again without it.
     pub fn purge(&mut self, place: Place) {
         self.delete(place);
@@ -102,10 +121,17 @@ impl<'a> Edit<'a> {
     }
 
     /// Commits, even if nothing has changed. Returns the table as it is then.
-    pub async fn commit(mut self) -> Result<Table> {
+    pub async fn commit(self) -> Result<Table> {
+        let table = &self.contents.table;
+        self.try_commit().await?.ok_or_else(|| table.conflict())
+    }
+
+    /// Commits like `commit`, but returns `None` if another writer's commit came first.
+    pub async fn try_commit(mut self) -> Result<Option<Table>> {
         let (contents, table) = (self.contents, &self.contents.table);
         let has_deletes = !self.deleted.is_empty() || !self.removed.is_empty();
         Box::pin(self.copy_rewritten()).await?;
+        let unlisted = self.add_pending();
         let (delete_files, joined) = Box::pin(self.write_deletes()).await?;
         // Another engine's compaction looks for new deletes only in snapshots with the right label.
         let operation = match (self.changes_rows, has_deletes) {
@@ -118,8 +144,8 @@ impl<'a> Edit<'a> {
         let mut written: Vec<_> = self
             .added
             .iter()
-            .filter(|_| !self.keeps_files)
             .map(|(file, _)| file.file_path().to_owned())
+            .filter(|path| !self.lasting.contains(path))
             .collect();
         written.extend(delete_files.iter().map(|file| file.file_path().to_owned()));
         let summary = self.summary(operation, &delete_files, &gone);
@@ -153,14 +179,16 @@ impl<'a> Edit<'a> {
                 updates: self.updates(&base, id, list, summary.clone()),
             };
             if let Some(committed) = base.commit(commit).await? {
-                return Ok(committed);
+                // A file that stays behind is removed with the other stray ones.
+                let _ = table.discard(&unlisted).await;
+                return Ok(Some(committed));
             }
             match Box::pin(self.renewed_since(&base)).await? {
                 Some(renewed) => base = renewed,
                 None => {
                     // After an error the commit may have landed, so only a refusal lets its files be deleted.
                     let _ = table.discard(&written).await;
-                    return Err(table.conflict());
+                    return Ok(None);
                 }
             }
         }
@@ -183,15 +211,48 @@ impl<'a> Edit<'a> {
         base.lake.check_fence().await.map(|()| is_renewed.then_some(now))
     }
 
+    /// Adds the pending files that were not written again, and returns the paths of the others.
+    fn add_pending(&mut self) -> Vec<String> {
+        let (contents, mut unlisted) = (self.contents, Vec::new());
+        for (place, pending) in &contents.pending {
+            let file = &*contents.data[*place].0.file;
+            if self.removed.contains(place) {
+                unlisted.push(file.file_path().to_owned());
+            } else {
+                self.loaded_at = self.loaded_at.max(pending.loaded_at);
+                self.add_lasting(vec![file.clone()]);
+            }
+        }
+        unlisted
+    }
+
     async fn copy_rewritten(&mut self) -> Result<()> {
-        let (contents, mut writer, mut sequence) = (self.contents, self.writer()?, None);
+        let (contents, mut writer) = (self.contents, self.writer()?);
         let columns = writer.columns();
-        for file in std::mem::take(&mut self.rewritten) {
+        // A file that loses its last row goes, so that no delete has to be written for it.
+        let is_emptied = |(file, rows): &(&usize, &RoaringTreemap)| {
+            let (entry, deleted) = &contents.data[**file];
+            deleted.len() + rows.len() >= entry.file.record_count()
+        };
+        self.rewritten.extend(self.deleted.iter().filter(is_emptied).map(|(file, _)| *file));
+        let outdated = contents.pending.iter().filter(|(_, file)| !contents.table.can_list(file));
+        self.rewritten.extend(outdated.map(|(place, _)| *place));
+        let rewritten = std::mem::take(&mut self.rewritten);
+        let entries = || rewritten.iter().map(|file| &contents.data[*file]);
+        let sequence = entries().map(|(entry, _)| entry.sequence).max();
+        self.removed.extend(&rewritten);
+        if !self.changes_rows && entries().all(|(_, deleted)| deleted.is_empty()) {
+            let files = Vec::from_iter(entries().map(|(entry, _)| &*entry.file));
+            if let Some(joined) = Box::pin(contents.table.splice(&self.schema, &files)).await? {
+                self.added.push((joined, sequence));
+                return Ok(());
+            }
+        }
+        for file in rewritten {
             let (entry, deleted) = &contents.data[file];
             let deleted = deleted | self.deleted.remove(&file).unwrap_or_default();
+            writer.loaded_at = contents.pending.contains_key(&file).then_some(self.loaded_at);
             contents.copy(entry, &deleted, &columns, &mut writer).await?;
-            sequence = sequence.max(Some(entry.sequence));
-            self.removed.insert(file);
         }
         self.added.extend(writer.finish().await?.into_iter().map(|file| (file, sequence)));
         Ok(())
@@ -240,110 +301,6 @@ impl<'a> Edit<'a> {
             }
         }
         Ok((writer.finish().await?, joined))
-    }
-
-    /// Returns the manifests of this content that stay as they are, and what a new one has to list. One that lists a
-    /// removed file never stays, since another engine's may have bounds of that file's values.
-    fn listing(
-        &self,
-        content: ManifestContentType,
-        added: Vec<(DataFile, Option<i64>)>,
-        gone: &HashSet<&str>,
-    ) -> (Vec<ManifestFile>, Listing) {
-        let own =
-            || self.contents.manifests.iter().filter(|(manifest, _)| manifest.content == content);
-        let is_gone = |entry: &Entry| gone.contains(entry.file.file_path());
-        let is_untouched =
-            added.is_empty() && !own().flat_map(|(_, entries)| entries.iter()).any(is_gone);
-        let (mut kept, mut listing) = (Vec::new(), Listing { added, ..Listing::default() });
-        for (manifest, entries) in own() {
-            if (is_untouched || entries.len() >= FULL_MANIFEST)
-                && !manifest.has_deleted_files()
-                && !entries.iter().any(is_gone)
-            {
-                kept.push(manifest.clone());
-                continue;
-            }
-            for entry in entries.iter() {
-                if is_gone(entry) { &mut listing.removed } else { &mut listing.existing }
-                    .push(entry.clone());
-            }
-        }
-        (kept, listing)
-    }
-
-    fn summary(
-        &self,
-        operation: Operation,
-        delete_files: &[DataFile],
-        gone: &HashSet<&str>,
-    ) -> Summary {
-        let before = self
-            .contents
-            .manifests
-            .iter()
-            .flat_map(|(_, entries)| entries.iter().map(|entry| &*entry.file));
-        let (removed, kept): (Vec<_>, Vec<_>) =
-            before.partition(|file| gone.contains(file.file_path()));
-        let added: Vec<_> = self.added.iter().map(|(file, _)| file).chain(delete_files).collect();
-        let mut figures = Properties::from([
-            (LOADED_AT.into(), self.time.to_string()),
-            ("total-equality-deletes".into(), "0".into()),
-        ]);
-        for (files, of_data, of_deletes) in [
-            (&added, "added", "added"),
-            (&removed, "deleted", "removed"),
-            (&[&kept[..], &added].concat(), "total", "total"),
-        ] {
-            let (data, deletes): (Vec<&DataFile>, Vec<_>) =
-                files.iter().partition(|file| file.content_type() == DataContentType::Data);
-            let rows =
-                |files: &[&DataFile]| files.iter().map(|file| file.record_count()).sum::<u64>();
-            let named = [
-                (format!("{of_data}-data-files"), data.len() as u64),
-                (format!("{of_data}-records"), rows(&data)),
-                (format!("{of_deletes}-delete-files"), deletes.len() as u64),
-                (format!("{of_deletes}-position-deletes"), rows(&deletes)),
-                (
-                    format!("{of_deletes}-files-size"),
-                    files.iter().map(|file| file.file_size_in_bytes()).sum(),
-                ),
-            ];
-            let shown = named.into_iter().filter(|(_, figure)| *figure > 0 || of_data == "total");
-            figures.extend(shown.map(|(name, figure)| (name, figure.to_string())));
-        }
-        Summary { operation, additional_properties: figures }
-    }
-
-    fn updates(&self, table: &Table, id: i64, list: String, summary: Summary) -> Vec<TableUpdate> {
-        let (metadata, schema_id, mut updates) =
-            (&table.metadata, self.schema.schema_id(), Vec::new());
-        if schema_id != metadata.current_schema_id() {
-            updates = table.switch_to(self.schema.as_ref().clone());
-        }
-        // The table remembers the mode, so that one command without the option does not lock its readers out.
-        let mut properties = self.properties.clone();
-        properties.extend(table.lake.write_mode.clone().map(|mode| (WRITE_MODE.to_owned(), mode)));
-        let snapshot = Snapshot::builder()
-            .with_snapshot_id(id)
-            .with_parent_snapshot_id(metadata.current_snapshot_id())
-            .with_sequence_number(metadata.next_sequence_number())
-            .with_timestamp_ms(
-                (time::now() / 1000).max(metadata.last_updated_ms().saturating_add(1)),
-            )
-            .with_manifest_list(list)
-            .with_summary(summary)
-            .with_schema_id(schema_id)
-            .build();
-        let reference = SnapshotReference::new(id, SnapshotRetention::branch(None, None, None));
-        updates.extend([
-            TableUpdate::AddSnapshot { snapshot },
-            TableUpdate::SetSnapshotRef { ref_name: MAIN_BRANCH.into(), reference },
-        ]);
-        updates.extend(
-            (!properties.is_empty()).then_some(TableUpdate::SetProperties { updates: properties }),
-        );
-        updates
     }
 }
 

@@ -71,7 +71,8 @@ impl Table {
         }
         // Two engines may spell one file's path in two ways.
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-        let needed: HashSet<_> = needed.iter().map(|path| name(path)).collect();
+        let pending = self.pending().into_iter().map(|file| file.name);
+        let needed: HashSet<_> = needed.iter().map(|path| name(path)).chain(pending).collect();
         self.discard(&Vec::from_iter(
             unneeded.into_iter().filter(|path| !needed.contains(&name(path))),
         ))
@@ -79,7 +80,7 @@ impl Table {
     }
 
     /// Deletes those of these files that lie in the table's own folder, where the service lets us.
-    pub(super) async fn discard(&self, paths: &[String]) -> Result<()> {
+    pub async fn discard(&self, paths: &[String]) -> Result<()> {
         let folder = self.folder("");
         let is_own = |path: &&String| {
             path.trim_start_matches("file:").starts_with(folder.trim_start_matches("file:"))

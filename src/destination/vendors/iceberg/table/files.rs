@@ -13,6 +13,8 @@ use crate::base::deadline::Deadline;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::time::Micros;
 
+pub const REQUESTS_AT_ONCE: usize = 8;
+
 #[derive(Clone)]
 pub struct Files {
     pub aws: Aws,
@@ -30,9 +32,10 @@ impl Files {
     /// Reads the whole file, or a range of it.
     pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Bytes> {
         match self.place(path)? {
-            Place::S3(bucket, key) => {
-                self.in_time(bucket.get_part(key, range)).await?.ok_or_else(|| missing(path))
-            }
+            Place::S3(bucket, key) => self
+                .in_time(Box::pin(bucket.get_part(key, range)))
+                .await?
+                .ok_or_else(|| missing(path)),
             Place::Local(file) => {
                 let read = || {
                     let (mut file, range) = (File::open(file)?, range.unwrap_or(0..u64::MAX));
@@ -48,7 +51,7 @@ impl Files {
 
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         match self.place(path)? {
-            Place::S3(bucket, key) => self.in_time(bucket.put(key, bytes)).await,
+            Place::S3(bucket, key) => self.in_time(Box::pin(bucket.put(key, bytes))).await,
             Place::Local(file) => self.in_time(async { write_durably(file, &bytes) }).await,
         }
     }
@@ -66,7 +69,7 @@ impl Files {
         }
         for together in in_s3.chunk_by(|a, b| a.0 == b.0) {
             let keys: Vec<_> = together.iter().map(|(_, key)| *key).collect();
-            self.in_time(together[0].0.delete_all(&keys)).await?;
+            self.in_time(Box::pin(together[0].0.delete_all(&keys))).await?;
         }
         Ok(())
     }
@@ -75,7 +78,8 @@ impl Files {
     pub async fn list(&self, folder: &str, start: &str) -> Result<Vec<(String, Micros)>> {
         match self.place(folder)? {
             Place::S3(bucket, key) => {
-                let objects = self.in_time(bucket.list(&format!("{key}/{start}"))).await?;
+                let objects =
+                    self.in_time(Box::pin(bucket.list(&format!("{key}/{start}")))).await?;
                 let path = |object: &str| {
                     format!("{folder}{}", object.strip_prefix(key).unwrap_or_default())
                 };
@@ -119,11 +123,12 @@ impl Files {
         }
     }
 
+    /// Callers box a request to S3, since its future would make each of theirs many times as large.
     async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         // A local file never makes its reader wait, so a long job would leave no turn for renewing its lease.
         tokio::task::yield_now().await;
         // The next attempt loads the table again, and a catalogue that lends credentials then gives new ones.
-        self.deadline.limit(Box::pin(work)).await.map_err(|error| match error.to_string() {
+        self.deadline.limit(work).await.map_err(|error| match error.to_string() {
             message if message.contains("ExpiredToken") => {
                 Error::new(Kind::Authentication, message)
             }

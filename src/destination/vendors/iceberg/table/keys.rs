@@ -43,13 +43,20 @@ impl Keys {
     /// Returns the places of the keys among the rows of these columns.
     pub(super) fn among(&self, columns: &[&BinaryArray], rows: usize) -> Vec<usize> {
         let mut key = Vec::new();
-        let is_wanted = |row: &usize| {
-            key.clear();
-            columns.iter().for_each(|column| push(&mut key, column.value(*row)));
-            self.whole.contains(&key)
-        };
+        let is_wanted = |row: &usize| self.whole.contains(key_at(columns, *row, &mut key));
         (0..rows).filter(is_wanted).collect()
     }
+}
+
+/// Returns the bytes that identify this row of the key's columns. They are put together in `buffer`.
+pub(super) fn key_at<'a>(
+    columns: &[&BinaryArray],
+    row: usize,
+    buffer: &'a mut Vec<u8>,
+) -> &'a [u8] {
+    buffer.clear();
+    columns.iter().for_each(|column| push(buffer, column.value(row)));
+    buffer
 }
 
 fn bytes<'a>(field: &Field, row: &'a Row) -> Cow<'a, [u8]> {

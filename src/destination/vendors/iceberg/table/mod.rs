@@ -15,8 +15,11 @@ mod expiry;
 pub mod files;
 mod keys;
 mod manifests;
+mod pending;
 mod reader;
 mod scan;
+mod snapshot;
+mod splice;
 mod tidying;
 mod transplant;
 mod writer;
@@ -28,9 +31,10 @@ pub use edit::Edit;
 pub use expiry::KEPT_FOR;
 use files::{Files, unwritable};
 use iceberg::arrow::type_to_arrow_type;
-use iceberg::spec::{MAIN_BRANCH, NestedField, Schema, TableMetadata, Type};
+use iceberg::spec::{DataContentType, MAIN_BRANCH, NestedField, Schema, TableMetadata, Type};
 use iceberg::{TableRequirement, TableUpdate};
 pub use keys::Keys;
+pub use pending::Pending;
 use reader::Column;
 pub use scan::{Found, Place, Scan};
 pub use tidying::Effort;
@@ -93,7 +97,7 @@ impl Table {
     }
 
     /// Returns a time that is later than that of every earlier commit, whatever the clocks say.
-    pub fn next_time(&self) -> Micros {
+    fn next_time(&self) -> Micros {
         let last = self.metadata.current_snapshot().map_or(0, |snapshot| expiry::time_of(snapshot));
         time::now().max(last.saturating_add(1))
     }
@@ -124,6 +128,11 @@ impl Table {
         self.commit(commit).await?.map(drop).ok_or_else(|| self.conflict())
     }
 
+    /// Returns a writer of data files that have the table's present columns.
+    pub fn writer(&self) -> Result<Writer<'_>> {
+        Writer::new(self, self.metadata.current_schema().clone(), DataContentType::Data)
+    }
+
     /// Drops the table with its files.
     pub async fn remove(&self) -> Result<()> {
         if self.lake.ask(self.lake.catalog.drop_table(&self.name)).await? {
@@ -145,7 +154,7 @@ impl Table {
         Ok(loaded.map(|loaded| Self::new(&self.lake, self.name.clone(), Loaded { aws, ..loaded })))
     }
 
-    fn conflict(&self) -> Error {
+    pub fn conflict(&self) -> Error {
         Error::transient(format!("another writer committed to {} first", self.name))
     }
 

@@ -12,7 +12,9 @@ use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataPushDecoder, RowGroupMetaData};
+use parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
+};
 
 use super::files::{Files, unreadable};
 use crate::base::error::{Error, Result};
@@ -42,7 +44,10 @@ pub struct Group {
 
 impl<'a> Reader<'a> {
     pub async fn open(files: &'a Files, file: &'a DataFile) -> Result<Self> {
-        let (path, size) = (file.file_path(), file.file_size_in_bytes());
+        Self::at(files, file.file_path(), file.file_size_in_bytes()).await
+    }
+
+    pub async fn at(files: &'a Files, path: &'a str, size: u64) -> Result<Self> {
         let start = size.saturating_sub(NEAR);
         let (tail, damaged) = (files.get(path, Some(start..size)).await?, unreadable(path));
         let decoder = ParquetMetaDataPushDecoder::try_new(size).map_err(&damaged)?;
@@ -70,6 +75,10 @@ impl<'a> Reader<'a> {
             )));
         }
         Ok(Self { files, path, metadata, tail: (start, tail) })
+    }
+
+    pub fn footer(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
     }
 
     pub fn groups(&self) -> Vec<Group> {

@@ -1,16 +1,20 @@
 //! Reads rows from a table's files. To find keys it reads their columns first, and the rest only where they match.
 
+use std::ops::Range;
+
 use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{DataFile, Datum, PrimitiveLiteral};
 use serde::{Deserialize, Serialize};
 
 use super::cells::to_cells;
-use super::files::unreadable;
+use super::files::{REQUESTS_AT_ONCE, unreadable};
+use super::keys::key_at;
 use super::reader::{Column, Group, Reader};
 use super::{Contents, Keys};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::target::{Field, Row};
 
 #[derive(Clone, Default)]
@@ -24,13 +28,15 @@ pub struct Scan<'a> {
     pub with_deleted: bool,
     /// If set, only the rows that were added after this sequence number are sure to be read.
     pub after: Option<i64>,
+    /// If set, only the rows whose text in this field is below this one are sure to be read.
+    pub below: Option<(&'a Field, &'a str)>,
 }
 
 /// Where a row is, among the files of one `Contents`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Place {
-    pub(super) file: usize,
-    pub(super) position: u64,
+    pub file: usize,
+    pub position: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,19 +62,31 @@ impl Contents {
             .columns_in(schema, &Vec::from_iter(scan.keys.iter().flat_map(|keys| &keys.fields)))?;
         let keyed: Vec<_> = keyed.into_iter().map(|(id, _)| (id, DataType::Binary)).collect();
         let sought = scan.keys.zip(keyed.first().map(|(id, _)| *id));
+        let is_above = |file: &DataFile, (field, text): (&Field, &str)| {
+            let least = schema.field_id_by_name(&field.name).and_then(|id| bounds(file, id));
+            least.is_some_and(|(least, _)| least >= text.as_bytes())
+        };
         for (file, (entry, deleted)) in self.data.iter().enumerate() {
             if Some(entry.sequence) <= scan.after
+                || scan.below.is_some_and(|bound| is_above(&entry.file, bound))
                 || sought.is_some_and(|(keys, id)| !keys.may_be_within(bounds(&entry.file, id)))
             {
                 continue;
             }
             let reader = Reader::open(&table.files, &entry.file).await?;
-            for group in reader.groups() {
-                let mut positions = match sought {
-                    Some((keys, id)) if !keys.may_be_within(reader.bounds(&group, id)) => continue,
+            let choose = async |group: Group| {
+                let positions = match sought {
+                    Some((keys, id)) if !keys.may_be_within(reader.bounds(&group, id)) => {
+                        Vec::new()
+                    }
                     Some((keys, _)) => find(&reader, &group, &keyed, keys).await?,
                     None => group.rows.clone().collect(),
                 };
+                Ok::<_, Error>((group, positions))
+            };
+            // The keys of several groups are fetched at once, since S3 takes longer to answer than they take to search.
+            let chosen = stream::iter(reader.groups()).map(choose).buffered(REQUESTS_AT_ONCE);
+            for (group, mut positions) in Box::pin(chosen.try_collect::<Vec<_>>()).await? {
                 positions.retain(|position| scan.with_deleted || !deleted.contains(*position));
                 if positions.is_empty() {
                     continue;
@@ -104,6 +122,40 @@ impl Contents {
             Ok(())
         };
         Box::pin(self.scan(scan, take)).await
+    }
+
+    /// Calls `each` for every live row of these files, in order, with the bytes of its key and of one more field. This
+    /// is several times as fast as a scan, since it makes no cells.
+    pub async fn each_key(
+        &self,
+        files: Range<usize>,
+        key: &[&Field],
+        other: &Field,
+        mut each: impl FnMut(Place, &[u8], &[u8]),
+    ) -> Result<()> {
+        let (schema, fields) = (self.table.metadata.current_schema(), [&[other], key].concat());
+        let columns = self.table.columns_in(schema, &fields)?.into_iter();
+        let columns: Vec<_> = columns.map(|(id, _)| (id, DataType::Binary)).collect();
+        for file in files {
+            let (entry, deleted) = &self.data[file];
+            let reader = Reader::open(&self.table.files, &entry.file).await?;
+            let (mut position, mut buffer) = (0, Vec::new());
+            let mut take = async |rows: usize, arrays: Vec<ArrayRef>| {
+                let arrays: Vec<_> = arrays.iter().map(|array| array.as_binary()).collect();
+                for row in 0..rows {
+                    if !deleted.contains(position) {
+                        let key = key_at(&arrays[1..], row, &mut buffer);
+                        each(Place { file, position }, key, arrays[0].value(row));
+                    }
+                    position += 1;
+                }
+                Ok(())
+            };
+            for group in reader.groups() {
+                Box::pin(reader.read(&group, &columns, None, &mut take)).await?;
+            }
+        }
+        Ok(())
     }
 }
 

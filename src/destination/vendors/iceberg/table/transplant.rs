@@ -106,9 +106,9 @@ impl Transplant {
 
     pub fn into_edit(self, contents: &Contents) -> Edit<'_> {
         let mut edit = Edit::new(contents);
-        edit.add(self.files);
+        edit.add_lasting(self.files);
         (edit.schema, edit.removed) = (self.schema, (0..contents.data.len()).collect());
-        (edit.changes_rows, edit.keeps_files) = (true, true);
+        edit.changes_rows = true;
         edit
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
+use arrow_array::{Array, ArrayRef, RecordBatch, TimestampMicrosecondArray, new_null_array};
 use iceberg::arrow::schema_to_arrow_schema;
 use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, DataFileFormat, Datum, PrimitiveType, Schema,
@@ -20,6 +20,7 @@ use super::cells::to_array;
 use super::files::unwritable;
 use super::reader::Column;
 use crate::base::error::Result;
+use crate::base::time::Micros;
 use crate::target::{Field, Row, names, row_bytes};
 
 /// A file is in memory until it is complete.
@@ -38,12 +39,23 @@ pub struct Writer<'a> {
     open: Option<ArrowWriter<Vec<u8>>>,
     group_bytes: usize,
     written: Vec<DataFile>,
+    /// If set, this replaces the `_skippr_loaded_at` of the rows that are written.
+    pub(super) loaded_at: Option<Micros>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(table: &'a Table, schema: SchemaRef, content: DataContentType) -> Result<Self> {
         let arrow = Arc::new(schema_to_arrow_schema(&schema).map_err(unwritable)?);
-        Ok(Self { table, schema, arrow, content, open: None, group_bytes: 0, written: Vec::new() })
+        Ok(Self {
+            table,
+            schema,
+            arrow,
+            content,
+            open: None,
+            group_bytes: 0,
+            written: Vec::new(),
+            loaded_at: None,
+        })
     }
 
     /// Returns the columns that `write` takes.
@@ -78,7 +90,12 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    pub async fn write(&mut self, arrays: Vec<ArrayRef>) -> Result<()> {
+    pub async fn write(&mut self, mut arrays: Vec<ArrayRef>) -> Result<()> {
+        if let Some((time, place)) = self.loaded_at.zip(self.arrow.index_of(names::LOADED_AT).ok())
+        {
+            let times = TimestampMicrosecondArray::from_value(time, arrays[place].len());
+            arrays[place] = Arc::new(times.with_timezone(iceberg::arrow::UTC_TIME_ZONE));
+        }
         self.group_bytes +=
             arrays.iter().map(|array| array.get_buffer_memory_size()).sum::<usize>();
         let batch = RecordBatch::try_new(self.arrow.clone(), arrays).map_err(unwritable)?;
@@ -101,18 +118,41 @@ impl<'a> Writer<'a> {
     async fn close(&mut self) -> Result<()> {
         let Some(mut open) = self.open.take() else { return Ok(()) };
         let metadata = open.finish().map_err(unwritable)?;
-        let (bytes, path) =
-            (std::mem::take(open.inner_mut()), self.table.new_path("data", "parquet"));
-        let mut file = described(&self.schema, &metadata);
-        file.content(self.content).file_path(path.clone()).file_size_in_bytes(bytes.len() as u64);
-        file.partition_spec_id(self.table.metadata.default_partition_spec_id());
-        self.table.files.put(&path, bytes.into()).await?;
-        self.written.push(file.build().map_err(unwritable)?);
+        let bytes = std::mem::take(open.inner_mut());
+        self.written.push(self.table.put_file(&self.schema, self.content, &metadata, bytes).await?);
         Ok(())
     }
 }
 
-fn begin(
+impl Table {
+    pub(super) async fn put_file(
+        &self,
+        schema: &Schema,
+        content: DataContentType,
+        footer: &ParquetMetaData,
+        bytes: Vec<u8>,
+    ) -> Result<DataFile> {
+        let (path, size) = (self.new_path("data", "parquet"), bytes.len() as u64);
+        self.files.put(&path, bytes.into()).await?;
+        self.described(schema, content, footer, (path, size))
+    }
+
+    /// Returns what a manifest says of the file that has this footer, path and size.
+    pub(super) fn described(
+        &self,
+        schema: &Schema,
+        content: DataContentType,
+        footer: &ParquetMetaData,
+        (path, bytes): (String, u64),
+    ) -> Result<DataFile> {
+        let mut file = statistics(schema, footer);
+        file.content(content).file_path(path).file_size_in_bytes(bytes);
+        file.partition_spec_id(self.metadata.default_partition_spec_id());
+        file.build().map_err(unwritable)
+    }
+}
+
+pub(super) fn begin(
     schema: arrow_schema::SchemaRef,
     content: DataContentType,
 ) -> Result<ArrowWriter<Vec<u8>>> {
@@ -130,14 +170,14 @@ fn begin(
 }
 
 /// Returns the file's counts and bounds. A bound that Parquet has shortened is still a bound.
-fn described(schema: &Schema, metadata: &ParquetMetaData) -> DataFileBuilder {
+fn statistics(schema: &Schema, metadata: &ParquetMetaData) -> DataFileBuilder {
     let (mut sizes, mut values, mut nulls, mut lower, mut upper) =
         (HashMap::new(), HashMap::new(), HashMap::new(), HashMap::new(), HashMap::new());
     let groups = metadata.row_groups();
     for (leaf, column) in metadata.file_metadata().schema_descr().columns().iter().enumerate() {
-        let Some(field) = schema.as_struct().field_by_name(&column.path().string()) else {
-            continue;
-        };
+        let own = column.self_type().get_basic_info();
+        let id = (own.has_id() && column.path().parts().len() == 1).then(|| own.id());
+        let Some(field) = id.and_then(|id| schema.as_struct().field_by_id(id)) else { continue };
         let Some(kind) = field.field_type.as_primitive_type() else { continue };
         if leaf >= BOUNDED_COLUMNS && !field.name.starts_with(names::RESERVED) {
             continue;
