@@ -46,7 +46,7 @@ simulate: SERVER = $(filter-out duckdb iceberg,$(WAREHOUSE))
 simulate: prepare ## Run the simulator on SEEDS=COUNT|START..END, for WAREHOUSE=duckdb|clickhouse|postgres|iceberg
 	$(if $(SERVER),@scripts/services start $(SERVER))
 	$(if $(SERVER),$(WITH_SERVICES)) DYNAMERGE_TEST_SEEDS=$(SEEDS) cargo test $(CARGO_FLAGS) --lib \
-		--config profile.dev.package.dynamerge.opt-level=1 -- --nocapture --exact tests::simulator::$(or $(WAREHOUSE),duckdb)
+		--config profile.dev.package.dynamerge.opt-level=2 -- --nocapture --exact tests::simulator::$(or $(WAREHOUSE),duckdb)
 
 services: ## Install and start the tests' stand-ins, and write .tools/services.env
 	@scripts/services start

@@ -126,9 +126,13 @@ def wear(bed: Bed) -> Iterator[Result]:
     bed.cli(lake.variables | renamed, "migrate", TABLE, "--rename", "--yes")
     kept.rename(lake.table)
     database, times = connect(), dict[str, list[float]]()
+
+    def scan(table: str) -> None:
+        database.execute(SCAN, [table]).fetchall()
+
     for _ in range(9):
         for table in lake.table, str(lake.folder / "fresh"):
-            times.setdefault(table, []).append(timed(partial(database.execute, SCAN, [table])))
+            times.setdefault(table, []).append(timed(partial(scan, table)))
     worn, fresh = (1000 * median(seconds) for seconds in times.values())
     measure = f"Iceberg: a full scan after {merges:,} merges, against a fresh copy"
     yield Result(measure, "ms", worn, fresh, Target(high=1.5))

@@ -14,12 +14,17 @@ struct Followed {
 impl Followed {
     /// Loads the items `a` to `d`. With `audit_every = "8h"`, a step is due every hour, and so is a second look.
     fn loaded(settings: &str) -> Self {
+        Self::loaded_into(|sandbox| sandbox, settings)
+    }
+
+    fn loaded_into(choose: impl FnOnce(Sandbox) -> Sandbox, settings: &str) -> Self {
         let dynamodb = Scripted::start();
         dynamodb
             .world()
             .items
             .extend(["a", "b", "c", "d"].map(|id| (id.to_owned(), item(id, "hunter2"))));
-        let sandbox = dynamodb.sandbox().configured(&format!("audit_every = '8h'\n{settings}"));
+        let sandbox =
+            choose(dynamodb.sandbox()).configured(&format!("audit_every = '8h'\n{settings}"));
         let followed = Self { dynamodb, sandbox };
         followed.after(0);
         followed
@@ -73,6 +78,19 @@ fn a_missing_an_extra_and_an_altered_row_are_repaired_within_audit_every() {
     assert!(log.contains("1 missing, 1 extra, 1 different") && !log.contains("backfill"), "{log}");
     followed.sandbox.assert_verified("Items");
     assert_ne!(followed.status()["audited_at"], audited_at);
+}
+
+#[test]
+fn changes_that_no_stream_brought_are_repaired_in_iceberg() {
+    let lake = |sandbox: Sandbox| sandbox.with("DYNAMERGE_DESTINATION", "iceberg:lake");
+    let followed = Followed::loaded_into(lake, "history = true");
+    let changed = ["b", "e"].map(|id| (id.to_owned(), item(id, "unseen")));
+    followed.dynamodb.world().items.extend(changed);
+    followed.dynamodb.world().items.remove("c");
+    let log = followed.after_audit_every();
+    assert!(log.contains("1 missing, 1 extra, 1 different") && !log.contains("backfill"), "{log}");
+    followed.sandbox.assert_verified("Items");
+    assert!(followed.status()["audited_at"].is_string());
 }
 
 #[test]

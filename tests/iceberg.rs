@@ -54,58 +54,51 @@ fn a_project_files_folder_is_taken_from_beside_the_file() {
     assert!(sandbox.path("project/lake").is_dir() && !sandbox.path("lake").exists());
 }
 
-fn stack(table: &Table, url: &str) -> Sandbox {
+fn stack(table: &Table, url: &str, flags: &[&str]) -> Sandbox {
     let sandbox = table.sandbox().with("DYNAMERGE_DESTINATION", url);
     sandbox.write(ZIP, function_zip());
-    let written = sandbox.run(&["stack", &table.name, "--function", ZIP, "--name", &unique_name()]);
+    let written = sandbox.run(&[&["stack", &table.name, "--function", ZIP], flags].concat());
     assert!(!written.exits(0).stderr.contains("SECRET"), "{}", written.stderr);
     sandbox.lint_stack();
     sandbox
 }
 
 #[test]
-fn a_stack_reaches_one_table_bucket_and_merges_every_five_minutes() {
-    let sandbox = stack(&Table::create(MINISTACK), "iceberg+s3tables://lake/shop");
+fn a_stack_merges_every_five_minutes() {
+    let sandbox = stack(&Table::create(MINISTACK), "iceberg+s3tables://lake/shop", &[]);
     let template: Value = serde_json::from_slice(
         &std::fs::read(sandbox.path("dynamerge-stack/template.json")).unwrap(),
     )
     .unwrap();
-    let properties = |id: &str| &template["Resources"][id]["Properties"];
-    assert_eq!(
-        properties("Function")["Environment"]["Variables"]["DYNAMERGE_MERGE_EVERY_MINUTES"],
-        "5"
-    );
-    let statements =
-        properties("Role")["Policies"][0]["PolicyDocument"]["Statement"].as_array().unwrap();
-    let of_tables =
-        statements.iter().filter(|statement| statement["Action"].to_string().contains("s3tables:"));
-    let arn = |rest| json!([{"Fn::Sub": format!("arn:${{AWS::Partition}}:s3tables:${{AWS::Region}}:${{AWS::AccountId}}:{rest}")}]);
-    assert_eq!(
-        Vec::from_iter(of_tables.map(|statement| statement["Resource"].clone())),
-        ["bucket/lake", "bucket/lake/table/*"].map(arn)
-    );
+    let variables = &template["Resources"]["Function"]["Properties"]["Environment"]["Variables"];
+    assert_eq!(variables["DYNAMERGE_MERGE_EVERY_MINUTES"], "5");
 }
 
 #[test]
-fn a_deployed_function_merges_its_inbox_into_glue() {
+fn a_stacks_workers_load_glue_and_its_function_merges_the_inbox() {
     let (table, name) = (Table::create(MINISTACK), unique_name().to_lowercase());
     request("PUT", &name, "");
+    table.set_stream(None);
+    table.put_all((0..300).map(|number| item(&number.to_string(), "exported")));
+    table.set_stream(Some("NEW_AND_OLD_IMAGES"));
     let project = Project::in_folder(stack(
         &table,
         &format!("iceberg+glue://{name}?location=s3://{name}/lake"),
+        &["--name", &name, "--with-backfill"],
     ));
     project
         .deploy_written(&["--parameter-overrides", "AlarmEmail=none", "BatchWindowSeconds=0"])
         .exits(0);
-    table.put_all([item("a", "first"), item("b", "first")]);
-    table.delete("b");
-    table.put(item("a", "second"));
+    let loaded = project.sandbox.run(&["backfill", &table.name, "--in-aws", &name]);
+    loaded.exits(0).prints(&["read 300 from 3 files"]);
+    table.delete("1");
+    table.put(item("0", "second"));
     let function = Deployed::reading(&table);
     wait_for("the merged row", || {
         let answer = function.invoke(&json!({"merge": true}));
         assert!(answer["errorMessage"].is_null(), "{answer}");
         let shown = project.sandbox.run(&["show", &table.name, "--json"]).json();
-        (shown.iter().map(|row| row["note"].clone()).collect::<Value>() == json!(["second"]))
-            .then_some(())
+        (shown[0]["note"] == "second").then_some(())
     });
+    project.sandbox.assert_verified(&table.name);
 }

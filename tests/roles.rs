@@ -223,3 +223,43 @@ fn the_roles_allow_what_aws_asks_of_them_and_nothing_beside_it() {
     ];
     check(&sandbox, &template, "BackfillRole", cases);
 }
+
+#[test]
+fn an_iceberg_stack_reaches_its_own_tables_only() {
+    let (table, none) = (Table::create(MINISTACK), || json!({}));
+    let check_both = |url: &str, cases: &[Case]| {
+        let sandbox = table.sandbox().with("DYNAMERGE_DESTINATION", url);
+        let zip = "dynamerge-lambda-iceberg-x86_64.zip";
+        sandbox.write(zip, function_zip());
+        sandbox.run(&["stack", &table.name, "--with-backfill", "--function", zip]).exits(0);
+        let template = std::fs::read(sandbox.path(TEMPLATE)).unwrap();
+        check(&sandbox, &serde_json::from_slice(&template).unwrap(), "Role", cases);
+    };
+    let listing =
+        "s3tables:GetTableBucket s3tables:ListTables s3tables:CreateNamespace s3tables:CreateTable";
+    let writing =
+        "s3tables:GetTableData s3tables:PutTableData s3tables:UpdateTableMetadataLocation";
+    let [lake, other] = ["bucket/lake", "bucket/lake2"].map(|bucket| arn("s3tables", bucket));
+    check_both(
+        "iceberg+s3tables://lake/shop",
+        &[
+            (true, listing, &lake, none()),
+            (false, listing, &other, none()),
+            (false, "s3tables:DeleteTableBucket s3tables:DeleteNamespace", &lake, none()),
+            (true, writing, &format!("{lake}/table/0a1b"), none()),
+            (false, writing, &format!("{other}/table/0a1b"), none()),
+        ],
+    );
+    let (tables, files) =
+        ("glue:GetTable glue:UpdateTable", "s3:GetObject s3:PutObject s3:DeleteObject");
+    check_both(
+        "iceberg+glue://shop?location=s3://files/lake",
+        &[
+            (true, tables, &arn("glue", "table/shop/orders"), none()),
+            (false, tables, &arn("glue", "table/shop2/orders"), none()),
+            (false, "glue:DeleteDatabase", &arn("glue", "database/shop"), none()),
+            (true, files, "arn:aws:s3:::files/lake/orders/data/a.parquet", none()),
+            (false, files, "arn:aws:s3:::files/lake2/orders/data/a.parquet", none()),
+        ],
+    );
+}

@@ -19,12 +19,6 @@ pub fn random_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// Returns 128 bits of the hash, which tell keys apart as surely as the keys themselves.
-#[cfg(feature = "iceberg")]
-pub fn fingerprint(bytes: &[u8]) -> [u8; 16] {
-    digest(&SHA256, bytes).as_ref().first_chunk().copied().unwrap_or_default()
-}
-
 /// Returns 63 bits from the start of the hash. The result is at least 2, since 0 and 1 have other meanings.
 pub fn number(bytes: impl AsRef<[u8]>) -> i64 {
     let first = digest(&SHA256, bytes.as_ref()).as_ref().first_chunk().copied().unwrap_or_default();

@@ -5,6 +5,7 @@
 //! so whoever takes the lock afterwards finds the file.
 
 use std::collections::hash_map::Entry;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 use async_trait::async_trait;
@@ -13,12 +14,11 @@ use iceberg::spec::DataFile;
 
 use super::Lake;
 use super::history::Scope;
-use super::merge::stamped;
+use super::merge::stamp;
 use super::state::{self, check_version};
 use super::table::{Contents, Edit, Pending, Place, Table};
 use super::tables::TARGET;
 use crate::base::error::{Error, Kind, Result};
-use crate::base::hash;
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
 use crate::destination::{
@@ -185,16 +185,18 @@ impl Lake {
     }
 }
 
+/// The rows are not sorted. DynamoDB gives them in the order of a hash, so each file spans all keys whatever its order.
 async fn write(
     table: &Table,
     target: &Target,
     is_history: bool,
-    rows: Vec<Row>,
+    mut rows: Vec<Row>,
     loaded_at: Micros,
 ) -> Result<Vec<DataFile>> {
     let fields = if is_history { target.history_fields() } else { target.row_fields() };
     let mut writer = table.writer()?;
-    Box::pin(writer.write_rows(&fields, &stamped(target, rows, loaded_at))).await?;
+    stamp(&mut rows, loaded_at);
+    Box::pin(writer.write_rows(&fields, &rows)).await?;
     writer.finish().await
 }
 
@@ -209,7 +211,9 @@ type Spot = (u32, u32);
 
 /// The newest pending row of each key.
 struct Candidates {
-    by_key: HashMap<[u8; 16], Spot>,
+    by_key: HashMap<[u64; 2], Spot>,
+    /// A key is known by 128 bits of keyed SipHash, which no two keys share by chance or by design.
+    hashers: [RandomState; 2],
     /// Each token, with the first row of the run that has it. A snapshot's rows all have one token.
     tokens: Vec<(Spot, OrderToken)>,
     /// The rows that are below the floor, or older than another pending row of their key.
@@ -220,8 +224,10 @@ impl Candidates {
     async fn read(contents: &Contents, target: &Target, files: Range<usize>) -> Result<Self> {
         let rows = contents.rows(Some(contents.table.metadata.last_sequence_number()));
         let by_key = HashMap::with_capacity(rows as usize);
-        let (mut all, first) =
-            (Self { by_key, tokens: Vec::new(), outdated: Vec::new() }, files.start);
+        let (mut all, first) = (
+            Self { by_key, hashers: Default::default(), tokens: Vec::new(), outdated: Vec::new() },
+            files.start,
+        );
         let mut last = (Vec::new(), OrderToken::first_at(0));
         let note = |place: Place, key: &[u8], text: &[u8]| {
             let spot = ((place.file - first) as u32, place.position as u32);
@@ -232,7 +238,7 @@ impl Candidates {
             if Some(last.1) < target.state.floor {
                 return all.outdated.push(spot);
             }
-            match all.by_key.entry(hash::fingerprint(key)) {
+            match all.by_key.entry(fingerprint(&all.hashers, key)) {
                 Entry::Vacant(free) => drop(free.insert(spot)),
                 Entry::Occupied(mut taken) => {
                     let is_newer = last.1 > token_at(&all.tokens, *taken.get());
@@ -262,7 +268,7 @@ impl Candidates {
             [(tombstones, tombstones.files(), false), (table, 0..files.start, true)]
         {
             let compare = |theirs: Place, key: &[u8], text: &[u8]| {
-                let own = self.by_key.get(&hash::fingerprint(key)).copied();
+                let own = self.by_key.get(&fingerprint(&self.hashers, key)).copied();
                 let Some(own) = own.filter(|own| !edit.has_deleted(place(*own))) else { return };
                 if token_at(&self.tokens, own) <= parsed(text) {
                     won -= 1;
@@ -275,6 +281,10 @@ impl Candidates {
         }
         Ok((edit, won))
     }
+}
+
+fn fingerprint(hashers: &[RandomState; 2], key: &[u8]) -> [u64; 2] {
+    hashers.each_ref().map(|hasher| hasher.hash_one(key))
 }
 
 fn token_at(runs: &[(Spot, OrderToken)], spot: Spot) -> OrderToken {

@@ -220,24 +220,22 @@ async fn stored(contents: &Contents, target: &Target, keys: &Keys) -> Result<Sto
     Ok(stored)
 }
 
+/// Adds the rows in the order of their keys, so that the bounds of a file and of its parts tell readers much.
 async fn append(
     edit: &mut Edit<'_>,
     target: &Target,
     fields: &[&Field],
-    rows: Vec<Row>,
+    mut rows: Vec<Row>,
 ) -> Result<()> {
-    let rows = stamped(target, rows, edit.loaded_at);
+    let slots = Vec::from_iter(target.identity().map(|field| field.slot));
+    stamp(&mut rows, edit.loaded_at);
+    rows.sort_by(|a, b| slots.iter().map(|slot| &a[*slot]).cmp(slots.iter().map(|slot| &b[*slot])));
     Box::pin(edit.append(fields, &rows)).await
 }
 
-/// Returns the rows with this `_skippr_loaded_at`, and in the order of their keys, so that the bounds of a file and of
-/// its parts tell readers much.
-pub fn stamped(target: &Target, mut rows: Vec<Row>, loaded_at: Micros) -> Vec<Row> {
-    let (loaded_at, slots) =
-        (time::to_sql(loaded_at), Vec::from_iter(target.identity().map(|field| field.slot)));
+pub fn stamp(rows: &mut [Row], loaded_at: Micros) {
+    let loaded_at = time::to_sql(loaded_at);
     rows.iter_mut().for_each(|row| row[slot::LOADED_AT].clone_from(&loaded_at));
-    rows.sort_by(|a, b| slots.iter().map(|slot| &a[*slot]).cmp(slots.iter().map(|slot| &b[*slot])));
-    rows
 }
 
 /// The write is committed whatever becomes of this, and the next one tries again.

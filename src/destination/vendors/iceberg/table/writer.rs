@@ -27,7 +27,8 @@ use crate::target::{Field, Row, names, row_bytes};
 pub const FILE_BYTES: usize = 96 << 20;
 /// The size of a row group before its compression. A key is fetched by decoding part of one.
 const GROUP_BYTES: usize = 48 << 20;
-const PAGE_BYTES: usize = 8 << 20;
+/// Rows are turned into columns a page at a time, and a page of this size stays in the processor's cache.
+const PAGE_BYTES: usize = 1 << 20;
 /// Manifests would grow large with the bounds of more columns than this, besides our own.
 const BOUNDED_COLUMNS: usize = 100;
 
