@@ -7,6 +7,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cache, partial
 from hashlib import md5
@@ -183,9 +184,8 @@ def on_one_core(bed: Bed) -> Iterator[Result]:
     yield Result("The export into ClickHouse, on one core", "items/s", count / seconds)
 
 
-@cache
-def export(bed: Bed, count: int, text: int) -> Path:
-    """Writes an export. `text` is how many bytes each item has beyond the usual ones."""
+def data_file(folder: Path, text: int, numbers: range) -> dict[str, object]:
+    """Writes one file of an export, and returns its line of the manifest."""
 
     def line(number: int) -> str:
         item = item_json(number, 1)
@@ -194,15 +194,21 @@ def export(bed: Bed, count: int, text: int) -> Path:
             item = f'{item[:-1]},"body":{{"S":"{body}"}}}}'
         return f'{{"Item":{item}}}\n'
 
-    folder, files, per_file = bed.scratch(), [], LINES_PER_FILE // (1 + text // 400)
+    lines = "".join(map(line, numbers)).encode()
+    data, name = gzip.compress(lines, compresslevel=1), f"data/{numbers.start}.json.gz"
+    (folder / name).write_bytes(data)
+    checksum = base64.b64encode(md5(data).digest()).decode()
+    return {"itemCount": len(numbers), "md5Checksum": checksum, "dataFileS3Key": name}
+
+
+@cache
+def export(bed: Bed, count: int, text: int) -> Path:
+    """Writes an export. `text` is how many bytes each item has beyond the usual ones."""
+    folder, per_file = bed.scratch(), LINES_PER_FILE // (1 + text // 400)
     (folder / "data").mkdir()
-    for first in range(0, count, per_file):
-        numbers = range(first, min(first + per_file, count))
-        lines = "".join(map(line, numbers)).encode()
-        data, name = gzip.compress(lines, compresslevel=1), f"data/{first}.json.gz"
-        (folder / name).write_bytes(data)
-        checksum = base64.b64encode(md5(data).digest()).decode()
-        files.append({"itemCount": len(numbers), "md5Checksum": checksum, "dataFileS3Key": name})
+    parts = (range(first, min(first + per_file, count)) for first in range(0, count, per_file))
+    with ProcessPoolExecutor() as processes:
+        files = list(processes.map(partial(data_file, folder, text), parts))
     summary = {
         "exportArn": f"{arn(TABLE)}/export/bench",
         "tableArn": arn(TABLE),

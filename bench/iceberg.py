@@ -68,7 +68,9 @@ def merges(bed: Bed) -> Iterator[Result]:
     yield Result(f"{measure}: peak memory", "MB", peak / MB, None, Target(high=FUNCTION_MB))
     measure = f"{10 * rows:,} items into Iceberg, against {rows:,}"
     yield Result(f"{measure}: time", "s", loads[1].seconds, loads[0].seconds)
-    yield Result(f"{measure}: peak memory", "MB", *(load.peak_bytes / MB for load in loads[::-1]))
+    yield Result(
+        f"{measure}: peak memory", "MB", loads[1].peak_bytes / MB, loads[0].peak_bytes / MB
+    )
 
 
 def upsert(bed: Bed, rows: int, records: int) -> float:

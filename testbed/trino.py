@@ -21,7 +21,7 @@ from urllib.request import urlopen
 
 
 def configure(folder: Path, home: Path, port: int, aws: str) -> None:
-    settings = {
+    settings: dict[str, dict[str, object]] = {
         "config": {
             "coordinator": "true",
             "discovery.uri": f"http://127.0.0.1:{port}",

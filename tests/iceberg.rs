@@ -25,6 +25,8 @@ fn every_command_works_on_a_folder() {
     assert_eq!(sandbox.column(&table.name, "note"), json!(["second"]));
     sandbox.assert_verified(&table.name);
     assert_eq!(run(&sandbox, "status", &["--json"]).json()[0]["tombstones"], 1);
+    let inside = format!("iceberg:lake/{}", table.name.to_lowercase());
+    run(&sandbox, "backfill", &["--to", &inside]).exits(2).logs(&["points into one table"]);
     run(&sandbox, "doctor", &[]).prints(&["a scratch target was created", "accepts this table"]);
     run(&sandbox, "schema", &["--sql"])
         .exits(0)
@@ -34,7 +36,7 @@ fn every_command_works_on_a_folder() {
         .prints(&["1 version"])
         .logs(&["earlier snapshots"]);
     let sandbox = sandbox.configured(&format!("{settings}\nexclude = ['note']"));
-    run(&sandbox, "migrate", &["--yes"]).exits(0).logs(&["earlier snapshots"]);
+    run(&sandbox, "migrate", &["--yes"]).exits(0).logs(&["Earlier snapshots"]);
     assert_eq!(sandbox.column(&table.name, "note"), json!([null]));
     for (command, flags) in
         [("merge", &[][..]), ("prune", &["--older-than", "2d", "--yes"]), ("drop", &["--yes"])]

@@ -89,7 +89,9 @@ async fn one(
             }
             error => rejected = error,
         }
-    } else if target.state.status.has_inbox || !target.state.status.inboxes.is_empty() {
+    } else if !super::merge::warn_of_pending(pipeline, &target).await?
+        && (target.state.status.has_inbox || !target.state.status.inboxes.is_empty())
+    {
         tracing::info!(
             "a dry run does not see the changes that wait in the inbox; run `dynamerge merge` first"
         );

@@ -5,8 +5,11 @@ use serde_json::json;
 use super::output::counted;
 use super::{Output, Verdict};
 use crate::base::error::{Kind, Result};
+use crate::base::suggest::quote;
+use crate::destination::Catalogue;
 use crate::jobs::inbox::{self, Drained};
 use crate::pipeline::{Merged, Pipeline};
+use crate::target::Target;
 
 pub async fn run(pipeline: &Pipeline, table: Option<&str>, output: &Output) -> Result<Verdict> {
     let names = match table {
@@ -16,7 +19,7 @@ pub async fn run(pipeline: &Pipeline, table: Option<&str>, output: &Output) -> R
     let mut is_complete = true;
     if names.is_empty() {
         tracing::info!(
-            "this destination has no targets yet; a new table gets one at the function's first merge"
+            "this destination has no targets, so there is nothing to merge; if you expected some, check its URL"
         );
     }
     for (name, merged) in pipeline.merger.merge_each(names).await {
@@ -53,4 +56,20 @@ pub async fn from_s3(pipeline: &Pipeline, name: &str) -> Result<Drained> {
         );
     }
     Ok(drained)
+}
+
+/// Warns that a plan is made without the rows of an unfinished backfill. Returns whether there are such rows.
+pub async fn warn_of_pending(pipeline: &Pipeline, target: &Target) -> Result<bool> {
+    // Without a catalogue, the inbox table is not asked.
+    let pending = async || pipeline.reads().waiting(target, &Catalogue::default()).await;
+    let rows: u64 = pipeline.retry.run(pending).await?.iter().map(|file| file.changes).sum();
+    if rows > 0 {
+        tracing::warn!(
+            "an unfinished backfill has left {}, which this plan does not see, and which a real run adds to the table first; \
+             for an exact plan, run `dynamerge merge {}` and then this command again",
+            counted(rows, "row"),
+            quote(&target.state.source.name)
+        );
+    }
+    Ok(rows > 0)
 }

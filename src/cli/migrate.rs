@@ -44,19 +44,23 @@ async fn one(
             );
         }
     }
+    if !plan.steps.is_empty() {
+        super::merge::warn_of_pending(pipeline, &target).await?;
+    }
     if plan.rewrites() {
         let Capabilities { keeps_dependents, snapshots_stay, .. } = pipeline.capabilities();
         let rest = match (snapshots_stay, keeps_dependents) {
-            (Some(stay), _) => format!(
-                "{name} then takes the copy's rows; its earlier snapshots keep the old ones {stay}"
-            ),
+            (Some(stay), _) => format!("Earlier snapshots of {name} keep the old rows {stay}"),
             (None, true) => {
-                "its grants, and the indexes that the plan does not name, are kept".to_owned()
+                "The table's grants are kept, and so are the indexes that the plan does not name"
+                    .to_owned()
             }
-            (None, false) => "grants on the table or its views must be given again".to_owned(),
+            (None, false) => {
+                "You must then grant the table and its views to their readers again".to_owned()
+            }
         };
         tracing::info!(
-            "this copies every row of {name} into a new table, so writers wait until it is done, and {rest}"
+            "this copies every row of {name}, and writers wait until it is done. {rest}"
         );
     }
     if let Some(rename) = &plan.rename {

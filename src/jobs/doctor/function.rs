@@ -7,6 +7,7 @@ use super::Finding;
 use crate::aws::{Aws, Function};
 use crate::base::time::{self, DAY, HOUR};
 use crate::config::{self, ProjectFile};
+use crate::destination::Catalogue;
 use crate::jobs::inbox::Backlog;
 use crate::pipeline::Pipeline;
 use crate::target::{Policy, Target};
@@ -90,6 +91,14 @@ pub async fn check_waiting(pipeline: &Pipeline, target: &Target) -> Option<Findi
         return Some(Finding::problem("inbox", message, "dynamerge merge TABLE  # says why"));
     }
     let (since, _) = backlog.span?;
+    if !pipeline.reads().waiting(target, &Catalogue::default()).await.ok()?.is_empty() {
+        let message = "a backfill has written rows that it has not committed yet";
+        return Some(Finding::warning(
+            "inbox",
+            message,
+            "dynamerge backfill TABLE  # unless it is still running",
+        ));
+    }
     let message = format!("changes have waited in the inbox since {}", time::to_iso(since));
     let fix = format!("dynamerge merge TABLE\n{SCHEDULE}");
     Some(match time::now() - since {

@@ -96,7 +96,10 @@ impl Plan {
 
     pub fn begin_with(&mut self, rename: Rename) {
         let Rename { from, to } = &rename;
-        self.steps.insert(0, step(format!("rename {from} to {to}, with its own tables and views")));
+        self.steps.insert(
+            0,
+            step(format!("rename {from} to {to}, with all that dynamerge keeps beside it")),
+        );
         self.rename = Some(rename);
     }
 

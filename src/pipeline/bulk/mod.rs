@@ -14,7 +14,7 @@ use super::Counts;
 use super::writer::by_source;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::threads::{ThreadPool, locked};
-use crate::change::{Change, OrderToken};
+use crate::change::{Change, OrderToken, Source};
 use crate::destination::Counting;
 use crate::pipeline::{Route, Writer};
 use crate::target::Storable;
@@ -79,6 +79,7 @@ impl<C: Storable + 'static> Bulk<C> {
         // The first part is loaded alone, so that it decides the columns' order and types the same way in every run.
         if !std::mem::replace(&mut self.has_begun, true) {
             self.join().await?;
+            self.merge_leftovers().await?;
         }
         let limits = self.shared.writer.destination().capabilities().inbox.filter(|_| self.merges);
         let is_due = limits.is_some_and(|limits| self.counts.appended_bytes >= limits.merge_bytes);
@@ -104,6 +105,19 @@ impl<C: Storable + 'static> Bulk<C> {
             None => registry.retry.run(async || registry.find(table).await).await?.name,
         };
         self.counts.settle(merger.merge(&name).await?);
+        Ok(())
+    }
+
+    /// Commits the files of a load that stopped early, so that the rows which they lose are not counted as this one's.
+    async fn merge_leftovers(&self) -> Result<()> {
+        let Shared { writer: writer @ Writer { opener, merger, .. }, table, .. } = &*self.shared;
+        let is_due = self.merges && self.counts.appended == 0 && opener.staging.is_none();
+        if is_due && writer.destination().loading().is_some() {
+            let stored = async || opener.registry.stored(&Source::named(table)).await;
+            if let Some(target) = opener.registry.retry.run(stored).await? {
+                merger.merge(&target.name).await?;
+            }
+        }
         Ok(())
     }
 

@@ -18,6 +18,18 @@ use crate::tests::records::{START, id, remove, set};
 
 /// Loads part of the snapshot with this stamp as a worker does, and leaves it pending.
 async fn load(writer: &Writer, stamp: i64, keys: &[&str], value: &str) -> Result<()> {
+    let mut bulk = Bulk::new(&writer.pipeline.writer, &writer.table).without_merging();
+    feed(&mut bulk, writer, stamp, keys, value).await?;
+    bulk.flush().await
+}
+
+async fn feed(
+    bulk: &mut Bulk,
+    writer: &Writer,
+    stamp: i64,
+    keys: &[&str],
+    value: &str,
+) -> Result<()> {
     let (time, mut reader) = ((START + stamp) * SECOND, RecordReader::new(None));
     let item = |key: &&str| {
         let mut change = reader.read(&set(1, key, value).to_json(&writer.table)).unwrap();
@@ -26,9 +38,7 @@ async fn load(writer: &Writer, stamp: i64, keys: &[&str], value: &str) -> Result
         change
     };
     let changes: Vec<_> = keys.iter().map(item).collect();
-    let mut bulk = Bulk::new(&writer.pipeline.writer, &writer.table);
-    bulk.load(0, move || Ok(changes.clone())).await?;
-    bulk.flush().await
+    bulk.load(0, move || Ok(changes.clone())).await
 }
 
 /// Returns each row's `_skippr_loaded_at`, in the order of the keys.
@@ -72,6 +82,17 @@ async fn a_pending_row_must_be_newer_than_everything_else_of_its_key() {
         {"id": "twice", "v": "later"},
     ]))
     .await;
+}
+
+#[tokio::test]
+async fn an_abandoned_loads_rows_are_not_counted_as_the_next_ones() {
+    let bed = Bed::new("iceberg");
+    let writer = bed.writer();
+    load(&writer, 10, &["a", "b"], "abandoned").await.unwrap();
+    let mut bulk = Bulk::new(&writer.pipeline.writer, &bed.table);
+    feed(&mut bulk, &writer, 20, &["a"], "next").await.unwrap();
+    bulk.merge().await.unwrap();
+    assert_eq!((bulk.counts.changed, bulk.counts.stale), (1, 0));
 }
 
 /// Returns a bed whose first call with this text is overtaken by `rival`.

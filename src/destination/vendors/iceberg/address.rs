@@ -70,6 +70,13 @@ fn folder(address: &Address, secret: Arc<Secret>, _: Access) -> Result<Arc<dyn D
     // A table's location is stored, so it must not depend on the folder in which this runs.
     let real = path.parent().and_then(|parent| parent.canonicalize().ok()).zip(path.file_name());
     let path = real.map_or(path.clone(), |(parent, name)| parent.join(name));
+    // Dropping a table removes its whole folder, so no other table may lie in there.
+    if let Some(table) = path.ancestors().find(|folder| Folder::is_table(folder)) {
+        let lake = table.parent().unwrap_or(table).display();
+        return Err(address.wrong(&format!(
+            "points into one table; name the folder that holds the tables, {lake}"
+        )));
+    }
     open(address, Arc::new(Folder(path)), None, "main".to_owned(), secret)
 }
 

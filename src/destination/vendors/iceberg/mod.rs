@@ -74,7 +74,7 @@ impl Destination for Lake {
                     "until S3 Tables removes them, which by default takes about 15 days".to_owned()
                 }
                 false => format!(
-                    "for {} minutes; run `dynamerge merge` after that to remove those snapshots",
+                    "for at least {} minutes; run `dynamerge merge` after that time to remove those snapshots",
                     table::KEPT_FOR / crate::base::time::MINUTE
                 ),
             }),

@@ -27,7 +27,7 @@ impl Catalog for Folder {
             entries => entries.map_err(on_disk(&self.0))?,
         };
         let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        let is_table = |name: &String| self.metadata(name).join(HINT).is_file();
+        let is_table = |name: &String| Self::is_table(&self.0.join(name));
         let mut names: Vec<_> =
             names.filter(|name| !name.starts_with('.')).filter(is_table).collect();
         names.sort();
@@ -41,7 +41,7 @@ impl Catalog for Folder {
     // The table is made beside its place, so that a kill leaves no half of one.
     async fn create(&self, name: &str, schema: Schema, properties: Properties) -> Result<()> {
         let (_lock, place, draft) = (self.lock()?, self.0.join(name), self.0.join(".new"));
-        if self.metadata(name).join(HINT).is_file() {
+        if Self::is_table(&place) {
             return Ok(());
         }
         remove_empty_folders(&place);
@@ -95,6 +95,10 @@ impl Catalog for Folder {
 }
 
 impl Folder {
+    pub fn is_table(folder: &Path) -> bool {
+        folder.join("metadata").join(HINT).is_file()
+    }
+
     fn metadata(&self, name: &str) -> PathBuf {
         self.0.join(name).join("metadata")
     }
