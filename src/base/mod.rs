@@ -11,3 +11,4 @@ pub mod scope;
 pub mod suggest;
 pub mod threads;
 pub mod time;
+pub mod words;

@@ -23,29 +23,29 @@ use crate::jobs::stack::Feed;
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// The warehouse [default: $DYNAMERGE_DESTINATION, else the project's, else duckdb:dynamerge.duckdb]
+    /// The URL of the warehouse to write to [default: $DYNAMERGE_DESTINATION, else the project's, else duckdb:dynamerge.duckdb]
     #[arg(long, global = true, value_name = "URL")]
     pub to: Option<String>,
     /// The project file, in TOML [default: $DYNAMERGE_CONFIG, else ./dynamerge.toml if it exists]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<String>,
-    /// The AWS region, in the place of the environment's, the project's or the profile's
+    /// The AWS region; it overrides AWS_REGION, the project file and the profile
     #[arg(long, global = true, value_name = "NAME", value_parser = parse_region)]
     pub region: Option<String>,
-    /// The AWS profile, in the place of any credentials in the environment
+    /// The AWS profile; it overrides any credentials in the environment
     #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub profile: Option<String>,
     /// Print one JSON object per line
     #[arg(long, global = true)]
     pub json: bool,
-    /// Add the warehouse's own error messages, which may quote items, to this file
+    /// Append the warehouse's own error messages to this file; they may quote your items
     #[arg(long, global = true, value_name = "FILE")]
     pub vendor_errors: Option<String>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Read a sample of each table, and print a configuration for it, or write the project file
+    /// Propose a configuration for each table, from a sample of its items
     Init(Init),
     /// Apply records of DynamoDB Streams or Kinesis from files, folders, S3 or standard input
     Apply(Apply),
@@ -53,44 +53,44 @@ pub enum Command {
     Show(Show),
     /// Say whether each table is healthy and how far behind it is, with its totals
     Status(Status),
-    /// Load the items that exist, beside a running stream
+    /// Load the items that a table already has; this is safe while its stream is being applied
     Backfill(Backfill),
-    /// Backfill, then read the stream without Lambda
+    /// Keep a copy up to date from this machine: load the table, then read its stream until Ctrl-C
     Follow(Follow),
     /// Compare DynamoDB with the warehouse, and list the keys that differ
     Verify(Verify),
-    /// Write one CloudFormation stack that loads these tables
+    /// Write a CloudFormation stack that keeps these tables up to date; it deploys nothing
     Stack(Stack),
-    /// Print targets' columns and policy as configuration, or as dbt sources
+    /// Print the warehouse tables' columns and settings, as configuration or as dbt sources
     Schema(Schema),
-    /// Bring a target in line with the configuration
+    /// Apply a changed configuration to a table that is already loaded
     Migrate(Migrate),
-    /// Remove every value of deleted items, or the past of live ones, for good
+    /// Remove all that the warehouse keeps of deleted items, such as their history
     Erase(Erase),
     /// Print the hash of each value, as `hash` and `hash_parts` store it
     Hash {
-        /// A text exactly as DynamoDB has it, or a number without redundant zeros
+        /// A string exactly as DynamoDB has it, or a number without leading or trailing zeros
         #[arg(required = true, value_name = "VALUE")]
         values: Vec<String>,
     },
-    /// Remove old tombstones and, if asked, old versions
+    /// Remove the stored keys of items that were deleted long ago, and with --history old versions too
     Prune(Prune),
-    /// Remove a target and all that belongs to it
+    /// Remove a table's copy from the warehouse, with its views and dynamerge's own tables
     Drop {
         #[command(flatten)]
         table: OneTable,
-        /// Drop the record of its private paths and erased keys too
+        /// Also forget which attributes were private and which keys were erased
         #[arg(long)]
         forget: bool,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Merge the changes that wait in the inbox
+    /// Apply the changes that wait for the next scheduled merge, now
     Merge {
-        /// The DynamoDB table's name [default: every target]
+        /// The DynamoDB table's name [default: every table in the destination]
         table: Option<String>,
     },
-    /// Check the stream, the mapping, the credentials and the grants, and say how to fix each
+    /// Check the setup in AWS and in the warehouse, and say how to fix each problem
     Doctor(Tables),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -123,7 +123,7 @@ impl OneTable {
 
 #[derive(Args)]
 pub struct Status {
-    /// DynamoDB tables' names, or patterns in quotes [default: the project's, else every target]
+    /// DynamoDB tables' names, or patterns in quotes [default: the project's, else every table in the destination]
     #[arg(value_name = "TABLE")]
     pub names: Vec<String>,
     /// Exit with 1 unless every table is ok or loading
@@ -154,7 +154,7 @@ pub struct Stack {
     /// The folder to write to
     #[arg(long, value_name = "DIR", default_value = "dynamerge-stack")]
     pub out: PathBuf,
-    /// The stack's name [default: the project's, else the folder's stack, else one made from the destination]
+    /// The stack's name [default: `name` in the project file, else the name of the stack in the folder, else one made from the destination]
     #[arg(long, value_parser = parse_stack_name)]
     pub name: Option<String>,
     /// The function's zip [default: the one that came with this command]
@@ -166,7 +166,7 @@ pub struct Stack {
     /// Add the state machine and the workers that `backfill --in-aws` needs
     #[arg(long)]
     pub with_backfill: bool,
-    /// Write it even if it may cost over $1,000 a month, or lacks tables or settings that the folder's stack has
+    /// Write the stack without asking, even if it may cost over $1,000 a month, or if deploying it would remove a table or a setting from the earlier stack
     #[arg(long)]
     pub yes: bool,
 }
@@ -175,7 +175,7 @@ pub struct Stack {
 pub struct Schema {
     #[command(flatten)]
     pub tables: Tables,
-    /// Print dbt sources, with freshness
+    /// Print the tables as dbt sources, with a freshness check
     #[arg(long)]
     pub dbt: bool,
     /// Print the statements that make an Iceberg table's views in Athena
@@ -187,7 +187,13 @@ pub struct Schema {
 pub struct Init {
     #[command(flatten)]
     pub tables: Tables,
-    /// How many items of each to read
+    /// Read the items from these files, such as a NoSQL Workbench model or the output of `aws dynamodb scan`, and not from DynamoDB
+    #[arg(long, value_name = "PATH", num_args = 1..)]
+    pub from_files: Vec<String>,
+    /// The key attributes of the items in those files, partition key first [default: what the files say, or a guess]
+    #[arg(long, value_name = "NAME,NAME", value_delimiter = ',', requires = "from_files")]
+    pub keys: Vec<String>,
+    /// About how many items of each table to read; a table with up to 20 times as many is read whole
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub sample: u32,
     /// Write the project file, ./dynamerge.toml or the one that --config names, unless it exists
@@ -203,7 +209,7 @@ pub struct Apply {
     /// A file, a folder, s3://BUCKET/PREFIX, or - for standard input
     #[arg(required = true, value_name = "SOURCE")]
     pub sources: Vec<String>,
-    /// The source table, in place of the one that each record names
+    /// Treat every record as one of this DynamoDB table, whatever table the record names
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub table: Option<String>,
     /// Print the SQL and write nothing
@@ -227,7 +233,7 @@ const READ_CAPACITY: &str =
 pub struct Scan {
     #[arg(long, value_name = "UNITS", help = READ_CAPACITY)]
     pub read_capacity: Option<u64>,
-    /// Let the sweep remove more than 100 rows and a tenth of the table, or any on the word of an export that DynamoDB cannot confirm
+    /// Delete the rows whose items are gone from DynamoDB, however many; without this, a backfill stops before it deletes over 100 rows and a tenth of the table
     #[arg(long)]
     pub allow_deletes: bool,
 }
@@ -243,22 +249,22 @@ impl Scan {
 pub struct Backfill {
     #[command(flatten)]
     pub tables: Tables,
-    /// Read the full and incremental DynamoDB exports there, oldest first, in the place of a Scan; it may be repeated
+    /// Load the DynamoDB exports in this folder, oldest first, instead of scanning the table; you can repeat this flag
     #[arg(long, value_name = "DIR|s3://…", conflicts_with = "read_capacity")]
     pub from_export: Vec<String>,
-    /// Load the items in these files, folders or s3:// prefixes, such as the output of `aws dynamodb scan`; it never sweeps
+    /// Load the items in these files, folders or s3:// prefixes, such as the output of `aws dynamodb scan`; no row is deleted
     #[arg(
         long, value_name = "PATH", num_args = 1..,
         conflicts_with_all = ["from_export", "in_aws", "read_capacity", "allow_deletes", "restart"]
     )]
     pub from_files: Vec<String>,
-    /// When the reading of those items began, such as 2026-03-10T12:00:00Z [default: they lose to every timed change]
+    /// When you began to save those files, such as 2026-03-10T12:00:00Z [default: the items count as older than every change]
     #[arg(long, value_name = "TIME", requires = "from_files", value_parser = super::backfill::parse_time)]
     pub as_of: Option<Micros>,
     /// Export the table and load it on the workers of this stack, which `stack --with-backfill` wrote
     #[arg(long, value_name = "STACK", conflicts_with = "read_capacity", value_parser = parse_stack_name)]
     pub in_aws: Option<String>,
-    /// Keep the rows that the snapshot lacks
+    /// Keep the rows whose items the backfill does not find
     #[arg(long, conflicts_with = "allow_deletes")]
     pub no_sweep: bool,
     /// Start from the beginning, whatever an earlier run has loaded
@@ -289,13 +295,13 @@ pub struct Follow {
 pub struct Verify {
     #[command(flatten)]
     pub tables: Tables,
-    /// Repair what differs
+    /// Repair the rows that differ
     #[arg(long)]
     pub repair: bool,
-    /// How long a change may take to arrive; make it longer than the batching window
+    /// How many seconds a change may take to reach the warehouse; make this longer than Lambda's batching window
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = clap::value_parser!(u64).range(..=86_400))]
     pub settle: u64,
-    /// Read a full DynamoDB export in the place of a Scan; keys that differ are still read from the table
+    /// Compare with a full DynamoDB export instead of scanning the table; only the items that differ are read from the table
     #[arg(long, value_name = "DIR|s3://…")]
     pub from_export: Option<String>,
     #[arg(long, value_name = "UNITS", help = READ_CAPACITY)]
@@ -306,10 +312,10 @@ pub struct Verify {
 pub struct Migrate {
     #[command(flatten)]
     pub tables: Tables,
-    /// Make TABLE, as DynamoDB describes it, the target's source
+    /// Let TABLE take over the warehouse table of another DynamoDB table, as after a restore
     #[arg(long)]
     pub adopt: bool,
-    /// Move the target to the name that the configuration's `target` gives it
+    /// Rename the warehouse table to the `target` in the configuration
     #[arg(long, conflicts_with = "adopt")]
     pub rename: bool,
     #[command(flatten)]
@@ -321,16 +327,16 @@ pub struct Migrate {
 pub struct Erase {
     #[command(flatten)]
     pub tables: Tables,
-    /// The item's key attributes, or a partition key alone for all of its items; binaries as base64
+    /// The key of one item, or a partition key alone to erase all of its items; write a binary as base64
     #[arg(long, value_name = "NAME=VALUE", num_args = 1.., group = "keys")]
     pub key: Vec<String>,
-    /// Many keys: CSV with the attributes' names as its header, or JSON objects; - for standard input
+    /// A file of keys: CSV with the key attributes' names as its header, or JSON objects; - is standard input
     #[arg(long, value_name = "FILE", group = "keys")]
     pub keys_from: Option<String>,
-    /// The items that have this value, or ever had it; several must all be in one version
+    /// Erase the items that have this value or ever had it; with several, one version of the item must have them all
     #[arg(long = "where", value_name = "PATH=VALUE", num_args = 1.., group = "keys")]
     pub wanted: Vec<String>,
-    /// Let live items keep their rows, and remove their ended versions
+    /// For an item that still exists, keep its row and erase only its earlier versions
     #[arg(long)]
     pub past: bool,
     #[command(flatten)]
@@ -341,10 +347,10 @@ pub struct Erase {
 pub struct Prune {
     #[command(flatten)]
     pub tables: Tables,
-    /// How long to keep them, such as 30d, 12w or 72h; at least 2d
+    /// How long to remember a deleted item, such as 30d, 12w or 72h; at least 2d
     #[arg(long, value_name = "AGE", value_parser = super::prune::parse_age)]
     pub older_than: Micros,
-    /// Remove the versions that had ended by then too
+    /// Also remove the versions in the history that were replaced before that time
     #[arg(long)]
     pub history: bool,
     #[command(flatten)]
@@ -356,7 +362,7 @@ pub struct Consent {
     /// Print the plan and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Destroy data, or stop concealing it, without asking
+    /// Do not ask, even if the plan destroys data or stores values that were private
     #[arg(long)]
     pub yes: bool,
 }

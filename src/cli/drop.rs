@@ -37,7 +37,7 @@ pub async fn run(
     }
     if plan.remembers {
         tracing::info!(
-            "its private paths and erased keys are remembered, so that a writer with no configuration, or an older one, makes no new target; --forget drops those too"
+            "dynamerge remembers which attributes were private and which keys were erased, so that a later load cannot store them by mistake; --forget drops those too"
         );
     } else if plan.target.as_ref().is_none_or(|target| target.state.status.has_erased) {
         tracing::warn!(

@@ -6,11 +6,11 @@ use serde_json::json;
 use super::arguments::Backfill;
 use super::backfill::describe_sweep;
 use super::many::PerTable;
-use super::output::counted;
 use super::{Output, Verdict};
 use crate::aws::{Aws, Table};
 use crate::base::error::{Error, Result};
 use crate::base::retry::Retry;
+use crate::base::words::counted;
 use crate::jobs::backfill::in_aws::{Cost, EarlierRun, Job, Located, Request, Watcher};
 
 pub async fn run(aws: &Aws, stack: &str, arguments: &Backfill, output: &Output) -> Result<Verdict> {
@@ -74,7 +74,7 @@ fn print_cost(table: &Table, output: &Output) -> Result<()> {
         json!({"table_bytes": table.bytes, "export_dollars": export, "scan_dollars": scan}),
         format!(
             "DynamoDB counted {} up to six hours ago. At us-east-1's list prices, exporting that costs ${export:.2}, \
-             and a Scan on demand would cost ${scan:.2}. A run that takes up an earlier one uses that one's export",
+             and a Scan on demand would cost ${scan:.2}. If this resumes an earlier run, no new export is made",
             HumanBytes(table.bytes)
         ),
     )

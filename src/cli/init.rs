@@ -5,13 +5,15 @@ use std::collections::HashSet;
 use serde_json::json;
 
 use super::arguments::Init;
-use super::output::{counted, printable};
+use super::output::printable;
 use super::project::Chosen;
 use super::{Output, Verdict, many};
 use crate::aws::Aws;
 use crate::base::error::{Error, Result};
+use crate::base::suggest::quote;
+use crate::base::words::counted;
 use crate::config::USUAL_FILE;
-use crate::jobs::init::{NewProject, Sample, propose};
+use crate::jobs::init::{Files, NewProject, Sample, propose};
 
 pub async fn run(
     aws: Aws,
@@ -31,7 +33,9 @@ pub async fn run(
         Err(_) if !options.tables.names.is_empty() => Chosen::default(),
         chosen => chosen?,
     };
-    chosen.fill(&mut options.tables.names)?;
+    if options.from_files.is_empty() {
+        chosen.fill(&mut options.tables.names)?;
+    }
     let (samples, is_whole) = read(&chosen.with_region(aws)?, &options, output).await?;
     for (position, (sample, text)) in samples.iter().zip(propose(&samples)).enumerate() {
         let gap = if position > 0 { "\n" } else { "" };
@@ -50,24 +54,41 @@ async fn write(
 ) -> Result<Verdict> {
     let path = Chosen::named(config)?.unwrap_or(USUAL_FILE.to_owned());
     let url = Chosen::default().url(to)?;
-    let project = NewProject::new(aws, &path, options.name.clone(), url, &options.tables.names)?;
+    let project = NewProject::new(aws, &path, options.name.clone(), url)?;
+    let (named, files) = (&options.tables.names, &options.from_files);
+    if named.is_empty() && files.is_empty() {
+        return Err(Error::usage(
+            "no table is given; name the tables of the new project, or a pattern such as 'prod-*'",
+        ));
+    }
     let (samples, is_whole) = read(aws, options, output).await?;
     if !is_whole {
-        return Err(Error::fatal("nothing was written, since not every table could be read"));
+        return Err(Error::fatal("nothing was written, since not everything could be read"));
     }
-    project.write(&samples).await?;
-    let tables: Vec<_> = samples.iter().map(|sample| &sample.table).collect();
+    let tables: Vec<_> = samples.iter().map(|sample| sample.table.clone()).collect();
+    project.write(if named.is_empty() { &tables } else { named }, &samples).await?;
+    let next = match (&tables[..], files.is_empty()) {
+        (_, true) if project.can_be_deployed() => "stack".to_owned(),
+        ([table, ..], false) => {
+            let files = Vec::from_iter(files.iter().map(|file| quote(file))).join(" ");
+            format!("backfill {} --from-files {files}", quote(table))
+        }
+        _ => "follow".to_owned(),
+    };
     let text = format!(
-        "wrote {} for {}. Read it, above all what it says about personal data. Next:\n  {}",
+        "wrote {} for {}. Read it before the first load, especially what it says about personal data. Next:\n  {}",
         printable(&path),
         counted(tables.len() as u64, "table"),
-        output.suggestions.command(if project.can_be_deployed() { "stack" } else { "follow" })
+        output.suggestions.command(&next)
     );
     output.result(json!({"file": path, "tables": tables}), text).map(|()| Verdict::Done)
 }
 
 /// Returns a sample of each table, and whether every table could be read.
 async fn read(aws: &Aws, options: &Init, output: &Output) -> Result<(Vec<Sample>, bool)> {
+    if !options.from_files.is_empty() {
+        return read_files(aws, options).await;
+    }
     let read = async |table: &str| Sample::read(aws, table, options.sample as usize).await;
     let (selection, mut seen) = (options.tables.selection(), HashSet::new());
     let tables = selection.in_dynamodb(aws).await?;
@@ -79,4 +100,17 @@ async fn read(aws: &Aws, options: &Init, output: &Output) -> Result<(Vec<Sample>
     // A table may have been named twice, by its name and by its ARN.
     samples.retain(|sample| seen.insert(sample.table.clone()));
     Ok((samples, is_whole))
+}
+
+async fn read_files(aws: &Aws, options: &Init) -> Result<(Vec<Sample>, bool)> {
+    let selection = options.tables.selection();
+    let table = selection.only_table();
+    if table.is_none() && !options.tables.names.is_empty() {
+        return Err(Error::usage("--from-files takes one table, or none; name no pattern"));
+    }
+    if options.keys.len() > 2 {
+        return Err(Error::usage("--keys takes a partition key and at most one sort key"));
+    }
+    let (paths, keys, count) = (&options.from_files, &options.keys, options.sample as usize);
+    Files { paths, table, keys, count }.read(aws).await
 }

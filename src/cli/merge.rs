@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::output::counted;
 use super::{Output, Verdict};
 use crate::base::error::{Kind, Result};
 use crate::base::suggest::quote;
 use crate::destination::Catalogue;
+use crate::base::words::counted;
 use crate::jobs::inbox::{self, Drained};
 use crate::pipeline::{Merged, Pipeline};
 use crate::target::Target;
@@ -51,7 +51,7 @@ pub async fn from_s3(pipeline: &Pipeline, name: &str) -> Result<Drained> {
     let drained = Box::pin(inbox::take_in(pipeline, &target, true)).await;
     if drained.foreign > 0 {
         tracing::warn!(
-            "{name}: the inbox keeps {} that this has applied, until its function merges them, since that has another destination or target",
+            "{name}: the inbox keeps {} that this command has applied, because the Lambda function writes to another destination or target and still needs them",
             counted(drained.foreign, "object")
         );
     }

@@ -69,7 +69,7 @@ async fn one(
             false => "each of its tables is copied to the new name",
         };
         tracing::info!(
-            "writers are refused from then on until their configuration has target = {:?}, and {rest}",
+            "after the rename, writers are refused until their configuration has target = {:?}, and {rest}",
             rename.to
         );
     }

@@ -115,10 +115,6 @@ pub fn cell(value: &Value) -> String {
     }
 }
 
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// Escapes the text, so that it cannot move the cursor, change colours or reverse a line.
 pub fn printable(text: &str) -> String {
     escape(text, |letter| letter.escape_default().to_string())

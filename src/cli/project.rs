@@ -85,7 +85,7 @@ impl Chosen {
         }
         if names.is_empty() {
             return Err(Error::usage(format!(
-                "no TABLE is given; name one, or list the tables in {USUAL_FILE}, with tables = [\"Orders\"] under [project]"
+                "no table is given; name one, or list the tables in {USUAL_FILE}, with tables = [\"Orders\"] under [project]"
             )));
         }
         Ok(())

@@ -5,10 +5,10 @@ use serde_json::json;
 use super::arguments::Prune;
 use super::interrupt::{interrupted, unless_interrupted_twice};
 use super::many::PerTable;
-use super::output::counted;
 use super::{Output, Verdict};
 use crate::base::error::{Kind, Result};
 use crate::base::time::{self, Micros, SECOND};
+use crate::base::words::counted;
 use crate::jobs::prune::{LEAST_AGE, Pruned, Pruner};
 use crate::jobs::selection::TableList;
 use crate::pipeline::Pipeline;
@@ -37,11 +37,11 @@ async fn one(
     if !output.is_json {
         let (what, before) = (describe(pruned), time::to_iso(before));
         output.text(&format!("- remove {what} from before {before} (destroys data)"))?;
-        output.text(&format!("- let no change from before {horizon} make a row"))?;
+        output.text(&format!("- changes from before {horizon} will no longer create rows"))?;
     }
     if target.state.policy.history && !options.history {
         tracing::info!(
-            "the history stays whole; --history removes the versions that had ended by then"
+            "the history is not pruned; to remove its old versions too, add --history"
         );
     }
 
@@ -52,7 +52,7 @@ async fn one(
         let error = super::merge::from_s3(pipeline, &target.name).await?.error;
         if let Some(error) = error.filter(|error| error.kind() != Kind::Rejected) {
             return Err(error
-                .and("changes in the inbox could fall below the horizon, so nothing was pruned"));
+                .and("nothing was pruned, since changes that wait in the inbox might then be too old to apply"));
         }
         pruned = unless_interrupted_twice(pruner.run(interrupted())).await?;
         if let Some(stay) = pipeline.capabilities().snapshots_stay {

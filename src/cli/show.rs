@@ -3,6 +3,7 @@
 use super::arguments::Show;
 use super::{Output, Verdict};
 use crate::base::error::{Error, Result};
+use crate::base::words::counted;
 use crate::destination::{RowSet, collect_into};
 use crate::item::{Value, push_json_string};
 use crate::pipeline::Pipeline;
@@ -38,7 +39,7 @@ pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<
         let has_more = rows.len() as u64 > limit;
         rows.truncate(rows.len() - usize::from(has_more));
         print_table(&target, &rows, output)?;
-        let count = super::output::counted(rows.len() as u64, "row");
+        let count = counted(rows.len() as u64, "row");
         if has_more {
             return output.text(&format!("the first {count}; --limit or --json shows more"));
         }

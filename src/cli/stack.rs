@@ -5,11 +5,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::arguments::{Consent, Stack as Options};
-use super::output::{counted, printable};
+use super::output::printable;
 use super::{Output, Verdict, many};
 use crate::base::environment::variable;
 use crate::base::error::{Error, Result};
 use crate::base::suggest::quote;
+use crate::base::words::counted;
 use crate::destination::Address;
 use crate::jobs::estimate::{Estimate, dollars};
 use crate::jobs::selection::TableList;
@@ -64,7 +65,7 @@ pub async fn run(
     }
     if !unfit.is_empty() {
         return Err(Error::fatal(format!(
-            "a stream with the images that rows are made of is missing from {}; run the commands above, then this again, or choose another --source; nothing was written",
+            "a stream that carries new images is missing from {}; run the commands above and then this one again, or choose another --source; nothing was written",
             counted(unfit.len() as u64, "table")
         )));
     }
@@ -98,13 +99,13 @@ pub async fn run(
     match deployed_losses(&settings.aws, &name, &destination, &tables).await {
         Ok(found) => losses.extend(found.iter().map(|loss| against("as it is deployed", loss))),
         Err(error) => {
-            tracing::info!("whether a stack {name} is deployed already cannot be seen: {error}")
+            tracing::info!("dynamerge could not check whether a stack named {name} is deployed already: {error}")
         }
     }
     losses.iter().for_each(|loss| tracing::warn!("{loss}"));
     if !losses.is_empty() && !options.yes {
         return Err(Error::usage(
-            "nothing was written; if you mean to change this stack so, pass --yes; if you want a second stack, give it its own `name` and --out",
+            "nothing was written; if you mean to make these changes to the stack, pass --yes; if you want a second stack, give it its own `name` and --out",
         ));
     }
     let month = estimate.as_configured();
@@ -125,7 +126,7 @@ pub async fn run(
         named.filter(|_| options.tables.names != settings.project.table_names()).collect();
     let text = format!(
         "wrote {template}, the stack {name}, for {}, with the function from {zip}. Next:\n  {deploy}\n\
-         The stack then loads and checks the tables by itself. To see how far it is:\n  {}",
+         The stack then loads and checks the tables by itself. To see its progress:\n  {}",
         counted(tables.len() as u64, "table"),
         output.suggestions.command(&format!("status{named}"))
     );

@@ -6,11 +6,12 @@ use serde_json::json;
 
 use super::arguments::Verify;
 use super::many::PerTable;
-use super::output::{LISTED_KEYS, counted, printable};
+use super::output::{LISTED_KEYS, printable};
 use super::{Output, Verdict};
 use crate::aws::{Kinesis, Table};
 use crate::base::error::Result;
 use crate::base::time;
+use crate::base::words::counted;
 use crate::jobs::follow::Heartbeat;
 use crate::jobs::selection::TableList;
 use crate::jobs::verify::{Difference, Fault, Summary, Verifier};
@@ -111,7 +112,7 @@ fn print(found: &Difference, kind: &str, is_repaired: bool, output: &Output) -> 
     let detail = match &found.fault {
         Fault::Different(_) => format!(" in {}", columns.join(", ")),
         Fault::Duplicated => " (more than one row)".to_owned(),
-        Fault::History => " (the open version is not the row)".to_owned(),
+        Fault::History => " (the history's current version differs from the row)".to_owned(),
         _ => String::new(),
     };
     let repaired = if is_repaired { " (repaired)" } else { "" };

@@ -67,7 +67,7 @@ impl Config {
         match self.near_misses(table, pattern).find(conceals_more) {
             Some((near, _)) => Err(Error::usage(format!(
                 "[tables.{near:?}] has private paths but does not match table {table:?}, which would get \
-                 [tables.{pattern:?}]; write [tables.{table:?}], beside it if they are two tables"
+                 [tables.{pattern:?}]; write [tables.{table:?}], either in its place or, if they are two tables, as a second section"
             ))),
             None => Ok(section),
         }
@@ -97,7 +97,7 @@ impl Config {
         let warning = |(near, _)| {
             format!(
                 "[tables.{near:?}] does not match table {table:?}, which gets [tables.{pattern:?}]; \
-                 write [tables.{table:?}], beside it if they are two tables"
+                 write [tables.{table:?}], either in its place or, if they are two tables, as a second section"
             )
         };
         let is_outranked = |(other, theirs): &(&String, &Section)| {
@@ -107,8 +107,7 @@ impl Config {
         };
         let outranked = self.0.iter().filter(is_outranked).map(|(other, _)| {
             format!(
-                "table {table:?} gets [tables.{pattern:?}] alone, without the private paths of [tables.{other:?}]; \
-                 repeat them there, or write `exclude = []`"
+                "sections do not combine, so table {table:?} gets [tables.{pattern:?}] alone, without the private paths of [tables.{other:?}]; repeat those paths in its section, or write `exclude = []` there if it needs none"
             )
         });
         self.near_misses(table, pattern).map(warning).chain(outranked).collect()
@@ -125,7 +124,7 @@ impl Config {
             [] => {
                 let near = self.near_misses(table, "").next();
                 let near = near.map(|(near, _)| {
-                    format!(" (did you mean {near:?}? [tables.{near:?}] is spelt otherwise)")
+                    format!(" (did you mean {near:?}? [tables.{near:?}] is spelt differently)")
                 });
                 Err(Error::usage(format!(
                     "the configuration has no section for table {table:?}{}; add [tables.{table:?}], or [tables.\"*\"] to accept all",

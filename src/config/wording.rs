@@ -31,7 +31,7 @@ pub fn reworded(message: &str, line: &str) -> String {
             return "a list of `tables` belongs under a line [project]".to_owned();
         }
         fence if fence.starts_with("```") => {
-            return "this line is Markdown, and no TOML; remove it, and the one like it at the end"
+            return "this line is Markdown, not TOML; remove it, and the one like it at the end"
                 .to_owned();
         }
         _ if line.split(['"', '\'']).next().is_some_and(|start| start.contains('\u{a0}')) => {
@@ -95,7 +95,7 @@ fn misplaced(setting: &str) -> Option<&'static str> {
             "is a setting of a table; put it right under [tables.NAME], or under [tables.\"*\"] for all tables that have no section of their own"
         }
         "profile" => {
-            "differs from person to person, so it is no setting; pass --profile, or set AWS_PROFILE"
+            "differs from person to person, so it cannot stand in this file; pass --profile, or set AWS_PROFILE"
         }
         _ => return None,
     })

@@ -69,7 +69,7 @@ impl Catalogue {
             return Ok(());
         }
         Err(Error::usage(format!(
-            "{name} exists and is no union, so it is left alone; give `union` another name"
+            "{name} exists and is not a union, so it is left alone; give `union` another name"
         )))
     }
 

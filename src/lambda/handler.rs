@@ -102,7 +102,7 @@ pub async fn handle(pipeline: &Pipeline, function: &Function<'_>, json: &str) ->
         let deadline = Deadline::after(left.map_or(SIGNAL_TIME, |left| left.min(SIGNAL_TIME)));
         match deadline.limit(function.signals.send(&bucket.store, &outcome.tables)).await {
             Ok(tables) => maintained = tables,
-            Err(error) => pipeline.warnings.once(format!("the scheduled run cannot be told what is due, so it may be late: the failure bucket: {error}")),
+            Err(error) => pipeline.warnings.once(format!("a note for the next scheduled run could not be saved in the failure bucket, so that run's work may be late: {error}")),
         }
     }
     metrics::emit_batch(&outcome, |table| {
@@ -110,7 +110,7 @@ pub async fn handle(pipeline: &Pipeline, function: &Function<'_>, json: &str) ->
     });
     if let Some((position, error)) = outcome.failures.into_iter().next() {
         let mut failure = DynamoDbBatchItemFailure::default();
-        let place = format!("record {} cannot be named, so the whole batch fails", position + 1);
+        let place = format!("record {} has no identifier to report, so the whole batch fails", position + 1);
         failure.item_identifier =
             Some(event::identifier(json, position).ok_or_else(|| error.at(place))?);
         response.failures.batch_item_failures.push(failure);

@@ -242,7 +242,7 @@ impl<'a> Sorter<'a> {
         match request {
             WriteRequest::PutRequest { item } => self.list(table, &[], &[item]),
             WriteRequest::DeleteRequest(_) => self.fault(
-                "a DeleteRequest is no item, and has no time to order it by; take it out, and let a full backfill sweep",
+                "a DeleteRequest cannot be loaded, since it has no time; take it out, and let a full backfill delete the row",
             ),
         }
     }

@@ -74,7 +74,7 @@ fn from_csv(text: &str) -> Result<Vec<(String, Item)>> {
     }
     if !header.contains(',') && header.contains([';', '\t']) {
         return Err(Error::usage(
-            "its columns are parted by semicolons or tabs; save it with commas",
+            "its columns are separated by semicolons or tabs; save it with commas",
         ));
     }
     let mut builder = csv::ReaderBuilder::new();

@@ -13,6 +13,7 @@ pub mod ion;
 pub mod keys;
 mod lines;
 pub mod location;
+pub mod sample;
 mod sdk;
 pub mod stored_batch;
 pub mod stream;

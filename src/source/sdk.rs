@@ -46,11 +46,14 @@ fn set<M, T: Ord>(members: Vec<M>, read: fn(M) -> Option<T>) -> Option<Vec<T>> {
 }
 
 pub fn sdk_key(key: &Key) -> HashMap<String, AttributeValue> {
-    let convert = |value: &Value| match value {
+    key.attributes().iter().map(|(name, value)| (name.to_owned(), sdk_key_value(value))).collect()
+}
+
+pub fn sdk_key_value(value: &Value) -> AttributeValue {
+    match value {
         // Written out in full, 1E+125 would have more digits than DynamoDB takes.
         Value::N(number) => AttributeValue::N(number.to_short_text()),
         Value::B(bytes) => AttributeValue::B(bytes.clone().into()),
         other => AttributeValue::S(other.to_text().into()),
-    };
-    key.attributes().iter().map(|(name, value)| (name.to_owned(), convert(value))).collect()
+    }
 }

@@ -1,6 +1,6 @@
 //! Consistent reads of a table: a parallel Scan, and items by key, within a read-capacity limit.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -12,18 +12,14 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::sdk::{sdk_key, table_item};
+use super::sdk::{sdk_key, sdk_key_value, table_item};
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::base::retry::Retry;
 use crate::base::threads::{self, locked};
-use crate::item::{Item, Key};
+use crate::item::{Item, Key, Value};
 
 const SEGMENTS_AT_ONCE: usize = 8;
-/// Consecutive items share a partition key, so a run of them shows the kinds of item that belong together.
-const SAMPLE_RUN: usize = 50;
-const MOST_SAMPLE_SEGMENTS: usize = 256;
-const MOST_SAMPLE_BYTES: usize = 256 << 20;
 /// DynamoDB saves up five minutes of unused capacity, so a small table need not wait at all.
 const BURST: Duration = Duration::from_secs(30);
 
@@ -49,7 +45,7 @@ pub struct Page {
 
 pub struct TableReader<'a> {
     client: Client,
-    table: &'a Table,
+    pub(super) table: &'a Table,
     retry: &'a Retry,
     units_per_second: Option<f64>,
     /// When the capacity used so far will have been paid off.
@@ -116,29 +112,47 @@ impl<'a> TableReader<'a> {
         Ok(pages)
     }
 
-    /// Returns up to `count` items from all over the table, sorted by their keys' text.
-    pub async fn sample(&self, count: usize) -> Result<Vec<(Key, Item)>> {
-        let total = count.div_ceil(SAMPLE_RUN).clamp(1, MOST_SAMPLE_SEGMENTS);
-        let (mut items, mut bytes) = (Vec::new(), 0);
-        let mut turns: VecDeque<_> = (0..total).map(|segment| (segment, Position::Start)).collect();
-        while let Some((segment, position)) = turns.pop_front().filter(|_| items.len() < count) {
-            if bytes > MOST_SAMPLE_BYTES {
-                tracing::warn!(
-                    "the sample ends at {} items, which fill its limit of {} MB",
-                    items.len(),
-                    MOST_SAMPLE_BYTES >> 20
-                );
-                break;
-            }
-            let share = (count - items.len()).div_ceil(turns.len() + 1).min(1000) as i32;
-            let read = async || self.page(segment, total, &position, Some(share)).await;
-            let page = self.retry.run(read).await?;
-            items.extend(page.items);
-            bytes += page.bytes;
-            turns.extend((page.position != Position::Done).then_some((segment, page.position)));
-        }
-        items.sort_by_cached_key(|(key, _)| key.to_json());
-        Ok(items)
+    /// Reads up to `limit` items of a segment, which is given with the number of segments.
+    pub(super) async fn page_of(
+        &self,
+        (segment, total): (usize, usize),
+        position: &Position,
+        limit: usize,
+    ) -> Result<Page> {
+        let limit = i32::try_from(limit).ok();
+        self.retry.run(async || self.page(segment, total, position, limit).await).await
+    }
+
+    /// Reads the last items of a partition.
+    pub(super) async fn last_of(
+        &self,
+        partition: &Value,
+        count: usize,
+    ) -> Result<Vec<(Key, Item)>> {
+        let query = async || {
+            self.wait_for_capacity().await;
+            let request = self.client.query().table_name(&self.table.source.name);
+            let request = request
+                .key_condition_expression("#key = :key")
+                .expression_attribute_names(
+                    "#key",
+                    self.table.key_names().next().unwrap_or_default(),
+                )
+                .expression_attribute_values(":key", sdk_key_value(partition))
+                .scan_index_forward(false)
+                .limit(count as i32)
+                .return_consumed_capacity(ReturnConsumedCapacity::Total);
+            let reply = request.send().await.map_err(self.table.aws.failed("dynamodb:Query"))?;
+            self.spend(
+                reply.consumed_capacity().and_then(|used| used.capacity_units).unwrap_or(1.0),
+            );
+            keyed(self.table, reply.items.unwrap_or_default())
+        };
+        self.retry.run(query).await
+    }
+
+    pub(super) fn units_per_second(&self) -> Option<f64> {
+        self.units_per_second
     }
 
     async fn page(

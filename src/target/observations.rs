@@ -333,7 +333,7 @@ fn has_nested(item: &Item, path: &str) -> bool {
 fn syntax_hint(path: &str) -> &'static str {
     let has_index = path.split('.').any(|name| name.parse::<u32>().is_ok());
     match has_index || path.contains(['?', '/', ',', '{']) {
-        true => ", in which a number is no index and only `.` and `*` have a meaning,",
+        true => ", in which a number is not an index and only `.` and `*` have a meaning,",
         false => "",
     }
 }

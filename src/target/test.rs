@@ -137,7 +137,7 @@ impl TryFrom<Json> for Test {
         let table = match json {
             Json::Array(values) if values.is_empty() => {
                 return Err(
-                    "an empty list is equal to nothing; give a value, or remove the test".into()
+                    "no value can match an empty list; give a value, or remove the test".into()
                 );
             }
             Json::Array(values) => {
@@ -149,7 +149,7 @@ impl TryFrom<Json> for Test {
         let words = json_keys(&table);
         if let Some(word) = words.iter().find(|word| !WORDS.contains(word)) {
             return Err(format!(
-                "`{word}` is no test: {SHAPES}; put a path that has a dot in quotes"
+                "`{word}` is not a test: {SHAPES}; put a path that has a dot in quotes"
             ));
         }
         let bound = |word: &str| table.get(word).map(scalar).transpose();

@@ -25,7 +25,7 @@ pub enum Warning {
     #[error("a view lacks its column {listed:?}: the attribute is called {attribute:?}")]
     MisspeltInView { listed: String, attribute: String },
     #[error(
-        "a number in {attribute:?} has a size that does not tell its unit, so its time is a guess, and the number is in _skippr_rescued"
+        "the size of a number in {attribute:?} does not tell its unit, so its time is a guess, and the number is in _skippr_rescued"
     )]
     GuessedUnit { attribute: String },
     #[error(
@@ -77,7 +77,7 @@ impl Warning {
             Self::UnsuitedTest { .. } => {
                 "write the value as DynamoDB holds it: text in quotes, and a number or a boolean without".to_owned()
             }
-            Self::NearValue { .. } => "case matters, and `*` is no wildcard there; for the start of a text, write { prefix = \"…\" }".to_owned(),
+            Self::NearValue { .. } => "case matters, and `*` is not a wildcard there; for the start of a text, write { prefix = \"…\" }".to_owned(),
             Self::FitsNoTemplate { .. } => "check the template's case, or add a template for that value".to_owned(),
             Self::FitsSeveralTemplates { .. } => {
                 "add a template that has the fixed text of both".to_owned()
@@ -100,7 +100,7 @@ impl Warning {
             }
             Self::PrivateKey { key, .. } => format!("to hide it, name {key:?} itself in `hash`"),
             Self::Copied { attribute, .. } => format!(
-                "name {attribute:?} in `hash_parts`, `hash` or `exclude`, or in `public` if it may be seen"
+                "name {attribute:?} in `hash_parts`, `hash` or `exclude`, or in `public` if readers may see it"
             ),
             Self::NestedColumn { declared } => {
                 format!("write NAME = {{ from = {declared:?}, type = … }}")

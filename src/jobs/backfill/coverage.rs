@@ -76,7 +76,7 @@ impl<'a> Coverage<'a> {
         let spans = joined(self.loaded.spans.iter().copied().chain(snapshot).collect());
         if !loaded.is_empty() && spans.first().is_some_and(|first| first.0 > 0) {
             tracing::warn!(
-                "{} has had no full snapshot, so it lacks the items that have not changed",
+                "{} has had no full backfill, so it lacks the items that have not changed",
                 self.target.name
             );
         }
@@ -90,7 +90,7 @@ impl<'a> Coverage<'a> {
                 format!("no export that was loaded covers {} to {}", to_iso(from), to_iso(until));
             if self.has_stream_changes(from, until).await? {
                 tracing::warn!(
-                    "{gap}; that is in order if the stream did, which has changes in that time"
+                    "{gap}; that is fine if the stream covered that time, and it did bring changes from then"
                 );
             } else {
                 gaps.push(gap);
@@ -98,7 +98,7 @@ impl<'a> Coverage<'a> {
         }
         Ok((!gaps.is_empty()).then(|| {
             Error::fatal(format!(
-                "all that was named is loaded, but {}; unless the stream did, load an export of that time, or a full one",
+                "every export that you named is loaded, but {}; unless the stream covered that time, load an export of it, or a full export",
                 gaps.join(", and ")
             ))
         }))

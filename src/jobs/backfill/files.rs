@@ -29,7 +29,7 @@ pub async fn from_files(
     // Stream records have whole seconds, and a record from the same second as `as_of` must win.
     let stamp = OrderToken::first_at(as_of.map_or(0, |time| time - time % SECOND));
     let source = Source::named(name);
-    let mut batches = files::read_items(&pipeline.settings.aws, paths, name, stamp)?;
+    let mut batches = files::read_items(&pipeline.settings.aws, paths, Some(name), stamp)?;
     // Saving the files took time, so they may hold a change from after `as_of`.
     let read_by = as_of.map_or(Micros::MAX, |time| time + DAY).min(time::now());
     let [timed, stamped] =
@@ -46,7 +46,7 @@ pub async fn from_files(
         }
         let (bytes, mut changes) = (batch.bytes(), Vec::new());
         for (item, (file, line)) in batch.records.into_iter().zip(batch.places) {
-            let change = item.and_then(|FileItem { entry, key_names }| {
+            let change = item.and_then(|FileItem { entry, key_names, .. }| {
                 let key = entry.key(if key_names.is_empty() { &names } else { &key_names })?;
                 opened.iter().try_for_each(|target| target.check_key(&key))?;
                 let origin = if entry.token == stamp { &stamped } else { &timed };
@@ -74,7 +74,7 @@ pub async fn from_files(
         pipeline.tuner().tune_table(name, Occasion::Rewrite).await;
         pipeline.writer.opener.report_unmatched(target);
         if blocking(move || seen.disagrees()).await? {
-            return Err(disagreement(&names).and("of each such pair, the target now has one"));
+            return Err(disagreement(&names).and("the target now has one item of each such pair"));
         }
     }
     let mut counts = bulk.counts;

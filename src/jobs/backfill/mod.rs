@@ -45,7 +45,7 @@ pub async fn warn_if_still_due(pipeline: &Pipeline, table: &str) -> Result<()> {
     let target = pipeline.target(table).await?;
     if target.state.status.is_backfill_due() {
         tracing::warn!(
-            "a backfill is still due: it takes a full snapshot that sweeps, five minutes later than what made it due"
+            "a backfill is still due; it must read the whole table, without --no-sweep, at least five minutes after the event that made it due"
         );
     }
     Ok(())

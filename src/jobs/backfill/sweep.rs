@@ -41,7 +41,7 @@ pub async fn sweep(
         checkpoint.check(target)?;
         if target.state.floor > Some(stamp) || target.state.snapshot_time() > began_at {
             tracing::warn!(
-                "{} has had a later snapshot than this one, which therefore changed nothing",
+                "{} has had a later snapshot than this one, so this backfill changed nothing",
                 target.name
             );
             return Ok(());

@@ -85,7 +85,7 @@ impl Checked {
                     Finding::problem(
                         "views",
                         message,
-                        "dynamerge migrate TABLE  # once that is put right",
+                        "dynamerge migrate TABLE  # after you have removed the cause",
                     )
                 });
                 let protected = check_protections(pipeline, &target).await;

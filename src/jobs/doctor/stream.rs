@@ -77,7 +77,7 @@ fn check_images(table: &Table, stream: &Stream, keeps_rows: bool) -> Finding {
         return Finding::ok("stream", format!("the view type is {view_type}"));
     }
     let message =
-        format!("the view type is {view_type}, which lacks the images that rows are made of");
+        format!("the view type is {view_type}, so its records lack the items' values");
     let commands = table.stream_commands();
     let fix = format!("{commands}\n# then deploy with the new stream's ARN, and:\n{BACKFILL}");
     Finding::problem("stream", message, fix)

@@ -137,7 +137,7 @@ impl Estimate {
                 format!("each write scanning its whole table at ${:.2} a TiB", prices::BIGQUERY_TIB)
             }
             Billing::Flat | Billing::ByUse | Billing::ByCommit => {
-                "a warehouse that is paid for apart from this".to_owned()
+                "a warehouse whose own bill is not counted".to_owned()
             }
         };
         lines.push(format!(

@@ -89,7 +89,7 @@ impl<'a> Followers<'a> {
         {
             if let Some(error) = &*followed.error.borrow() {
                 let next = if followed.has_ended.get() {
-                    "mend that, and start `follow` again"
+                    "fix that, and start `follow` again"
                 } else {
                     "it is tried again"
                 };

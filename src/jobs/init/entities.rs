@@ -1,65 +1,98 @@
-//! The kinds of item in a table, and what tells each from the others.
+//! Sorts a sample's items into kinds, by the attribute that names each item's kind or else by the labels in its keys.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::keys::{KeyPatterns, MOST_KINDS, Piece, Reader, is_word, likeness, text};
-use super::{Sample, words};
-use crate::base::time;
+use super::glossary::Glossary;
+use super::keys::{KeyPatterns, Piece, Reader, is_filler, likeness, text};
+use super::variables::Namer;
+use super::{Sample, selecting, words};
 use crate::item::{Item, KeyType};
-use crate::target::{Template, Test, View, names};
+use crate::target::{Test, View, names};
 
-/// Attribute names that libraries and people use for an item's kind. The second group may be a mere property.
-const KIND_ATTRIBUTES: [&str; 2] =
-    ["typename entity_type entity et edb_e item_type record_type object_type", "type kind"];
-/// Sort key labels that only mean "the partition's main item", and so name no kind.
-const FILLERS: &str = "profile metadata meta details detail info main root self a";
+/// The names that libraries and people give to the attribute with an item's kind.
+const KIND_ATTRIBUTES: &str = "typename entity_type entity entity_name et en t edb_e item_type record_type \
+    object_type doc_type document_type model model_type discriminator class";
+/// An attribute with more values than this names no kind.
+const MOST_NAMED_KINDS: usize = 200;
 
 pub struct Entity<'a> {
     /// The kind's name, singular and folded. It is empty if nothing in the items names the kind.
     pub name: String,
+    /// What the partition key's label stands for, which tells kinds of one name apart.
+    pub parent: String,
+    /// Whether the name is a word that has a plural, and not an abbreviation or a stand-in.
+    pub is_named: bool,
     pub items: Vec<&'a Item>,
     /// A view that selects this kind's rows, and lists no columns yet.
     pub view: View,
-    /// The view would also show items of another kind.
-    pub overlaps: bool,
+    /// The attributes that hold the parts of the keys, where the view has no variables for those.
+    pub ids: Vec<String>,
+    /// Whether the view shows all of the kind's sampled items, and no others.
+    pub is_exact: bool,
+    /// Sentences about the names that are guessed or not known.
+    pub doubts: BTreeSet<String>,
 }
 
-/// Groups the sample's items by kind. `is_plain` says whether an attribute will be stored as unchanged text.
-pub fn find<'a>(sample: &'a Sample, is_plain: &dyn Fn(&str) -> bool) -> Vec<Entity<'a>> {
+/// What sets a kind apart: the value of the attribute that names kinds, or the labels of each key.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mark<'a> {
+    Named(&'a str),
+    Labelled(Vec<Vec<&'a str>>),
+}
+
+/// Groups the sample's items by kind. `is_plain` says whether an attribute will be stored as unchanged text, and
+/// `is_stored` whether it will be stored at all.
+pub fn find<'a>(
+    sample: &'a Sample,
+    is_plain: &dyn Fn(&str) -> bool,
+    is_stored: &dyn Fn(&str) -> bool,
+) -> Vec<Entity<'a>> {
     let (items, keys) =
         (&sample.items[..], sample.keys.iter().map(|(key, _)| key.as_str()).collect());
     let mut reader = Reader { items, keys, kind: kind_attribute(sample) };
     let text_keys = sample.keys.iter().filter(|(_, key_type)| *key_type == KeyType::S);
-    let shapes: Vec<_> = text_keys.map(|(key, _)| reader.shapes(key)).collect();
-    let labels = |item: usize| shapes.iter().map(|shapes| shapes.labels(item)).collect::<Vec<_>>();
+    let patterns: Vec<_> = text_keys.map(|(key, _)| reader.patterns(key)).collect();
+    let labels = |item: usize| Vec::from_iter(patterns.iter().map(|key| key.labels(item)));
     reader.kind = reader.kind.filter(|kind| sets_apart(&reader, kind, &labels));
-    let kind_of = |item: usize| reader.kind.and_then(|kind| text(&items[item], kind));
 
-    let typed: BTreeSet<_> =
-        (0..items.len()).filter(|item| kind_of(*item).is_some()).map(labels).collect();
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
-    for item in
-        (0..items.len()).filter(|item| kind_of(*item).is_some() || !typed.contains(&labels(*item)))
-    {
-        groups.entry(kind_of(item).ok_or_else(|| labels(item))).or_default().push(item);
+    for (position, item) in items.iter().enumerate() {
+        let named = reader.kind.and_then(|kind| text(item, kind));
+        let mark = named.map_or_else(|| Mark::Labelled(labels(position)), Mark::Named);
+        groups.entry(mark).or_default().push(position);
     }
-    let kinds: Vec<_> = groups.keys().filter_map(|kind| kind.as_ref().ok().copied()).collect();
-    let entity = |(kind, members): (&Result<&str, Vec<Vec<&str>>>, &Vec<usize>)| {
-        let name = kind.as_ref().map_or_else(|labels| name_of(labels), |kind| names::fold(kind));
-        let own: Vec<_> = members.iter().map(|item| &items[*item]).collect();
-        let mut namer =
-            Namer { sample, items: own.clone(), kinds: &kinds, is_plain, named: Vec::new() };
-        let mut view = View::default();
-        view.templates.extend(shapes.iter().filter_map(|shapes| namer.template(shapes, members)));
-        let mut entity = Entity { name, items: own, view, overlaps: false };
-        if let (Some(attribute), Ok(kind)) = (reader.kind, kind) {
-            entity.view.tests.insert(attribute.to_owned(), Test::equals(kind));
-        } else {
-            entity.keep_apart(items, is_plain);
+    let glossary = Glossary::of(sample, &patterns, &groups);
+    let entity = |(mark, members): (&Mark, &Vec<usize>)| {
+        let first_label = patterns.first().and_then(|key| key.labels(members[0]).first().copied());
+        let mut entity = Entity {
+            name: String::new(),
+            parent: first_label.map(|label| glossary.noun(label)).unwrap_or_default(),
+            is_named: true,
+            items: members.iter().map(|item| &items[*item]).collect(),
+            view: View::default(),
+            ids: Vec::new(),
+            is_exact: false,
+            doubts: BTreeSet::new(),
+        };
+        match (mark, reader.kind) {
+            (Mark::Named(kind), Some(attribute)) => {
+                entity.name = names::fold(kind).trim_matches('_').to_owned();
+                entity.view.tests.insert(attribute.to_owned(), Test::equals(kind));
+                entity.ids = spelt_out_in_keys(sample, &entity.items);
+            }
+            _ => entity.name_by_labels(sample, &patterns, (members, &groups), &glossary),
         }
+        if entity.ids.is_empty() {
+            Namer::new(sample, &glossary, is_plain).take_keys_apart(
+                &mut entity,
+                &patterns,
+                members,
+            );
+        }
+        entity.is_exact = selecting::narrow(&mut entity.view, &entity.items, sample, is_stored);
         entity
     };
-    groups.iter().take(MOST_KINDS).map(entity).collect()
+    groups.iter().map(entity).collect()
 }
 
 fn kind_attribute(sample: &Sample) -> Option<&str> {
@@ -68,16 +101,39 @@ fn kind_attribute(sample: &Sample) -> Option<&str> {
     let names_kinds = |name: &&str| {
         let values: Vec<_> = sample.items.iter().filter_map(|item| text(item, name)).collect();
         let kinds: BTreeSet<_> = values.iter().collect();
-        values.len() * 10 >= sample.items.len() * 9
-            && (2..=MOST_KINDS).contains(&kinds.len())
-            && kinds.iter().all(|kind| is_word(kind))
+        let tenths = if is_kinds_name(name) { 5 } else { 9 };
+        let is_name = |kind: &str| {
+            let word = kind.trim_start_matches(['_', '$']);
+            word.len() <= 40
+                && word.starts_with(|first: char| first.is_ascii_alphabetic())
+                && word.chars().filter(char::is_ascii_digit).count() <= 2
+                && word
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "_-.: ".contains(letter))
+        };
+        values.len() * 10 >= sample.items.len() * tenths
+            && (2..=MOST_NAMED_KINDS).contains(&kinds.len())
+            && kinds.iter().all(|kind| is_name(kind))
     };
-    let candidates = KIND_ATTRIBUTES
-        .iter()
-        .flat_map(|known| names.iter().copied().filter(|name| words::is(name, known)));
+    let likelihoods: [fn(&str) -> bool; 3] = [
+        is_kinds_name,
+        |name| words::is(name, "type kind"),
+        |name| words::ends_with(name, "type kind"),
+    ];
+    let candidates =
+        likelihoods.iter().flat_map(|fits| names.iter().copied().filter(|name| fits(name)));
     candidates.filter(|name| !sample.is_key(name)).find(names_kinds)
 }
 
+/// Returns whether the name can hardly mean anything else. A plain `type` or `model` may be a mere property.
+fn is_kinds_name(name: &str) -> bool {
+    let is_reserved = name.starts_with(['_', '$']);
+    let is_ordinary = words::is(name, "t en et model class");
+    (words::is(name, KIND_ATTRIBUTES) && (is_reserved || !is_ordinary))
+        || (is_reserved && words::is(name, "type kind"))
+}
+
+/// Returns whether the attribute's values go with different keys or different attributes.
 fn sets_apart<'a>(
     reader: &Reader,
     attribute: &str,
@@ -93,124 +149,67 @@ fn sets_apart<'a>(
         (items.iter().map(|item| labels(*item)).collect::<BTreeSet<_>>(), reader.attributes(items))
     };
     let looks: Vec<_> = groups.values().map(look).collect();
-    words::is(attribute, KIND_ATTRIBUTES[0])
-        || looks.iter().any(|a| looks.iter().any(|b| a.0 != b.0 || likeness(&a.1, &b.1) < 5))
+    // An attribute such as `paymentType` must not join what the keys tell apart.
+    let follows_keys =
+        words::is(attribute, "type kind") || looks.iter().all(|look| look.0.len() == 1);
+    let differ = looks.iter().any(|a| looks.iter().any(|b| a.0 != b.0 || likeness(&a.1, &b.1) < 5));
+    is_kinds_name(attribute) || (follows_keys && differ)
 }
 
-fn name_of(labels: &[Vec<&str>]) -> String {
-    let mut labels = labels.iter().flatten().rev();
-    let telling = labels.clone().find(|label| !words::is(label, FILLERS));
-    telling.or(labels.next()).map(|label| names::fold(label)).unwrap_or_default()
+/// Returns the attributes that the keys spell out as `name_value`, as ElectroDB's do. Such a key has the values in lower
+/// case, so the attributes are the only usable ids.
+fn spelt_out_in_keys(sample: &Sample, items: &[&Item]) -> Vec<String> {
+    let is_in_keys = |name: &str, item: &Item| {
+        let Some(value) = item.get(name) else { return false };
+        let part = format!("#{name}_{}", value.to_text()).to_lowercase();
+        let keys = sample.keys.iter().filter_map(|(key, _)| text(item, key));
+        keys.map(str::to_lowercase).any(|key| key.contains(&part))
+    };
+    let names = items.iter().take(1).flat_map(|item| item.iter().map(|(name, _)| name));
+    names.filter(|name| items.iter().all(|item| is_in_keys(name, item))).map(String::from).collect()
 }
 
 impl Entity<'_> {
-    /// Makes the view require an attribute that only this kind has, where `ORDER#${id}` also fits `ORDER#1#LINE#2`.
-    fn keep_apart(&mut self, all: &[Item], is_plain: &dyn Fn(&str) -> bool) {
-        let fits = |item: &&Item| {
-            self.view.templates.iter().all(|(key, template)| {
-                text(item, key).and_then(|text| template.read(text)).is_some()
-            })
+    /// Takes the name from the last label that no other kind has, or else from the last one.
+    fn name_by_labels(
+        &mut self,
+        sample: &Sample,
+        patterns: &[KeyPatterns],
+        (members, groups): (&[usize], &BTreeMap<Mark, Vec<usize>>),
+        glossary: &Glossary,
+    ) {
+        let labels_of = |item: usize| patterns.iter().flat_map(move |key| key.labels(item));
+        let labels: Vec<_> = labels_of(members[0]).collect();
+        let is_own = |label: &&&str| {
+            let has_it = |items: &&Vec<usize>| labels_of(items[0]).any(|other| other == **label);
+            groups.values().filter(has_it).count() == 1
         };
-        let own: BTreeSet<_> = self.items.iter().map(|item| std::ptr::from_ref(*item)).collect();
-        let is_other = |item: &&Item| !own.contains(&std::ptr::from_ref(*item));
-        let other_kinds: Vec<_> = all.iter().filter(fits).filter(is_other).collect();
-        let is_telling = |name: &&str| {
-            is_plain(name)
-                && !self.view.variables().contains(&names::fold(name))
-                && self.items.iter().all(|item| text(item, name).is_some())
-                && other_kinds.iter().all(|item| item.get(name).is_none())
-        };
-        let names = self.items.iter().take(1).flat_map(|item| item.iter().map(|(name, _)| name));
-        let mut templates = names.filter(is_telling).filter_map(|name| {
-            Some((name.to_owned(), Template::try_from(format!("${{{name}}}")).ok()?))
-        });
-        let telling = templates.next().filter(|_| !other_kinds.is_empty());
-        self.overlaps = telling.is_none() && !other_kinds.is_empty();
-        self.view.templates.extend(telling);
-    }
-}
-
-/// Names the variables of one entity's templates.
-struct Namer<'a> {
-    sample: &'a Sample,
-    items: Vec<&'a Item>,
-    kinds: &'a [&'a str],
-    is_plain: &'a dyn Fn(&str) -> bool,
-    /// The variables named so far, each with its value in every item.
-    named: Vec<(String, Vec<&'a str>)>,
-}
-
-impl<'a> Namer<'a> {
-    fn template(&mut self, shapes: &KeyPatterns, members: &[usize]) -> Option<(String, Template)> {
-        let (pieces, mut label, mut texts) = (shapes.shared(members), "", Vec::new());
-        if matches!(pieces[..], [] | [Piece::Variable]) {
-            return None;
+        // The first label names the partition, which may hold items of any kind.
+        let telling = || labels.iter().skip(1).rev().filter(|label| !is_filler(label));
+        let chosen = telling().find(is_own).or(telling().next()).or(labels.first());
+        let Some(label) = chosen else { return };
+        self.name = glossary.noun(label);
+        self.doubts.extend(glossary.doubt(label));
+        self.is_named = glossary.is_known(label);
+        if telling().next().is_some() {
+            return;
         }
-        for (place, piece) in pieces.iter().enumerate() {
-            texts.push(match piece {
-                Piece::Fixed(text) => {
-                    label = text;
-                    text.clone()
+        let has_siblings =
+            |(key, _): &(String, KeyType)| match patterns.iter().find(|own| own.attribute == key) {
+                Some(sort) => {
+                    let is_copy = |item: &&Item| item.get(key) == item.get(&sample.keys[0].0);
+                    sort.shared(members).first() == Some(&Piece::Variable)
+                        && sort.labels(members[0]).is_empty()
+                        && !self.items.iter().all(is_copy)
                 }
-                Piece::Variable => {
-                    let part = |item: &&'a Item| {
-                        let key = text(item, shapes.attribute)?;
-                        key.splitn(pieces.len(), shapes.separator).nth(place)
-                    };
-                    let values = self.items.iter().map(part).collect::<Option<_>>()?;
-                    let fallback = format!("{} part {}", shapes.attribute, place + 1);
-                    format!("${{{}}}", self.name(label, &fallback, values))
-                }
-            });
+                None => true,
+            };
+        if !is_filler(label) && groups.len() > 1 && sample.keys.get(1).is_some_and(has_siblings) {
+            (self.name, self.is_named) = (format!("{}_items", self.name), false);
+            self.doubts
+                .insert("Nothing in these items says what they are, so rename this view.".into());
+        } else if let Some(filler) = labels.get(1).filter(|_| !self.is_named) {
+            self.name = format!("{}_{}", self.name, names::fold(filler).trim_matches('_'));
         }
-        let template = Template::try_from(texts.join(&shapes.separator.to_string())).ok()?;
-        Some((shapes.attribute.to_owned(), template))
-    }
-
-    fn name(&mut self, label: &str, fallback: &str, values: Vec<&'a str>) -> String {
-        // Equal values can be chance, unless the values vary from item to item.
-        let is_telling = values.iter().any(|value| Some(value) != values.first());
-        // A one-letter label is expanded to a kind's name, such as `c#` in a table that has customers.
-        let kind = self.kinds.iter().filter(|kind| {
-            label.len() == 1 && kind.to_lowercase().starts_with(&label.to_lowercase())
-        });
-        let noun = kind.min_by_key(|kind| kind.len()).copied().unwrap_or(label);
-        let is_time =
-            |value: &&str| value.get(4..5) == Some("-") && time::from_iso(value).is_some();
-        let wanted = match values.iter().all(is_time) {
-            true if values.iter().all(|value| value.len() == 10) => format!("{noun} date"),
-            true => format!("{noun} time"),
-            false if noun.is_empty() => fallback.to_owned(),
-            false => format!("{noun} id"),
-        };
-        let wanted = words::camel(&wanted);
-        let is_same = |(name, known): &&(String, Vec<&str>)| {
-            *known == values && (*name == wanted || (is_telling && words::is(label, FILLERS)))
-        };
-        if let Some((name, _)) = self.named.iter().find(is_same) {
-            return name.clone();
-        }
-        let attributes: BTreeSet<_> =
-            self.items.iter().flat_map(|item| item.iter().map(|(name, _)| name)).collect();
-        let is_copy = |name: &&str| {
-            let texts = self.items.iter().map(|item| text(item, name));
-            !self.sample.is_key(name)
-                && (self.is_plain)(name)
-                && texts.eq(values.iter().copied().map(Some))
-        };
-        let is_free = |name: &String| {
-            let is_its_column = |other: &str| names::fold(other) == names::fold(name);
-            !self.named.iter().any(|(other, _)| is_its_column(other))
-                && attributes.iter().filter(|other| is_its_column(other)).all(is_copy)
-                && Template::try_from(format!("${{{name}}}")).is_ok()
-        };
-        let copies = attributes.iter().copied().filter(is_copy).map(words::camel);
-        let (own, copies): (Vec<_>, Vec<_>) = copies.partition(|name| *name == wanted);
-        let copies = own.into_iter().chain(copies.into_iter().filter(|_| is_telling));
-        let numbered = (2..).map(|number| format!("part{number}"));
-        let usual = [wanted.clone(), format!("{wanted}InKey")];
-        let name = copies.chain(usual).chain(numbered).find(is_free).unwrap_or_default();
-        self.named.push((name.clone(), values));
-        name
     }
 }

@@ -106,7 +106,13 @@ fn of_numbers(name: &str, values: &[&Value], text: bool) -> Vec<Interpretation> 
     numbers.sort();
     let Some(middle) = numbers.get(numbers.len() / 2) else { return Vec::new() };
     let (encoding, mut interpretations) = (Encoding { text, ..Encoding::default() }, Vec::new());
-    let (is_identifier, unit) = (words::is_identifier(name), Some(Unit::by_size(middle)));
+    // With no unit, each value is read by its own size.
+    let has_one_unit = numbers.iter().all(|number| {
+        let own = epoch::from_epoch(number, None).filter(|at| LIKELY_TIMES.contains(&at.micros));
+        own.is_none() || Unit::by_size(number) == Unit::by_size(middle)
+    });
+    let (is_identifier, unit) =
+        (words::is_identifier(name), has_one_unit.then(|| Unit::by_size(middle)));
     let is_likely = |number| {
         epoch::from_epoch(number, unit).is_some_and(|at| LIKELY_TIMES.contains(&at.micros))
     };

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::entities::Entity;
 use super::records::{self, Values};
-use super::{Sample, words};
-use crate::item::{Item, Value};
+use super::{Sample, credentials, words};
+use crate::item::{Value, path};
 use crate::target::{Shapes, names, template_for};
 
 /// How many levels of nesting are searched.
@@ -12,10 +13,12 @@ const LEVELS: usize = 4;
 
 #[derive(Default)]
 pub struct Personal {
-    /// Paths to exclude, since their values are of no use to an analyst.
+    /// Paths to exclude, since their values are credentials or official numbers, and of no use to an analyst.
     pub secrets: BTreeSet<String>,
     /// Paths to hash, since their hashes are still good for joining and counting.
     pub identifying: BTreeSet<String>,
+    /// Sentences about what neither list fits.
+    pub remarks: Vec<String>,
 }
 
 impl Personal {
@@ -23,34 +26,81 @@ impl Personal {
         self.secrets.contains(path) || self.identifying.contains(path)
     }
 
-    pub fn among(values: &Values, items: &[Item]) -> Self {
+    pub fn among(values: &Values) -> Self {
         let mut personal = Self::default();
         personal.look("", values, LEVELS);
-        // A bare `name` is taken for a person's name if it always comes with an email address or a phone number.
-        for name in values.keys().filter(|name| words::is(name, "name")) {
-            let is_person = |item: &Item| {
-                item.iter().any(|(other, _)| {
-                    personal.identifying.contains(other) && words::has(other, "email phone")
-                })
-            };
-            if items.iter().filter(|item| item.get(name).is_some()).all(is_person) {
-                personal.identifying.insert((*name).to_owned());
-            }
+        for (name, values) in
+            values.iter().filter(|(name, _)| !personal.secrets.contains(**name)).collect::<Vec<_>>()
+        {
+            personal.look_for_rare_secrets(name, values, LEVELS);
         }
         personal
     }
 
+    /// Decides whose a bare `name` is, by the kinds of item that have one.
+    pub fn judge_names(&mut self, sample: &Sample, entities: &[Entity]) {
+        let names = records::attributes(&sample.items).into_keys();
+        for name in names.filter(|name| words::is(name, "name") && !sample.is_key(name)) {
+            let named = entities
+                .iter()
+                .filter(|kind| kind.items.iter().any(|item| item.get(name).is_some()));
+            let (people, others): (Vec<_>, Vec<_>) = named.partition(|kind| {
+                let noun = if entities.len() == 1 && kind.name.is_empty() {
+                    &sample.table
+                } else {
+                    &kind.name
+                };
+                is_of_person(noun, &records::attributes(kind.items.iter().copied()))
+            });
+            let list =
+                |kinds: &[&Entity]| Vec::from_iter(kinds.iter().map(|kind| &*kind.name)).join(", ");
+            match (people.is_empty(), others.is_empty()) {
+                (true, _) => {}
+                (false, true) => drop(self.identifying.insert(name.to_owned())),
+                (false, false) => self.remarks.push(format!(
+                    "{name:?} is a person's name in some items ({}) and not in others ({}). Hashing it would hide both.",
+                    list(&people),
+                    list(&others)
+                )),
+            }
+        }
+    }
+
+    /// A credential is excluded even if only one item has it, or if its map is no record.
+    fn look_for_rare_secrets(&mut self, path: &str, values: &[&Value], levels: usize) {
+        let fields = records::attributes(records::maps(values));
+        for (name, values) in fields.iter().filter(|_| levels > 1 && is_path(path)) {
+            let (exact, is_field) = (format!("{path}.{name}"), records::is_name(name));
+            if self.secrets.iter().any(|known| path::fits(known, &exact)) {
+                continue;
+            }
+            let inner = if is_field { exact } else { format!("{path}.*") };
+            match is_secret(name, values) {
+                true => drop(self.secrets.insert(inner)),
+                false => self.look_for_rare_secrets(&inner, values, levels - 1),
+            }
+        }
+    }
+
     fn look(&mut self, parent: &str, values: &Values, levels: usize) {
-        for (name, values) in
-            values.iter().filter(|(name, _)| !name.contains(['*', '[', '$']) && !name.is_empty())
+        // The name on a parcel or a bill is its recipient's.
+        let noun = parent.trim_end_matches(['.', '*']).rsplit('.').next().unwrap_or_default();
+        let is_addressed = !parent.is_empty()
+            && (is_of_person(noun, values)
+                || words::has(noun, "shipping billing delivery address ship_to bill_to"));
+        for (name, values) in values.iter().filter(|(name, _)| is_path(name) && !name.contains('*'))
         {
             let (path, maps) = (format!("{parent}{name}"), records::maps(values));
             if values.iter().all(|value| matches!(value, Value::Bool(_))) {
                 continue;
             }
-            if is_secret(name) {
+            if is_secret(name, values) {
                 self.secrets.insert(path);
-            } else if maps.is_empty() && (identifies(name) || has_emails(values)) {
+            } else if maps.is_empty()
+                && (identifies(name)
+                    || has_emails(values)
+                    || (is_addressed && words::is(name, "name")))
+            {
                 self.identifying.insert(path);
             } else if levels > 1 {
                 let fields = records::fields(&maps);
@@ -66,10 +116,32 @@ impl Personal {
     }
 }
 
-fn is_secret(name: &str) -> bool {
-    let credentials = "password password_hash passwd secret token api_key ssn social_security_number cvv cvc iban";
-    let numbers = "card_number credit_card passport passport_number tax_id national_id";
-    [credentials, numbers].iter().any(|phrases| words::ends_with(name, phrases))
+/// Returns whether a path can be written with this name. `*` stands for a dictionary's keys.
+fn is_path(name: &str) -> bool {
+    !name.contains(['[', '$']) && !name.is_empty()
+}
+
+/// A flag such as `hasPassword` is no secret, and neither is a count such as `maxToken`.
+fn is_secret(name: &str, values: &[&Value]) -> bool {
+    let is_harmless = |value: &&Value| match value {
+        Value::N(number) => words::ends_with(name, "token") && number.integer_digits() < 6,
+        other => matches!(other, Value::Bool(_)),
+    };
+    (credentials::is_name(name) && (values.is_empty() || !values.iter().all(is_harmless)))
+        || values.iter().any(|value| credentials::is_value(value))
+}
+
+/// Returns whether an item or a map with this noun and these attributes is about a person.
+fn is_of_person(noun: &str, attributes: &Values) -> bool {
+    let has = |phrases: &str| attributes.keys().any(|name| words::has(name, phrases));
+    let has_own_contact = attributes
+        .keys()
+        .any(|name| words::is(name, "email phone mobile phone_number email_address"));
+    let is_business = has("vat website domain industry plan seats employees");
+    !words::is_impersonal(noun)
+        && (words::is_person(noun)
+            || has("password dob birth birthday gender first_name last_name")
+            || (has_own_contact && !is_business))
 }
 
 fn identifies(name: &str) -> bool {
@@ -80,10 +152,17 @@ fn identifies(name: &str) -> bool {
         || words::is(name, "owner line1 address1 address_line1")
 }
 
+/// The forms in which an attribute holds personal data.
+#[derive(Default)]
+pub struct Part {
+    pub shapes: Shapes,
+    pub is_secret: bool,
+}
+
 /// Returns the attributes that have personal data in one of their pieces, as `USER#ann@example.org` has. A key is
 /// listed also if it is personal as a whole.
-pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str, Shapes> {
-    let mut found = BTreeMap::<_, Shapes>::new();
+pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str, Part> {
+    let mut found = BTreeMap::<_, Part>::new();
     for item in &sample.items {
         let texts = || {
             item.iter().filter_map(|(name, value)| match value {
@@ -92,6 +171,20 @@ pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str
             })
         };
         for (attribute, text) in texts().filter(|(name, _)| !personal.secrets.contains(*name)) {
+            let secret = |piece: &str| {
+                let is_source = |(name, value): &(&str, &str)| {
+                    personal.secrets.contains(*name) && value.len() >= 5 && *value == piece
+                };
+                let label = text
+                    .split('#')
+                    .zip(text.split('#').skip(1))
+                    .find(|(label, next)| *next == piece && credentials::is_name(label));
+                let whole = (piece == text
+                    && sample.is_key(attribute)
+                    && is_secret(attribute, &[&Value::S(text.into())]))
+                .then_some(attribute);
+                texts().find(is_source).or(label).map(|(name, _)| name).or(whole).map(names::fold)
+            };
             let variable = |piece: &str| {
                 let is_source = |(name, value): &(&str, &str)| {
                     *name != attribute
@@ -100,11 +193,14 @@ pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str
                         && value.eq_ignore_ascii_case(piece)
                 };
                 let source = texts().find(is_source).map(|(name, _)| names::fold(name));
-                is_email(piece).then(|| "email".to_owned()).or(source)
+                is_email(piece).then(|| "email".to_owned()).or(source).or_else(|| secret(piece))
             };
             let template = template_for(text, variable);
             if template.is_some() || (sample.is_key(attribute) && variable(text).is_some()) {
-                found.entry(attribute).or_default().add(template);
+                let part = found.entry(attribute).or_default();
+                part.is_secret |=
+                    text.split(['#', '|', ':']).chain([text]).any(|piece| secret(piece).is_some());
+                part.shapes.add(template);
             }
         }
     }

@@ -19,7 +19,6 @@ pub struct NewProject<'a> {
     url: Option<String>,
     secret_arn: Option<String>,
     hash_key_arn: Option<String>,
-    tables: &'a [String],
 }
 
 impl<'a> NewProject<'a> {
@@ -29,7 +28,6 @@ impl<'a> NewProject<'a> {
         path: &'a str,
         name: Option<String>,
         url: Option<String>,
-        tables: &'a [String],
     ) -> Result<Self> {
         if is_inline(path) {
             return Err(Error::usage(
@@ -41,26 +39,23 @@ impl<'a> NewProject<'a> {
                 "{path} exists, and `init` never overwrites a file; leave out --write to print the sections, or name a new file with --config"
             )));
         }
-        if tables.is_empty() {
-            return Err(Error::usage(
-                "no TABLE is given; name the tables of the new project, or a pattern such as 'prod-*'",
-            ));
-        }
         let address = url.as_deref().map(Address::parse).transpose()?;
         address.iter().try_for_each(Address::check_has_no_password)?;
         let arn = |name| Secret::from_environment(aws, name, None).map(|secret| secret.arn);
         let (secret_arn, hash_key_arn) = (arn("DYNAMERGE_SECRET")?, arn("DYNAMERGE_HASH_KEY")?);
         let name = name.or(address.as_ref().map(default_name));
-        Ok(Self { aws, path, name, url, secret_arn, hash_key_arn, tables })
+        Ok(Self { aws, path, name, url, secret_arn, hash_key_arn })
     }
 
     /// Whether the destination is one that a function can keep.
     pub fn can_be_deployed(&self) -> bool {
-        self.url.as_ref().is_some_and(|url| !url.starts_with("duckdb:"))
+        self.url
+            .as_ref()
+            .is_some_and(|url| !url.starts_with("duckdb:") && !url.starts_with("iceberg:"))
     }
 
-    pub async fn write(&self, samples: &[Sample]) -> Result<()> {
-        let text = [self.section().await].into_iter().chain(propose(samples));
+    pub async fn write(&self, tables: &[String], samples: &[Sample]) -> Result<()> {
+        let text = [self.section(tables).await].into_iter().chain(propose(samples));
         let text: Vec<_> = text.map(|section| section.trim_end().to_owned()).collect();
         let written = File::create_new(self.path)
             .and_then(|mut file| writeln!(file, "{}", text.join("\n\n")));
@@ -68,7 +63,7 @@ impl<'a> NewProject<'a> {
     }
 
     /// A setting that is not known is left as a comment, with an example.
-    async fn section(&self) -> String {
+    async fn section(&self, tables: &[String]) -> String {
         let region = self.aws.config().await.region().map(ToString::to_string);
         let arn = "arn:aws:secretsmanager:…";
         let settings = [
@@ -87,7 +82,7 @@ impl<'a> NewProject<'a> {
             let (mark, value) = value.as_deref().map_or(("# ", example), |value| ("", value));
             format!("{mark}{name} = {}  # {meaning}\n", quoted(value))
         });
-        let tables = array(self.tables);
+        let tables = array(tables);
         format!(
             "[project]\n{}tables = {tables}  # what a command works on when it is given no table",
             lines.concat()

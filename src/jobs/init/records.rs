@@ -32,14 +32,16 @@ pub fn maps<'a>(values: &[&'a Value]) -> Vec<&'a Item> {
 pub fn fields<'a>(maps: &[&'a Item]) -> Values<'a> {
     let mut values = attributes(maps.iter().copied());
     let count = |name: &str| maps.iter().filter(|map| map.get(name).is_some()).count();
-    let is_name = |name: &str| {
-        name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-            && name.chars().all(|letter| letter.is_alphanumeric() || "_- ".contains(letter))
-            && name.chars().filter(char::is_ascii_digit).count() <= 2
-            && name.len() <= 40
-    };
     let is_record =
         values.len() <= MOST_FIELDS && values.keys().any(|name| count(name) * 10 >= maps.len() * 9);
     values.retain(|name, _| is_record && is_name(name) && count(name) >= 2);
     values
+}
+
+/// Returns whether a map's key looks like a programmer's name for a field, and not like data.
+pub fn is_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && name.chars().all(|letter| letter.is_alphanumeric() || "_- ".contains(letter))
+        && name.chars().filter(char::is_ascii_digit).count() <= 2
+        && name.len() <= 40
 }

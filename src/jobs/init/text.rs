@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::interpretations::{self, Interpretation};
-use super::personal::{self, Personal};
+use super::personal::{self, Part, Personal};
 use super::records::{self, Values};
 use super::views::{Proposal, Proposer};
-use super::{Sample, entities};
+use super::{MARKER, Sample, entities};
+use crate::base::words::counted;
 use crate::config::write::{self, array, key, quoted};
 use crate::item::{Item, KeyType, Value};
-use crate::target::{ColumnType, Policy, names};
+use crate::target::{ColumnType, Policy, Test, names};
 
 /// The shortest limit that any warehouse has on a name.
 const NAME_BYTES: usize = 63;
@@ -43,19 +44,29 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     let items: Vec<_> = sample.items.iter().map(decode).collect();
     let mut inner = records::attributes(&items);
     inner.retain(|name, _| !sample.is_key(name));
-    let personal = Personal::among(&inner, &items);
-    let is_plain =
-        |name: &str| sure(&interpretations, name).is_none() && !personal.secrets.contains(name);
+    let mut personal = Personal::among(&inner);
+    let is_stored = |name: &str| !personal.secrets.contains(name);
+    let is_plain = |name: &str| sure(&interpretations, name).is_none() && is_stored(name);
+    let entities = entities::find(sample, &is_plain, &is_stored);
+    personal.judge_names(sample, &entities);
     let room = NAME_BYTES.saturating_sub(1 + target.unwrap_or(&names::fold(&sample.table)).len());
-    let views = Proposer { sample, personal: &personal, decode: &decode, room }
-        .propose(&entities::find(sample, &is_plain));
+    let (views, omissions) =
+        Proposer { sample, personal: &personal, decode: &decode, room }.propose(&entities);
 
     // Declaring these attributes gives them columns from the start, of the type that the views need.
     for Proposal { view, .. } in &views {
         for name in view.needs().filter(|name| !sample.is_key(name)) {
-            let is_list = view.each.as_deref() == Some(name);
-            let kind = if is_list { ColumnType::Json } else { ColumnType::Text };
-            if sure(&interpretations, name).is_none_or(|known| known.kind != kind) {
+            let (is_list, known) =
+                (view.each.as_deref() == Some(name), sure(&interpretations, name));
+            let kind = match view.tests.get(name) {
+                _ if is_list => ColumnType::Json,
+                Some(Test::Exists(_)) => {
+                    let first = values.get(name).and_then(|values| ColumnType::of(values.first()?));
+                    known.map(|known| known.kind).or(first).unwrap_or(ColumnType::Text)
+                }
+                _ => ColumnType::Text,
+            };
+            if known.is_none_or(|known| known.kind != kind) {
                 interpretations.insert(name, Interpretation::of(kind));
             }
         }
@@ -63,9 +74,11 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     interpretations.retain(|name, _| !personal.secrets.contains(*name));
 
     let name = format!("tables.{}", key(&sample.table));
-    let items = sample.items.len();
+    let items = counted(sample.items.len() as u64, "item");
     let mut lines = vec![
-        format!("# Proposed from a sample of {items} items. What is in doubt is only a comment."),
+        format!(
+            "# Proposed from a sample of {items}. The settings that are in doubt are commented out."
+        ),
         format!("[{name}]"),
     ];
     lines.extend(target.map(|target| format!("target = {}", quoted(target))));
@@ -75,8 +88,10 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     let columns =
         [columns(sample, &interpretations, &personal), nested(&inner, &personal)].concat();
     lines.extend(with_heading(&format!("\n[{name}.columns]"), columns));
-    for Proposal { name: view_name, view, note } in &views {
+    lines.extend(omissions.iter().map(|omission| format!("\n# {omission}")));
+    for Proposal { name: view_name, view, note, doubts } in &views {
         lines.push(format!("\n[{name}.views.{}]  # {note}", key(view_name)));
+        lines.extend(doubts.iter().map(|doubt| format!("# {doubt}")));
         for (setting, value) in write::view(view, key) {
             lines.push(format!("{setting} = {value}"));
         }
@@ -147,6 +162,14 @@ fn advice(sample: &Sample, values: &Values) -> Vec<String> {
         (sample.ttl.is_some(), "# keep_expired = true  # keeps the rows that TTL removes".to_owned()),
         (is_synced(values), "where = { _deleted = { not = true } }  # Amplify only marks a deleted item, until TTL removes it".to_owned()),
         (
+            sample.has_markers && !is_synced(values),
+            format!(
+                "where = {{ {} = {{ not = {{ prefix = {} }} }} }}  # leaves out the items with which OneTable keeps a value unique",
+                key(sample.keys.first().map_or("", |(name, _)| name)),
+                quoted(MARKER)
+            ),
+        ),
+        (
             values.len() > Policy::default().max_columns,
             format!("# packed = true  # the sample has {} attributes, more than get a column", values.len()),
         ),
@@ -159,8 +182,12 @@ fn privacy(sample: &Sample, personal: &Personal, interpretations: &Interpretatio
     let is_typed = |path: &&String| sure(interpretations, path).is_some();
     let mut hashed: BTreeSet<_> =
         personal.identifying.iter().filter(|path| !is_typed(path)).map(String::as_str).collect();
-    let mut parts = Vec::new();
-    for (attribute, shapes) in personal::in_parts(sample, personal) {
+    // A key cannot be excluded, so one that holds a credential is hashed, and its line is no comment.
+    let (mut parts, mut marks) = (Vec::new(), ["# ", "# "]);
+    for (attribute, Part { shapes, is_secret }) in personal::in_parts(sample, personal) {
+        if is_secret {
+            marks[usize::from(shapes.templates().is_some())] = "";
+        }
         match shapes.templates() {
             Some(templates) => {
                 hashed.remove(attribute);
@@ -170,16 +197,30 @@ fn privacy(sample: &Sample, personal: &Personal, interpretations: &Interpretatio
         }
     }
     let mut lines = Vec::new();
-    if !personal.secrets.is_empty() {
-        lines.push(format!("# exclude = {}", array(&personal.secrets)));
-    }
     if !hashed.is_empty() {
-        lines.push(format!("# hash = {}  # needs DYNAMERGE_HASH_KEY", array(hashed)));
+        lines.push(format!("{}hash = {}  # needs DYNAMERGE_HASH_KEY", marks[0], array(hashed)));
     }
     if !parts.is_empty() {
-        lines.push(format!("# hash_parts = {}  # needs DYNAMERGE_HASH_KEY", write::table(parts)));
+        lines.push(format!(
+            "{}hash_parts = {}  # needs DYNAMERGE_HASH_KEY",
+            marks[1],
+            write::table(parts)
+        ));
     }
-    with_heading("\n# This looks like personal data. Decide before the first load.", lines)
+    lines.extend(personal.remarks.iter().map(|remark| format!("# {remark}")));
+    let excluded =
+        (!personal.secrets.is_empty()).then(|| format!("exclude = {}", array(&personal.secrets)));
+    [
+        with_heading(
+            "\n# These look like credentials or official numbers, so they are not copied.",
+            Vec::from_iter(excluded),
+        ),
+        with_heading(
+            "\n# These look like personal data. Decide before the first load whether to hash them.",
+            lines,
+        ),
+    ]
+    .concat()
 }
 
 fn columns(sample: &Sample, interpretations: &Interpretations, personal: &Personal) -> Vec<String> {

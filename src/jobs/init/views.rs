@@ -6,15 +6,19 @@ use super::entities::Entity;
 use super::personal::Personal;
 use super::{Sample, interpretations, records, words};
 use crate::item::{Item, Value};
-use crate::target::{View, names};
+use crate::target::{Test, View, names};
 
 /// A view name of this length fits every warehouse, even after the longest target name.
 const LONGEST_NAME: usize = 18;
+/// More views than this would bury the rest of the file.
+const MOST_KINDS: usize = 100;
 
 pub struct Proposal {
     pub name: String,
     pub view: View,
     pub note: String,
+    /// Sentences for the user, about the names that are guessed or not known.
+    pub doubts: Vec<String>,
 }
 
 pub struct Proposer<'a> {
@@ -27,31 +31,53 @@ pub struct Proposer<'a> {
 }
 
 impl Proposer<'_> {
-    pub fn propose(&self, entities: &[Entity]) -> Vec<Proposal> {
-        let mut proposals = Vec::new();
-        for entity in entities {
+    /// Returns the views, and a sentence for each kind of item that gets none.
+    pub fn propose(&self, entities: &[Entity]) -> (Vec<Proposal>, Vec<String>) {
+        let (mut proposals, mut omissions) = (Vec::new(), Vec::new());
+        if let Some(more) = entities.get(MOST_KINDS..).filter(|more| !more.is_empty()) {
+            omissions.push(format!(
+                "Only {MOST_KINDS} of the {} kinds of item get a view.",
+                MOST_KINDS + more.len()
+            ));
+        }
+        for entity in entities.iter().take(MOST_KINDS) {
             let is_ambiguous =
                 entities.iter().filter(|other| other.name == entity.name).count() > 1;
-            let first = entity.view.templates.values().next();
-            let parent = first.map(|template| names::fold(&template.start)).unwrap_or_default();
+            let (parent, mut doubts) = (&entity.parent, entity.doubts.clone());
             let name = match entity.name.as_str() {
-                "" if entities.len() > 1 => "other".to_owned(),
+                "" if entities.len() > 1 => {
+                    doubts.insert(
+                        "Nothing in these items says what they are, so rename this view.".into(),
+                    );
+                    "other".to_owned()
+                }
                 name if is_ambiguous && parent != name && !parent.is_empty() => {
                     format!("{parent}_{name}")
                 }
                 name => name.to_owned(),
             };
-            let mut note = format!("{} of the sampled items", entity.items.len());
-            if entity.overlaps {
-                note += "; it also shows other kinds whose keys start alike, so give it a `where`";
+            let (plural, count) = (
+                if entity.is_named { words::plural(&name) } else { name.clone() },
+                entity.items.len(),
+            );
+            if !entity.is_exact {
+                omissions.push(format!(
+                    "The kind {name:?} ({count} of the sampled items) gets no view, because neither its keys nor its attributes tell it from every other kind."
+                ));
+                continue;
             }
+            let doubts = Vec::from_iter(doubts);
             if entities.len() > 1 {
                 let view = View { columns: Some(self.columns(entity)), ..entity.view.clone() };
-                self.add(&mut proposals, &words::plural(&name), view, note);
+                let note = format!("{count} of the sampled items");
+                self.add(&mut proposals, Proposal { name: plural, view, note, doubts });
             } else if !entity.view.variables().is_empty() {
-                let name = if name.is_empty() { "parts".to_owned() } else { words::plural(&name) };
-                let note = "the keys, taken apart".to_owned();
-                self.add(&mut proposals, &name, entity.view.clone(), note);
+                let name = if name.is_empty() { "parts".to_owned() } else { plural };
+                let note = "every item, with its key taken apart".to_owned();
+                self.add(
+                    &mut proposals,
+                    Proposal { name, view: entity.view.clone(), note, doubts },
+                );
             }
             let items: Vec<_> = entity.items.iter().map(|item| (self.decode)(item)).collect();
             for (attribute, values) in records::attributes(&items) {
@@ -59,20 +85,23 @@ impl Proposer<'_> {
                 let list = names::fold(attribute);
                 let is_clear = entities.len() == 1 || list.starts_with(&name);
                 let list = if is_clear { list } else { format!("{name}_{list}") };
-                self.add(&mut proposals, &list, view, "one row for each member".to_owned());
+                let view = View {
+                    columns: Some(entity.ids.clone()).filter(|ids| !ids.is_empty()),
+                    ..view
+                };
+                let note = format!("one row for each member of {attribute:?}");
+                self.add(&mut proposals, Proposal { name: list, view, note, doubts: Vec::new() });
             }
         }
-        proposals
+        (proposals, omissions)
     }
 
     fn columns(&self, entity: &Entity) -> Vec<String> {
         let variables = entity.view.variables();
-        let is_index_key =
-            |name: &str| ["gsi", "lsi"].iter().any(|start| names::fold(name).starts_with(start));
+        let is_constant = |name: &str| matches!(entity.view.tests.get(name), Some(Test::OneOf(_)));
         let is_shown = |name: &&str| {
-            !self.sample.is_key(name)
-                && !is_index_key(name)
-                && !entity.view.tests.contains_key(*name)
+            !self.sample.is_any_key(name)
+                && !is_constant(name)
                 && !variables.contains(&names::fold(name))
                 && !self.personal.secrets.contains(*name)
         };
@@ -100,8 +129,8 @@ impl Proposer<'_> {
         (!has_value || !fields.is_empty()).then(|| View { each, fields, ..rows.clone() })
     }
 
-    fn add(&self, proposals: &mut Vec<Proposal>, wanted: &str, view: View, note: String) {
-        let wanted = wanted.trim_matches('_');
+    fn add(&self, proposals: &mut Vec<Proposal>, mut proposal: Proposal) {
+        let wanted = proposal.name.trim_matches('_');
         let stem = wanted[..wanted.floor_char_boundary(self.room.max(LONGEST_NAME) - 3)]
             .trim_end_matches('_');
         let stem = if names::is_plain(stem, usize::MAX) { stem } else { "view" };
@@ -110,6 +139,11 @@ impl Proposer<'_> {
         let mut names =
             [stem.to_owned()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
         let name = names.find(is_free).unwrap_or_default();
-        proposals.push(Proposal { name, view, note });
+        if name != stem || stem == "view" {
+            proposal
+                .doubts
+                .push("The sample suggests no name of its own for this view, so rename it.".into());
+        }
+        proposals.push(Proposal { name, ..proposal });
     }
 }

@@ -53,6 +53,25 @@ pub fn is_flag(name: &str) -> bool {
     ["is_", "has_", "can_", "was_", "should_"].iter().any(is_start) || ends_with(name, states)
 }
 
+/// Returns whether the noun is for a kind of person.
+pub fn is_person(noun: &str) -> bool {
+    let people = "user customer person people employee staff member contact patient student teacher driver rider guest \
+        author owner buyer seller recipient sender subscriber player profile candidate lead follower friend agent";
+    ends_with(noun.strip_suffix('s').unwrap_or(noun), people)
+}
+
+/// Returns whether the noun is for something whose name is no person's, although it may have an email address.
+pub fn is_impersonal(noun: &str) -> bool {
+    let things = "company companie org organization organisation tenant team business businesse workspace vendor \
+        supplier merchant store shop brand school hotel restaurant warehouse product project group";
+    ends_with(noun, things) || ends_with(noun.strip_suffix('s').unwrap_or(noun), things)
+}
+
+/// Returns whether the noun can be what one item is to another, as `follower` can.
+pub fn is_role(noun: &str) -> bool {
+    is_person(noun) || ["er", "or", "ee", "ing"].iter().any(|ending| noun.ends_with(ending))
+}
+
 pub fn plural(noun: &str) -> String {
     let ends = |endings: &[&str]| endings.iter().any(|ending| noun.ends_with(ending));
     match noun.strip_suffix('y') {
@@ -60,7 +79,7 @@ pub fn plural(noun: &str) -> String {
             format!("{stem}ies")
         }
         _ if ends(&["ss", "us", "x", "ch", "sh"]) => format!("{noun}es"),
-        _ if ends(&["s", "data", "info", "ing"]) => noun.to_owned(),
+        _ if ends(&["s", "data", "info", "following"]) => noun.to_owned(),
         _ => format!("{noun}s"),
     }
 }

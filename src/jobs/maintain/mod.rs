@@ -94,7 +94,7 @@ impl Maintainer<'_> {
             && let Err(error) = whole.limit(ledger.write(&bucket.store)).await
         {
             tracing::error!(
-                "{error}; what this run did is not remembered, so the next asks the warehouse"
+                "{error}; this run's notes were not saved, so the next run has to ask the warehouse what is due"
             );
         }
         report

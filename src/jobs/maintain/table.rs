@@ -196,7 +196,7 @@ impl Keeper<'_> {
         let damaged_at = state.status.backfill_due.and_then(|due| due.damaged_at);
         if damaged_at >= Some(table.stamp()?.time()) {
             tracing::info!(
-                "the export waits for a later run, since it cannot make up for the last five minutes"
+                "the export waits for a later run, since a backfill cannot correct changes of the last five minutes"
             );
             return Ok(None);
         }

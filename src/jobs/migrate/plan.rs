@@ -198,7 +198,7 @@ impl Plan {
         }
         for path in untestable {
             let text = format!(
-                "let a backfill remove the rows that fail `where` on {path:?}, which stored rows cannot answer; their past versions stay"
+                "let a backfill remove the rows that fail `where` on {path:?}, since the stored rows do not show which those are; their past versions stay"
             );
             self.steps.push(Step { destroys: true, ..refill(text) });
         }
@@ -217,13 +217,13 @@ impl Plan {
             let step = match (rehashing.may_lose(attribute, is_key), is_key) {
                 (true, true) => destroy(
                     format!(
-                        "remove the rows whose key {attribute:?} has a hash that no longer holds, with their past versions; a backfill brings back the live ones"
+                        "remove the rows whose key {attribute:?} has a hash that is no longer valid, with their past versions; a backfill brings back the live ones"
                     ),
                     true,
                 ),
                 (true, false) => destroy(
                     format!(
-                        "remove each value of {attribute:?} whose hash no longer holds, for a backfill to refill"
+                        "remove each value of {attribute:?} whose hash is no longer valid; a backfill then refills it"
                     ),
                     true,
                 ),
@@ -262,7 +262,7 @@ impl Plan {
                 .any(|inner| path::has_wildcard(hashed) || path::goes_into(inner, hashed))
             {
                 let text =
-                    format!("hash {hashed:?} anew, in case something inside it is now left out");
+                    format!("hash {hashed:?} again, in case something inside it is now left out");
                 self.steps.push(refill(text));
             }
         }
@@ -308,7 +308,7 @@ impl Plan {
     fn add_nested_steps(&mut self, target: &Target) {
         let (old, new) = (&target.state.policy, &self.next.policy);
         for name in old.nested.keys().filter(|name| !new.nested.contains_key(*name)) {
-            let text = format!("drop column {name}, whose values stay where it took them from");
+            let text = format!("drop column {name}; its values stay in the attribute that they were copied from");
             self.steps.push(rewrite(text, false));
         }
         for (name, column) in
@@ -359,7 +359,7 @@ impl Plan {
                 self.steps.push(rewrite(text, is_lossy(before)).about(subject));
             } else if new.policy.encoding(attribute) != old.policy.encoding(attribute) {
                 let text = format!("read column {} by its new `encoding`", after.name);
-                let caveat = "; stored values keep their reading until the backfill";
+                let caveat = "; stored values stay as they are until the backfill";
                 self.steps.push(match is_lossy(before) {
                     true => rewrite(text + caveat, true),
                     false => rewrite(text, false).about(subject),

@@ -84,7 +84,7 @@ impl Folder<'_> {
         }
         let stop_reading = |source| {
             format!(
-                "stop reading {source}, and five minutes later `verify --repair` must repair the second in which it stopped"
+                "stop reading {source}; run `verify --repair` five minutes after the deploy, for the changes of the second in which it stopped"
             )
         };
         for (setting, loss) in [

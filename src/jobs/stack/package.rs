@@ -39,7 +39,7 @@ impl Package {
             })?,
             None => names.find_map(|(name, architecture)| Some((installed(&name)?, architecture))).ok_or_else(|| {
                 Error::usage(format!(
-                    "no function for {vendor} lies beside this command; name its zip with --function, or in a checkout run `make package WAREHOUSE={vendor}`"
+                    "this installation has no Lambda function for {vendor}; name its zip with --function, or in a checkout run `make package WAREHOUSE={vendor}`"
                 ))
             })?,
         };

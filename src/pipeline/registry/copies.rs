@@ -48,7 +48,7 @@ pub fn lines_to_add<'a>(target: &Target, found: impl Iterator<Item = &'a OfPath>
         }),
     ];
     format!(
-        "in the table's section, add {}; or, if that may be seen, add public = {}",
+        "in the table's section, add {}; or, if readers may see those values, add public = {}",
         lines.into_iter().flatten().collect::<Vec<_>>().join(", and "),
         array(attributes.keys())
     )

@@ -79,7 +79,7 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
         match (unrecognised, wanted) {
             (Some((error, is_data)), _) if is_data || was_named || has_wanted => return Err(error),
             (Some(_), _) => return skip(None),
-            (None, Wanted::ItemsOf(table)) if !other_tables.is_empty() && !has_wanted => {
+            (None, Wanted::ItemsOf(Some(table))) if !other_tables.is_empty() && !has_wanted => {
                 return Err(Error::rejected(format!(
                     "it has items of {other_tables:?}, and none of {table:?}; name the table as the file does, and choose its `target` in the configuration"
                 )));
@@ -106,7 +106,7 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
                 }
                 return true;
             }
-            (Found::Item(Listed { table: Some(other), .. }), Wanted::ItemsOf(table))
+            (Found::Item(Listed { table: Some(other), .. }), Wanted::ItemsOf(Some(table)))
                 if other != table =>
             {
                 rest.other_tables.insert(other.to_owned());

@@ -22,7 +22,8 @@ const BATCH_BYTES: usize = 32 << 20;
 #[derive(Clone, Copy)]
 enum Wanted<'a> {
     Records,
-    ItemsOf(&'a str),
+    /// The items of this table, or of any.
+    ItemsOf(Option<&'a str>),
 }
 
 pub struct FileBatch<T = Change> {
@@ -40,6 +41,8 @@ pub struct FileItem {
     pub entry: Entry,
     /// Empty unless the file says which attributes are the key.
     pub key_names: Vec<String>,
+    /// The table that the file names for the item.
+    pub table: Option<String>,
 }
 
 pub struct Batches<T = Change> {
@@ -59,19 +62,19 @@ pub fn read(aws: &Aws, sources: &[String], table: Option<&str>) -> Result<Batche
     Ok(Batches::of(move |batches| Batcher::run(&sources, Wanted::Records, convert, batches)))
 }
 
-/// Like `read`, for the items of `table`. Items that have no time of their own get `stamp`.
+/// Like `read`, for the items of `table`, or of any table. Items that have no time of their own get `stamp`.
 pub fn read_items(
     aws: &Aws,
     sources: &[String],
-    table: &str,
+    table: Option<&str>,
     stamp: OrderToken,
 ) -> Result<Batches<FileItem>> {
-    let (sources, table) = (places(aws, sources)?, table.to_owned());
+    let (sources, table) = (places(aws, sources)?, table.map(String::from));
     let convert = move |found: Found| {
-        let (json, entry, key_names) = match found {
-            Found::Exported(json) => (json, Entry::read(json, None), &[][..]),
-            Found::Item(Listed { json, key_names, .. }) => {
-                (json, parse(json).map(|item| Entry::of(item, stamp)), key_names)
+        let (json, entry, key_names, table) = match found {
+            Found::Exported(json) => (json, Entry::read(json, None), &[][..], None),
+            Found::Item(Listed { json, key_names, table }) => {
+                (json, parse(json).map(|item| Entry::of(item, stamp)), key_names, table)
             }
             _ => return None,
         };
@@ -81,12 +84,13 @@ pub fn read_items(
         };
         let item = entry.map(|entry| FileItem {
             key_names: entry.key_names().unwrap_or_else(|| key_names.to_vec()),
+            table: table.map(String::from),
             entry,
         });
         Some((json.len().max(bytes), item))
     };
     Ok(Batches::of(move |batches| {
-        Batcher::run(&sources, Wanted::ItemsOf(&table), convert, batches)
+        Batcher::run(&sources, Wanted::ItemsOf(table.as_deref()), convert, batches)
     }))
 }
 
@@ -146,7 +150,7 @@ impl<'a, T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'a, T, C> {
         sources.iter().for_each(|source| batcher.read_source(source));
         if let Some(file) = &batcher.unfinished {
             tracing::warn!(
-                "every page, up to that in {file}, says that more follow; check that you have them all"
+                "every page of items, including the last one in {file}, says that more follow; check that you have them all"
             );
         }
         batcher.flush();

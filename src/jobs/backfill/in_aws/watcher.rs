@@ -98,7 +98,7 @@ impl<'a> Watcher<'a> {
             }
             (Some(at), Some(output)) if !restarts && theirs == self.request => {
                 tracing::info!(
-                    "the backfill that was left succeeded at {}; checking that the target still has it",
+                    "the backfill that you left running succeeded at {}; checking that the target still has it",
                     time::to_iso(at)
                 );
                 Ok(EarlierRun::Succeeded(job_in(&output).load))

@@ -55,7 +55,7 @@ struct Load {
 
 pub async fn work(pipeline: &Pipeline, suggestions: &Suggestions, call: &str) -> Result<Job> {
     let Call { step, bucket, mut job, file } = serde_json::from_str(call).map_err(|error| {
-        Error::fatal(format!("this is no step of the stack's backfill: {}", explain(&error)))
+        Error::fatal(format!("this event is not a step of the stack's backfill: {}", explain(&error)))
     })?;
     let mailbox = Mailbox(pipeline.settings.aws.bucket(&bucket));
     // Each call starts afresh, so that it posts its own warnings.
@@ -112,7 +112,7 @@ async fn prepare(pipeline: &Pipeline, mailbox: &Mailbox, job: &mut Job) -> Resul
         });
     if load.id != job.id {
         tracing::warn!(
-            "going on with the export and the files of the run that began at {}; --restart would not",
+            "going on with the export and the files of the run that began at {}; to start afresh, use --restart",
             time::to_iso(load.began_at)
         );
     }
