@@ -140,7 +140,7 @@ fn a_table_that_is_emptied_before_the_audit_has_counted_it_is_loaded_again() {
         Followed { sandbox: dynamodb.sandbox().configured("audit_every = '8h'"), dynamodb };
     followed.sandbox.run(&["backfill", "Items"]).exits(0);
     followed.sql("TRUNCATE items");
-    assert!(followed.after_audit_every().contains("has lost 1 of its 1 rows"));
+    assert!(followed.after_audit_every().contains("has lost 1 of its 1 row,"));
     assert_eq!(followed.sandbox.column("Items", "id"), json!(["a"]));
 }
 

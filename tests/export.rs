@@ -56,9 +56,9 @@ fn a_damaged_export_is_refused_and_sweeps_nothing() {
         (
             damaged(|export| export.listed[1]["itemCount"] = 2.into()).with("itemCount", 3),
             1,
-            "holds 1 items",
+            "holds 1 item,",
         ),
-        (damaged(|export| drop(export.listed.pop())), 1, "lists 1 items"),
+        (damaged(|export| drop(export.listed.pop())), 1, "lists 1 item;"),
         (damaged(|export| drop(export.data.pop_last())), 1, "1.json.gz"),
         (Export::full().with("outputFormat", "ION"), 1, "0.json.gz: line 1"),
         (

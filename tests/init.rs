@@ -159,11 +159,50 @@ fn several_tables_make_one_file_whatever_becomes_of_the_others() {
     sandbox.write("dynamerge.toml", "");
     let run =
         sandbox.run(&["init", &full.name, "missing", &empty.name, &full.name, "--sample", "7"]);
-    run.exits(1).logs(&["\"missing\"", "is empty"]).prints(&["a sample of 7 items"]);
+    run.exits(1).logs(&["\"missing\"", "is empty"]).prints(&["a sample of 45 items"]);
     sandbox.write("dynamerge.toml", &run.stdout);
     for table in [&full, &empty] {
         sandbox.run(&["backfill", &table.name]).exits(0);
     }
     assert_eq!(sandbox.run(&["init", &full.name, "--json"]).exits(0).json()[0]["items"], 45);
     sandbox.run(&["init", &full.name, "--sample", "0"]).exits(2);
+}
+
+/// Each partition has 400 orders, and only then the other kinds.
+#[test]
+fn a_kind_is_sampled_wherever_it_sorts_in_a_long_partition() {
+    let table = Table::with_keys(LOCAL, &[("PK", "S"), ("SK", "S")]);
+    let kinds = [
+        ("2024-", "at", 30),
+        ("ORDER#", "total", 400),
+        ("PAYMENT#", "cardNumber", 30),
+        ("USER#", "passwordHash", 40),
+    ];
+    let of_tenant = |tenant: u32| {
+        kinds.into_iter().flat_map(move |(prefix, attribute, count)| {
+            let item = move |n: u32| json!({"PK": format!("TENANT#{tenant}"), "SK": format!("{prefix}{n:03}"), attribute: "x"});
+            (0..count).map(item)
+        })
+    };
+    // Only a read from the end finds this attribute, which the newest user alone has.
+    let newest =
+        |tenant| json!({"PK": format!("TENANT#{tenant}"), "SK": "USER#999", "apiKey": "x"});
+    table.put_all((0..3).flat_map(of_tenant).chain((0..3).map(newest)).map(typed));
+    let init = |size| {
+        table
+            .sandbox()
+            .run(&["init", &table.name, "--sample", size, "--json"])
+            .exits(0)
+            .json()
+            .remove(0)
+    };
+    for (size, read) in [("10", 1..400), ("1000", 1503..1504)] {
+        let proposal = init(size);
+        assert!(read.contains(&proposal["items"].as_u64().unwrap()), "{proposal}");
+        let text = proposal["config"].as_str().unwrap();
+        assert!(
+            text.contains("\nexclude = [\"apiKey\", \"cardNumber\", \"passwordHash\"]"),
+            "{text}"
+        );
+    }
 }

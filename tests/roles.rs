@@ -151,7 +151,7 @@ fn the_roles_allow_what_aws_asks_of_them_and_nothing_beside_it() {
     let (machine, key) = (arn("states", "stateMachine:shop-backfill"), arn("kms", "key/1234abcd"));
     let (other_secret, worker) =
         (arn("secretsmanager", "secret:other-AbC123"), arn("lambda", "function:worker"));
-    let reading = "dynamodb:Scan dynamodb:BatchGetItem dynamodb:DescribeTable dynamodb:ExportTableToPointInTime";
+    let reading = "dynamodb:Scan dynamodb:Query dynamodb:BatchGetItem dynamodb:DescribeTable dynamodb:ExportTableToPointInTime";
     let polling = "dynamodb:DescribeStream dynamodb:GetRecords dynamodb:GetShardIterator";
     let polling_kinesis = "kinesis:DescribeStream kinesis:DescribeStreamSummary kinesis:GetRecords \
         kinesis:GetShardIterator kinesis:ListShards";

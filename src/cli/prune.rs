@@ -40,9 +40,7 @@ async fn one(
         output.text(&format!("- changes from before {horizon} will no longer create rows"))?;
     }
     if target.state.policy.history && !options.history {
-        tracing::info!(
-            "the history is not pruned; to remove its old versions too, add --history"
-        );
+        tracing::info!("the history is not pruned; to remove its old versions too, add --history");
     }
 
     let is_done = !options.consent.dry_run;

@@ -99,7 +99,9 @@ pub async fn run(
     match deployed_losses(&settings.aws, &name, &destination, &tables).await {
         Ok(found) => losses.extend(found.iter().map(|loss| against("as it is deployed", loss))),
         Err(error) => {
-            tracing::info!("dynamerge could not check whether a stack named {name} is deployed already: {error}")
+            tracing::info!(
+                "dynamerge could not check whether a stack named {name} is deployed already: {error}"
+            )
         }
     }
     losses.iter().for_each(|loss| tracing::warn!("{loss}"));

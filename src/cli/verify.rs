@@ -61,7 +61,7 @@ async fn one(
 
     let extra = extra + keyless;
     let found = missing + extra + different;
-    let mut text = format!("{items} items, {rows} rows: ");
+    let mut text = format!("{}, {}: ", counted(items, "item"), counted(rows, "row"));
     text += &if found == 0 {
         "no differences".to_owned()
     } else {
@@ -74,9 +74,18 @@ async fn one(
     for (applies, sentence) in [
         (options.repair && found > 0, format!("; {repaired} repaired")),
         (filtered > 0, format!("\n`where` leaves out {}", counted(filtered, "other item"))),
-        (in_flight > 0, format!("\n{in_flight} items kept changing and were not judged")),
+        (
+            in_flight > 0,
+            format!("\n{} kept changing and could not be judged", counted(in_flight, "item")),
+        ),
         (found > LISTED_KEYS, "\n--json lists every key".to_owned()),
-        (keyless > 0, format!("\n{keyless} rows have lost their key; delete them by hand")),
+        (
+            keyless > 0,
+            format!(
+                "\nthe key is missing from {}, which you must delete by hand",
+                counted(keyless, "row")
+            ),
+        ),
         (!options.repair && found > 0, how_to_repair),
         (options.repair && found > repaired + keyless, too_recent.to_owned()),
     ] {

@@ -249,7 +249,7 @@ grants:
 table_grants:
   - { on: streams, Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator] }
   # A new target needs the table's description, and a backfill or an audit its items.
-  - { on: tables, Action: [dynamodb:BatchGetItem, dynamodb:DescribeTable, dynamodb:Scan] }
+  - { on: tables, Action: [dynamodb:BatchGetItem, dynamodb:DescribeTable, dynamodb:Query, dynamodb:Scan] }
   - on: kinesis_streams
     Action: [kinesis:DescribeStream, kinesis:DescribeStreamSummary, kinesis:GetRecords, kinesis:GetShardIterator, kinesis:ListShards]
   - { on: tables, when: Backfill, Action: [dynamodb:ExportTableToPointInTime] }

@@ -110,7 +110,10 @@ pub async fn handle(pipeline: &Pipeline, function: &Function<'_>, json: &str) ->
     });
     if let Some((position, error)) = outcome.failures.into_iter().next() {
         let mut failure = DynamoDbBatchItemFailure::default();
-        let place = format!("record {} has no identifier to report, so the whole batch fails", position + 1);
+        let place = format!(
+            "record {} has no identifier to report, so the whole batch fails",
+            position + 1
+        );
         failure.item_identifier =
             Some(event::identifier(json, position).ok_or_else(|| error.at(place))?);
         response.failures.batch_item_failures.push(failure);

@@ -21,7 +21,10 @@ pub(super) async fn refresh(destination: &dyn Destination, target: Target) -> Re
             // That target remakes the union when its tables are in place.
             Ok(Some(_moving)) => {}
             Err(error) if matches!(error.kind(), Kind::Fatal | Kind::Rejected) => {
-                tracing::warn!("the union {name} could not be brought up to date with {}: {error}", target.name);
+                tracing::warn!(
+                    "the union {name} could not be brought up to date with {}: {error}",
+                    target.name
+                );
             }
             Err(error) => return Err(error),
         }

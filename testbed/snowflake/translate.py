@@ -1,6 +1,6 @@
 """Snowflake's SQL as DuckDB's. sqlglot does the work, and these rewrites fill its gaps.
 
-docs/warehouses/snowflake.md lists them.
+docs/stand-ins.md lists them.
 """
 
 import re

@@ -7,6 +7,7 @@ use super::progress::{Doubt, Pass, Progress};
 use super::{Audited, Auditor, Pace};
 use crate::base::error::Result;
 use crate::base::time::{self, DAY, Micros, STREAM_RETENTION};
+use crate::base::words::counted;
 use crate::change::OrderToken;
 use crate::destination::{KEYS_AT_ONCE, RowSet};
 use crate::jobs::spill;
@@ -131,7 +132,8 @@ impl<'a> Step<'a> {
             self.audited.repairs += lost;
             // A backfill that is under way may have lost rows too, so it has to start again.
             let cause = format!(
-                "has lost {lost} of its {before} rows, though their items were not deleted"
+                "has lost {lost} of its {}, though no item was deleted",
+                counted(before, "row")
             );
             self.require_backfill(&cause, |state| state.require_backfill(None)).await?;
         }

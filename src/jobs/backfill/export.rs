@@ -11,6 +11,7 @@ use super::export_load::{self, ExportLoad};
 use super::{Options, Report};
 use crate::base::error::{Error, Result};
 use crate::base::hash;
+use crate::base::words::counted;
 use crate::change::OrderToken;
 use crate::pipeline::{Bulk, Checkpoint, Counts, Pipeline};
 
@@ -65,7 +66,11 @@ pub async fn from_exports(
         let has_resumed = progress.files_done > 0;
         if has_resumed {
             let files = progress.files_done;
-            tracing::info!("resuming the backfill of {} after {files} files", target.name);
+            tracing::info!(
+                "resuming the backfill of {} after {}",
+                target.name,
+                counted(files as u64, "file")
+            );
         } else if exports.len() > 1 {
             tracing::info!("loading {}", export.summary);
         }

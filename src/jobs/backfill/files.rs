@@ -11,6 +11,7 @@ use super::export_load::described_keys;
 use crate::base::error::{Error, Result};
 use crate::base::threads::blocking;
 use crate::base::time::{self, DAY, Micros, SECOND};
+use crate::base::words::counted;
 use crate::change::{Change, OrderToken, Origin, Source, Timing};
 use crate::item::{Key, KeyType};
 use crate::jobs::spill::List;
@@ -81,9 +82,9 @@ pub async fn from_files(
     (counts.read, counts.failed) = (counts.read + failed, failed);
     if counts.stale > 0 {
         tracing::warn!(
-            "{} items changed nothing: their keys were loaded already, at the same time or a later one, or a later backfill has swept; \
+            "{} changed nothing, since the table already has data that is at least as new; \
              if these files are newer, give their time with --as-of",
-            counts.stale
+            counted(counts.stale, "item")
         );
     }
     let gap = (has_problems || failed > 0)

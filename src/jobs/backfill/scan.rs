@@ -11,6 +11,7 @@ use super::{Options, Report};
 use crate::aws::Table;
 use crate::base::error::{Error, Result};
 use crate::base::time::{Micros, STREAM_RETENTION};
+use crate::base::words::counted;
 use crate::change::{Action, Change, OrderToken, Origin, Timing};
 use crate::pipeline::{Bulk, Caller, Checkpoint, Pipeline, SourceTable};
 use crate::source::table::{Page, Position, TableReader};
@@ -95,7 +96,11 @@ pub async fn from_scan(pipeline: &Pipeline, table: &Table, options: Options) -> 
     let has_resumed = saved.is_some();
     let mut progress = match saved {
         Some(saved) => {
-            tracing::info!("resuming the backfill of {} after {} items", target.name, saved.items);
+            tracing::info!(
+                "resuming the backfill of {} after {}",
+                target.name,
+                counted(saved.items, "item")
+            );
             saved
         }
         None => {

@@ -3,6 +3,7 @@
 use super::Options;
 use crate::base::error::{Error, Result};
 use crate::base::time::Micros;
+use crate::base::words::counted;
 use crate::change::OrderToken;
 use crate::pipeline::{Checkpoint, Occasion, Pipeline, SourceTable};
 
@@ -52,8 +53,9 @@ pub async fn sweep(
         if below > harmless && !options.allow_deletes {
             let doubt = if may_be_filtered { ", and the export may be filtered" } else { "" };
             return Err(Error::fatal(format!(
-                "the items are loaded, but {below} of the {live} rows in {} were not among them{doubt}; \
+                "the items are loaded, but {below} of the {} in {} had no item among them{doubt}; \
                  if they are really gone from DynamoDB, run this again with --allow-deletes",
+                counted(live, "row"),
                 target.name
             )));
         }

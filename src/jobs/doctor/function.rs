@@ -62,7 +62,8 @@ async fn check_schedule(aws: &Aws, client: &Client, function: &Function) -> Find
         Err(error) if error.code() == Some("ResourceNotFoundException") => String::new(),
         Err(error) => {
             let error = aws.failed("lambda:GetPolicy")(error);
-            let message = format!("dynamerge could not check for a schedule that merges the inbox: {error}");
+            let message =
+                format!("dynamerge could not check for a schedule that merges the inbox: {error}");
             return Finding::warning("inbox", message, SCHEDULE);
         }
     };

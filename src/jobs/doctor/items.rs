@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Finding;
 use crate::aws::Table;
 use crate::base::error::Result;
+use crate::base::words::counted;
 use crate::pipeline::{Pipeline, SourceTable, lines_to_add};
 use crate::source::table::TableReader;
 use crate::target::{
@@ -38,7 +39,8 @@ pub async fn check(
             return vec![Finding::warning("items", format!("no sample can be read: {error}"), fix)];
         }
     };
-    let sample = format!("a sample of {} items", observations.items.max(observations.tested));
+    let sample =
+        format!("a sample of {}", counted(observations.items.max(observations.tested), "item"));
     let unmatched = observations.unmatched(&target, true).into_iter().map(|subject| {
         let message = format!("{subject} matches nothing in {sample}");
         Finding::warning("items", message, "# check its spelling against an item that has it")

@@ -76,8 +76,7 @@ fn check_images(table: &Table, stream: &Stream, keeps_rows: bool) -> Finding {
     if stream.has_images(keeps_rows) {
         return Finding::ok("stream", format!("the view type is {view_type}"));
     }
-    let message =
-        format!("the view type is {view_type}, so its records lack the items' values");
+    let message = format!("the view type is {view_type}, so its records lack the items' values");
     let commands = table.stream_commands();
     let fix = format!("{commands}\n# then deploy with the new stream's ARN, and:\n{BACKFILL}");
     Finding::problem("stream", message, fix)

@@ -221,7 +221,9 @@ impl Examiner<'_> {
     }
 
     fn warn(&self, what: &str, error: &Error) {
-        self.pipeline.warnings.once(format!("the health shown may be incomplete, since it is judged without {what}: {error}"));
+        self.pipeline.warnings.once(format!(
+            "the health shown may be incomplete, since it is judged without {what}: {error}"
+        ));
     }
 }
 

@@ -8,7 +8,7 @@ use super::{Sample, words};
 use crate::target::names;
 
 /// The labels of up to three letters that are whole words. Any other is an abbreviation.
-const SHORT_WORDS: &str = "ad api app bed bid bot box bus car day doc fee gym ip job key kit lab log lot map org pet pin \
+const SHORT_WORDS: &str = "ad api app bed bid bot box bus car day doc fan fee gym ip job key kit lab log lot map org pet pin \
     row run sku tag tax tip url van vin vm zip";
 
 #[derive(Default)]
@@ -66,8 +66,7 @@ impl Glossary {
             let kind =
                 named.iter().filter(is_numbered).min_by_key(rank).map(|(kind, _)| kind.clone());
             let copies = copies.get(label).into_iter().flatten().filter(|(name, _)| {
-                !noun_of(name).is_empty()
-                    && (!is_whole_word(&short) || abbreviates(&short, &plain(name)))
+                !noun_of(name).is_empty() && (short.len() <= 3 || abbreviates(&short, &plain(name)))
             });
             let attribute = copies
                 .max_by_key(|(name, count)| (words::ends_with(name, "id"), **count))

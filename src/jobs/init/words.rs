@@ -27,7 +27,7 @@ pub fn is_time(name: &str) -> bool {
 
 /// Returns whether the name suggests digits that identify something, rather than a quantity.
 pub fn is_identifier(name: &str) -> bool {
-    ends_with(name, "id ids code number no num key ref reference sku isbn ean upc pin version by")
+    ends_with(name, "id ids code number no num key ref reference sku isbn ean upc pin version v by")
         || has(name, "zip zipcode postcode postal phone mobile tel fax ssn card iban")
 }
 

@@ -308,7 +308,9 @@ impl Plan {
     fn add_nested_steps(&mut self, target: &Target) {
         let (old, new) = (&target.state.policy, &self.next.policy);
         for name in old.nested.keys().filter(|name| !new.nested.contains_key(*name)) {
-            let text = format!("drop column {name}; its values stay in the attribute that they were copied from");
+            let text = format!(
+                "drop column {name}; its values stay in the attribute that they were copied from"
+            );
             self.steps.push(rewrite(text, false));
         }
         for (name, column) in

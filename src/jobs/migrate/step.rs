@@ -1,5 +1,7 @@
 //! One step of a migration's plan, and what it costs.
 
+use crate::base::words::counted;
+
 #[derive(Default)]
 pub struct Step {
     pub text: String,
@@ -49,8 +51,7 @@ impl Step {
     /// Returns the step's text, with the count of affected values.
     pub fn describe(&self) -> String {
         let text = &self.text;
-        let values =
-            |count| if count == 1 { "1 value".to_owned() } else { format!("{count} values") };
+        let values = |count| counted(count, "value");
         match (&self.subject, self.values) {
             (Some(Subject::Path(_)), Some(0)) => {
                 format!("{text}: 0 values, as it MATCHES NOTHING that is stored")
@@ -64,11 +65,7 @@ impl Step {
             (Some(Subject::Filter | Subject::Hashed(_)), Some(count)) => {
                 let records =
                     (self.records > 0).then(|| format!(", and {} in the history", self.records));
-                format!(
-                    "{text}: {count} {}{}",
-                    if count == 1 { "row" } else { "rows" },
-                    records.unwrap_or_default()
-                )
+                format!("{text}: {}{}", counted(count, "row"), records.unwrap_or_default())
             }
             (Some(Subject::Column(_)), Some(0)) => format!("{text}: every value fits"),
             (Some(Subject::Column(_)), Some(count)) => {

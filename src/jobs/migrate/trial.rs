@@ -2,6 +2,7 @@
 
 use super::Plan;
 use crate::base::error::{Error, Result};
+use crate::base::words::counted;
 use crate::item::{Item, Key};
 use crate::pipeline::{Pipeline, SourceTable, check_copies};
 use crate::source::table::TableReader;
@@ -68,9 +69,9 @@ impl<'a> Trial<'a> {
         // The rows cannot show that anything would be left, but DynamoDB may.
         match sample(pipeline, table).await {
             Ok(items) if items.iter().any(|(key, item)| new.admits(key, item)) => Ok(()),
-            _ if self.passing == 0 => refusal(format!("the {} stored rows", self.rows)),
+            _ if self.passing == 0 => refusal(format!("the {}", counted(self.rows, "stored row"))),
             Ok(items) if items.is_empty() => Ok(()),
-            Ok(items) => refusal(format!("a sample of {} items", items.len())),
+            Ok(items) => refusal(format!("a sample of {}", counted(items.len() as u64, "item"))),
             Err(error) => {
                 tracing::warn!(
                     "`where` was tried on no item, since no sample can be read: {error}"

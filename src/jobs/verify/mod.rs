@@ -18,6 +18,7 @@ pub(super) use suspect::{Listing, Suspect};
 
 use crate::aws::Table;
 use crate::base::error::Result;
+use crate::base::words::counted;
 use crate::change::{Action, Change, OrderToken, Origin, Sequence, Timing};
 use crate::item::Key;
 use crate::jobs::inbox;
@@ -128,9 +129,9 @@ impl Verifier<'_> {
             if suspects.len > 0 {
                 if std::mem::take(&mut is_first) && self.settle > pause {
                     tracing::info!(
-                        "{} keys differ; giving writes in flight {} seconds to arrive",
-                        suspects.len,
-                        self.settle.as_secs()
+                        "the two sides differ at {}; giving writes in flight {} to arrive",
+                        counted(suspects.len as u64, "key"),
+                        counted(self.settle.as_secs(), "second")
                     );
                 }
                 // At least a second, so that a repair is stamped later than a backfill just before it.

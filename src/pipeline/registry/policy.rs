@@ -95,5 +95,7 @@ pub fn check_global(policy: &Policy, is_global: Option<bool>) -> Result<()> {
 }
 
 pub fn warn_not_known_global(error: &Error) {
-    tracing::warn!("{error}; dynamerge assumes that this is not a global table, on which `keep_expired` would lose rows");
+    tracing::warn!(
+        "{error}; dynamerge assumes that this is not a global table, on which `keep_expired` would lose rows"
+    );
 }

@@ -59,7 +59,10 @@ impl Opener {
                 destination.writes().forget_links_before(&target, now.expired()).await
             && error.kind() == Kind::Fatal
         {
-            tracing::warn!("the old rows of {} could not be deleted: {error}", Log::Ties.table(&target));
+            tracing::warn!(
+                "the old rows of {} could not be deleted: {error}",
+                Log::Ties.table(&target)
+            );
         }
         Ok((target, catalogue))
     }

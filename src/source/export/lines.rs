@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use crate::base::error::{Error, Result};
+use crate::base::words::counted;
 use crate::source::documents::MAX_RECORD_BYTES;
 use crate::source::location::{Location, decode, unreadable};
 
@@ -39,7 +40,8 @@ impl Fetched {
                 Lines { text: Vec::new(), ends: Vec::new(), place: place.clone(), before };
             let lines = lines.fill(&mut reader, &mut seen).and_then(|()| match lines.count() {
                 0 if seen != count => Err(Error::fatal(format!(
-                    "it holds {seen} items, but the manifest counts {count}; copy the export again"
+                    "it holds {}, but the manifest counts {count}; copy the export again",
+                    counted(seen, "item")
                 ))),
                 0 => Ok(None),
                 _ => Ok(Some(lines)),

@@ -21,6 +21,7 @@ use crate::aws::{Aws, Table};
 use crate::base::error::{Error, Result};
 use crate::base::threads::blocking;
 use crate::base::time::{self, Micros};
+use crate::base::words::counted;
 use crate::change::{OrderToken, Source};
 use crate::item::{Key, explain};
 
@@ -120,8 +121,9 @@ impl Export {
         let listed = files.iter().fold(0_u64, |sum, file| sum.saturating_add(file.item_count));
         if summary["itemCount"].as_u64() != Some(listed) {
             return Err(Error::fatal(format!(
-                "its itemCount is {}, but {FILES} lists {listed} items; copy the whole export again",
-                summary["itemCount"]
+                "its itemCount is {}, but {FILES} lists {}; copy the whole export again",
+                summary["itemCount"],
+                counted(listed, "item")
             )));
         }
         let span = match stamp {

@@ -55,7 +55,10 @@ struct Load {
 
 pub async fn work(pipeline: &Pipeline, suggestions: &Suggestions, call: &str) -> Result<Job> {
     let Call { step, bucket, mut job, file } = serde_json::from_str(call).map_err(|error| {
-        Error::fatal(format!("this event is not a step of the stack's backfill: {}", explain(&error)))
+        Error::fatal(format!(
+            "this event is not a step of the stack's backfill: {}",
+            explain(&error)
+        ))
     })?;
     let mailbox = Mailbox(pipeline.settings.aws.bucket(&bucket));
     // Each call starts afresh, so that it posts its own warnings.

@@ -1,0 +1,217 @@
+//! `dynamerge init --from-files`, on the layouts of popular libraries and on keys that explain little.
+
+use serde_json::{Value, json};
+
+use crate::support::Sandbox;
+use crate::support::values::typed;
+
+/// Returns what `init` proposes for these items. Asserts that the proposal loads them without a warning.
+fn proposed(items: impl IntoIterator<Item = Value>) -> (String, Sandbox) {
+    let sandbox = Sandbox::new().with("DYNAMERGE_HASH_KEY", "a key that only tests use");
+    sandbox.write(
+        "items.json",
+        json!({"Items": Vec::from_iter(items.into_iter().map(typed))}).to_string(),
+    );
+    let text = sandbox.run(&["init", "App", "--from-files", "items.json"]).exits(0).stdout.clone();
+    sandbox.write("dynamerge.toml", &text);
+    let loaded = sandbox.run(&["backfill", "App", "--from-files", "items.json"]);
+    assert!(!loaded.exits(0).stderr.contains("WARN"), "{}{text}", loaded.stderr);
+    (text, sandbox)
+}
+
+/// Returns each view's name and its number of rows.
+fn views(sandbox: &Sandbox) -> Vec<String> {
+    let names = sandbox
+        .query("SELECT view_name[5:] FROM duckdb_views() WHERE view_name LIKE 'app_%' ORDER BY 1");
+    let counted =
+        |name: &String| sandbox.query(&format!("SELECT '{name} ' || count(*) FROM app_{name}"));
+    names.iter().flat_map(counted).collect()
+}
+
+fn count(sandbox: &Sandbox, from: &str) -> String {
+    sandbox.query(&format!("SELECT count(*)::TEXT FROM {from}")).concat()
+}
+
+#[test]
+fn onetables_type_decides_the_kinds_and_its_markers_stay_out() {
+    let (_, sandbox) = proposed((0..4).flat_map(|n| {
+        let (team, email) = (format!("team#T00{n}"), format!("m{n}@example.org"));
+        [
+            json!({"pk": team, "sk": "team#", "_type": "Team", "id": format!("T00{n}")}),
+            json!({"pk": team, "sk": format!("member#M00{n}"), "_type": "Member", "teamId": format!("T00{n}"), "email": email}),
+            json!({"pk": format!("_unique#Member#email#{email}"), "sk": "_unique#", "_type": "_Unique"}),
+        ]
+    }));
+    assert_eq!(views(&sandbox), ["members 4", "teams 4"]);
+    assert_eq!(count(&sandbox, "app"), "8");
+    assert_eq!(count(&sandbox, "app_teams JOIN app_members ON id = team_id"), "4");
+}
+
+#[test]
+fn electrodbs_ids_come_from_the_attributes_since_its_keys_are_in_lower_case() {
+    let (_, sandbox) = proposed((0..4).flat_map(|n| {
+        let (pk, board, card) = (format!("$plan#boardid_b{n}x"), format!("B{n}X"), format!("C{n}X"));
+        [
+            json!({"pk": pk, "sk": "$board_1", "__edb_e__": "board", "__edb_v__": "1", "boardId": board}),
+            json!({"pk": pk, "sk": format!("$card_1#cardid_c{n}x"), "__edb_e__": "card", "__edb_v__": "1",
+                "boardId": board, "cardId": card, "steps": [{"done": true}, {"done": false}]}),
+        ]
+    }));
+    assert_eq!(views(&sandbox), ["boards 4", "card_steps 8", "cards 4"]);
+    assert_eq!(
+        count(
+            &sandbox,
+            "app_card_steps JOIN app_cards USING (card_id, board_id) WHERE card_id = 'C1X'"
+        ),
+        "2"
+    );
+}
+
+#[test]
+fn an_id_is_named_by_what_its_prefix_stands_for_elsewhere() {
+    let (text, sandbox) = proposed((0..3).flat_map(|n| {
+        [
+            json!({"PK": format!("b#{n}"), "SK": format!("b#{n}"), "EntityType": "book", "title": "x"}),
+            json!({"PK": format!("l#{n}"), "SK": format!("b#{n}"), "EntityType": "loanItem", "days": 7}),
+            json!({"PK": format!("l#{n}"), "SK": format!("bll#{n}"), "EntityType": "bill", "fee": 1}),
+        ]
+    }));
+    assert_eq!(
+        count(
+            &sandbox,
+            "app_books JOIN app_loan_items USING (book_id) JOIN app_bills USING (loan_id) WHERE bill_id > ''"
+        ),
+        "3"
+    );
+    assert!(text.contains("assume that \"l\" stands for loan"), "{text}");
+
+    let (_, sandbox) = proposed((0..3).flat_map(|n| {
+        [
+            json!({"PK": format!("SN#X90{n}"), "SK": "#META#", "deviceId": format!("X90{n}")}),
+            json!({"PK": format!("SN#X90{n}"), "SK": format!("ALERT#{n}"), "level": 1}),
+        ]
+    }));
+    assert_eq!(count(&sandbox, "app_devices JOIN app_alerts USING (device_id)"), "3");
+}
+
+#[test]
+fn a_name_that_the_items_do_not_show_is_said_to_be_unknown() {
+    let (text, sandbox) = proposed((0..3).flat_map(|n| {
+        [
+            json!({"PK": format!("Site:s{n}"), "SK": "meta", "opened": n}),
+            json!({"PK": format!("Meter:m{n}"), "SK": format!("2024-01-0{}T00:00:00Z", n + 1), "watts": n}),
+        ]
+    }));
+    assert_eq!(views(&sandbox), ["meter_items 3", "sites 3"]);
+    assert!(text.contains("so rename this view"), "{text}");
+
+    let (text, sandbox) = proposed((0..3).flat_map(|n| {
+        [
+            json!({"PK": "x#1#fan", "SK": format!("x#2{n}")}),
+            json!({"PK": "x#1#blocker", "SK": format!("x#3{n}")}),
+            json!({"PK": "x#1#song", "SK": format!("s#{n}"), "title": "t"}),
+            json!({"PK": format!("x#{n}"), "SK": "info", "bio": "b"}),
+        ]
+    }));
+    assert_eq!(views(&sandbox), ["blockers 3", "fans 3", "songs 3", "x_info 3"]);
+    assert_eq!(count(&sandbox, "app_blockers WHERE blocker_id = '31' AND x_id = '1'"), "1");
+    assert!(text.contains("does not show what \"x\" stands for"), "{text}");
+}
+
+#[test]
+fn a_view_shows_one_kind_or_is_left_out() {
+    let items = |order: Value| {
+        (0..3).flat_map(move |n| {
+            let mut order = order.clone();
+            (order["PK"], order["SK"]) = (format!("USER#{n}").into(), format!("ORDER#{n}").into());
+            [order, json!({"PK": format!("USER#{n}"), "SK": format!("ORDER#{n}#LINE#1"), "at": n})]
+        })
+    };
+    for order in [json!({"total": 5}), json!({})] {
+        assert_eq!(views(&proposed(items(order)).1), ["lines 3", "orders 3"]);
+    }
+    let (text, sandbox) = proposed(items(json!({"at": 1})));
+    assert_eq!(views(&sandbox), ["lines 3"]);
+    assert!(text.contains("\"order\" (3 of the sampled items) gets no view"), "{text}");
+}
+
+#[test]
+fn credentials_are_kept_out_by_the_file_as_it_is_written() {
+    let (text, sandbox) = proposed((0..6).flat_map(|n| {
+        let mut user = json!({
+            "PK": format!("USER#{n}"), "SK": "PROFILE", "passwordHash": "SECRET", "stripeApiKey": "SECRET", "login": "$2b$12$SECRET",
+            "tokenCount": 3, "hasPassword": true, "passwordChangedAt": "2024-01-01", "prefs": {"theme": "dark"},
+        });
+        if n == 0 {
+            user["prefs"]["github"] = json!({"refresh_token": "SECRET"});
+        }
+        [user, json!({"PK": format!("USER#{n}"), "SK": format!("TOKEN#SECRET{n}"), "scope": "all"})]
+    }));
+    let stored = sandbox.query("SELECT app::TEXT FROM app").concat();
+    assert!(!stored.contains("SECRET") && !text.contains("SECRET"), "{text}{stored}");
+    assert_eq!(
+        count(
+            &sandbox,
+            "app WHERE token_count = 3 AND has_password AND password_changed_at IS NOT NULL"
+        ),
+        "6"
+    );
+}
+
+#[test]
+fn a_name_is_personal_only_if_it_is_a_persons() {
+    let company = |n| json!({"PK": format!("COMPANY#{n}"), "SK": "META", "name": "x", "email": "a@example.org"});
+    let order = |n| json!({"PK": format!("COMPANY#{n}"), "SK": format!("ORDER#{n}"), "shipping": {"name": "x", "city": "y"}});
+    let (text, _) = proposed((0..3).flat_map(|n| [company(n), order(n)]));
+    assert!(text.contains(r#"# hash = ["email", "shipping.name"]"#), "{text}");
+    assert!(text.contains("shipping_city") && !text.contains("shipping_name"), "{text}");
+
+    let user = |n| json!({"PK": format!("COMPANY#{n}"), "SK": format!("USER#{n}"), "name": "x"});
+    let (text, _) = proposed((0..3).flat_map(|n| [company(n), user(n)]));
+    assert!(
+        text.contains(r#"# hash = ["email"]"#)
+            && text.contains("(user) and not in others (company)"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_time_in_two_units_is_read_by_each_values_size() {
+    let item =
+        |n: u64| json!({"id": n.to_string(), "ttl": 1_800_000_000 * 1000_u64.pow(n as u32 % 2)});
+    let (_, sandbox) = proposed((0..6).map(item));
+    assert_eq!(sandbox.query("SELECT DISTINCT ttl::TEXT FROM app"), ["2027-01-15 08:00:00"]);
+}
+
+#[test]
+fn a_model_names_its_tables_and_keys_and_a_scan_may_need_to_be_told() {
+    let sandbox = Sandbox::new();
+    let items = ["1", "2"].map(|day| typed(json!({"sensor": "a", "day": day})));
+    let keys =
+        json!({"PartitionKey": {"AttributeName": "sensor"}, "SortKey": {"AttributeName": "day"}});
+    let table = |name| json!({"TableName": name, "KeyAttributes": keys, "TableData": items});
+    sandbox.write("model.json", json!({"DataModel": [table("Hot"), table("Cold")]}).to_string());
+    let run = sandbox.run(&["init", "--from-files", "model.json", "--write"]);
+    run.exits(0).prints(&["2 tables", "dynamerge backfill Cold --from-files model.json"]);
+    sandbox.run(&["backfill", "Hot", "--from-files", "model.json"]).exits(0).prints(&["changed 2"]);
+
+    sandbox.write("scan.json", json!({"Items": items}).to_string());
+    let init =
+        |flags: &[&str]| sandbox.run(&[&["init", "--from-files", "scan.json"], flags].concat());
+    init(&[]).exits(2).logs(&["--keys"]);
+    init(&["--keys", "sensor"]).exits(2).logs(&["different items", "--keys"]);
+    init(&["--keys", "sensor,dya"]).exits(2).logs(&["\"dya\""]);
+    init(&["--keys", "sensor,day"])
+        .exits(0)
+        .logs(&["called \"scan\""])
+        .prints(&[r#"keys = ["sensor", "day"]"#]);
+}
+
+#[test]
+fn a_long_file_that_is_sorted_by_kind_loses_no_kind() {
+    let (sandbox, item) = (Sandbox::new(), |sk: String| typed(json!({"PK": "A#1", "SK": sk})));
+    let items = (0..500).map(|n| format!("ORDER#{n}")).chain((0..2).map(|n| format!("USER#{n}")));
+    sandbox.write("items.json", json!({"Items": Vec::from_iter(items.map(item))}).to_string());
+    let run = sandbox.run(&["init", "App", "--from-files", "items.json", "--sample", "5"]);
+    run.exits(0).prints(&["a sample of 122 items", "views.users"]);
+}
