@@ -294,7 +294,7 @@ Resources:
                 Action: [dynamodb:DescribeStream, dynamodb:GetRecords, dynamodb:GetShardIterator]
                 Resource: !Ref StreamArn
               - Effect: Allow
-                Action: [dynamodb:BatchGetItem, dynamodb:DescribeTable, dynamodb:Scan]
+                Action: [dynamodb:BatchGetItem, dynamodb:DescribeTable, dynamodb:Query, dynamodb:Scan]
                 Resource: !Join
                   - "/"
                   - [!Select [0, !Split ["/", !Ref StreamArn]], !Select [1, !Split ["/", !Ref StreamArn]]]

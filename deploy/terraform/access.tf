@@ -65,7 +65,7 @@ locals {
   table_grants = [
     # Written by `make deploy-files`: table grants
     { "Action" = ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetShardIterator"], "on" = "streams" },
-    { "Action" = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable", "dynamodb:Scan"], "on" = "tables" },
+    { "Action" = ["dynamodb:BatchGetItem", "dynamodb:DescribeTable", "dynamodb:Query", "dynamodb:Scan"], "on" = "tables" },
     { "Action" = ["kinesis:DescribeStream", "kinesis:DescribeStreamSummary", "kinesis:GetRecords", "kinesis:GetShardIterator", "kinesis:ListShards"], "on" = "kinesis_streams" },
     { "Action" = ["kms:Decrypt"], "on" = "keys" },
     # End of written part.
