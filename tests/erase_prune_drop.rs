@@ -127,7 +127,7 @@ fn a_second_target_is_neither_overlooked_nor_taken_for_the_first() {
         .exits(1)
         .logs(&[r#"target = "second""#]);
     sandbox.run(&["erase", "Items", "--key", "id=a", "--yes", "--config", "second.toml"]).exits(0);
-    sandbox.run(&["drop", "Items", "--dry-run"]).exits(0).logs(&["erased keys are remembered"]);
+    sandbox.run(&["drop", "Items", "--dry-run"]).exits(0).logs(&["which keys were erased"]);
 }
 
 #[test]

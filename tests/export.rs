@@ -129,7 +129,7 @@ fn a_gap_between_incremental_exports_is_named_until_it_is_filled() {
             .with("exportToTime", time(day + 1))
             .load(&sandbox, &[])
     };
-    day(1).exits(0).logs(&["no full snapshot"]);
+    day(1).exits(0).logs(&["no full backfill"]);
     day(3).exits(1).logs(&["2023-12-02T00:00:00Z to 2023-12-03T00:00:00Z"]);
     day(4).exits(1);
     day(2).exits(0);

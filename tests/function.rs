@@ -51,7 +51,7 @@ fn a_bad_record_that_cannot_be_named_fails_the_invocation() {
     let answer = function.invoke(event(&[Record::put("a", 1), nameless, Record::bad("c", 3)]));
     assert_mentions(&answer.error(), &["record 2", "SequenceNumber"]);
     let answer = function.invoke(json!([Record::bad("b", 2).without("/eventID")]));
-    assert_mentions(&answer.error(), &["record 1", "cannot be named"]);
+    assert_mentions(&answer.error(), &["record 1", "has no identifier"]);
 }
 
 #[test]

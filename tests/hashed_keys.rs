@@ -65,7 +65,10 @@ fn verify_finds_and_repairs_rows_whose_keys_it_cannot_turn_back() {
     // This row is newer than any listing, and DynamoDB cannot be asked for its item.
     let soon = dynamodb.world().now().as_second() + 60;
     runs.push(sandbox.apply(&[Record::put(&user("late"), 1).at(soon)]));
-    sandbox.verify("Items", &["--repair"]).exits(0).prints(&["no differences", "not judged"]);
+    sandbox
+        .verify("Items", &["--repair"])
+        .exits(0)
+        .prints(&["no differences", "could not be judged"]);
     assert_eq!(sandbox.rows("Items").len(), 4);
     assert_private(&sandbox, &runs);
 }

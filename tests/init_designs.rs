@@ -33,15 +33,16 @@ fn count(sandbox: &Sandbox, from: &str) -> String {
 }
 
 #[test]
-fn onetables_type_decides_the_kinds_and_its_markers_stay_out() {
-    let (_, sandbox) = proposed((0..4).flat_map(|n| {
+fn onetables_type_decides_the_kinds_and_its_own_items_stay_out() {
+    let schema = json!({"pk": "_schema", "sk": "_schema:Current", "_type": "_Schema", "models": {"Member": {"password": {"type": "string"}}}});
+    let (_, sandbox) = proposed([schema].into_iter().chain((0..4).flat_map(|n| {
         let (team, email) = (format!("team#T00{n}"), format!("m{n}@example.org"));
         [
             json!({"pk": team, "sk": "team#", "_type": "Team", "id": format!("T00{n}")}),
             json!({"pk": team, "sk": format!("member#M00{n}"), "_type": "Member", "teamId": format!("T00{n}"), "email": email}),
             json!({"pk": format!("_unique#Member#email#{email}"), "sk": "_unique#", "_type": "_Unique"}),
         ]
-    }));
+    })));
     assert_eq!(views(&sandbox), ["members 4", "teams 4"]);
     assert_eq!(count(&sandbox, "app"), "8");
     assert_eq!(count(&sandbox, "app_teams JOIN app_members ON id = team_id"), "4");
@@ -119,20 +120,106 @@ fn a_name_that_the_items_do_not_show_is_said_to_be_unknown() {
 }
 
 #[test]
-fn a_view_shows_one_kind_or_is_left_out() {
-    let items = |order: Value| {
+fn a_view_is_told_from_a_longer_key_by_the_key_so_later_items_are_not_lost() {
+    let order =
+        |n: u8| json!({"PK": format!("USER#{n}"), "SK": format!("ORDER#{n}"), "coupon": "x"});
+    let part = |n: u8, end: &str| json!({"PK": format!("USER#{n}"), "SK": format!("ORDER#{n}#{end}"), end[..4]: n});
+    let (_, sandbox) =
+        proposed((0..3).flat_map(|n| [order(n), part(n, "LINE#1"), part(n, "INVOICE")]));
+    assert_eq!(views(&sandbox), ["invoices 3", "lines 3", "orders 3"]);
+    let later = [
+        json!({"PK": "USER#7", "SK": "ORDER#7"}),
+        json!({"PK": "USER#7", "SK": "ORDER#7#LINE#1", "coupon": "y"}),
+    ];
+    sandbox.write("later.json", json!({"Items": later.map(typed)}).to_string());
+    sandbox.run(&["backfill", "App", "--from-files", "later.json"]).exits(0);
+    assert_eq!(views(&sandbox), ["invoices 3", "lines 4", "orders 4"]);
+    assert_eq!(count(&sandbox, "app_orders WHERE order_id = '7'"), "1");
+}
+
+#[test]
+fn the_edges_of_an_adjacency_list_get_their_own_view_or_none() {
+    let items = |node: &'static str| {
         (0..3).flat_map(move |n| {
-            let mut order = order.clone();
-            (order["PK"], order["SK"]) = (format!("USER#{n}").into(), format!("ORDER#{n}").into());
-            [order, json!({"PK": format!("USER#{n}"), "SK": format!("ORDER#{n}#LINE#1"), "at": n})]
+            let course = |n: u8| format!("COURSE#C00{}", n % 3);
+            [
+                json!({"PK": course(n), "SK": course(n), node: 1}),
+                json!({"PK": course(n), "SK": course(n + 1), "weight": 1}),
+            ]
         })
     };
-    for order in [json!({"total": 5}), json!({})] {
-        assert_eq!(views(&proposed(items(order)).1), ["lines 3", "orders 3"]);
+    let (text, sandbox) = proposed(items("credits"));
+    assert_eq!(views(&sandbox), ["course_links 3", "courses 3"]);
+    assert_eq!(count(&sandbox, "app_course_links WHERE course_id <> other_course_id"), "3");
+    assert!(text.contains("The keys also fit another kind of item"), "{text}");
+
+    let (text, sandbox) = proposed(items("weight"));
+    assert_eq!(views(&sandbox), ["courses 3"]);
+    assert!(text.contains("\"course_link\" (3 of the sampled items) gets no view"), "{text}");
+}
+
+#[test]
+fn the_copy_of_the_newest_version_is_not_counted_among_the_versions() {
+    for end in ["", "_Audit"] {
+        let item = move |n: u8| json!({"PK": format!("DOC#{}", n % 2), "SK": format!("v{}{end}", n / 2), "title": "t"});
+        assert_eq!(views(&proposed((0..24).map(item)).1), ["doc_versions 22", "docs 2"]);
     }
-    let (text, sandbox) = proposed(items(json!({"at": 1})));
-    assert_eq!(views(&sandbox), ["lines 3"]);
-    assert!(text.contains("\"order\" (3 of the sampled items) gets no view"), "{text}");
+}
+
+#[test]
+fn a_models_facets_name_the_kinds_and_their_ids() {
+    let facet = |name: &str, pk: &str, sk: &str| {
+        let item =
+            |n| typed(json!({"PK": format!("{pk}#{n}"), "SK": format!("{sk}#{n}"), name: n}));
+        json!({"FacetName": name, "TableData": Vec::from_iter((0..3).map(item))})
+    };
+    let facets =
+        [facet("Student", "s", "s"), facet("Course", "c", "c"), facet("Enrolment", "s", "c")];
+    let keys = json!({"PartitionKey": {"AttributeName": "PK"}, "SortKey": {"AttributeName": "SK"}});
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "m.json",
+        json!({"DataModel": [{"TableName": "App", "KeyAttributes": keys, "TableFacets": facets}]})
+            .to_string(),
+    );
+    sandbox.run(&["init", "--from-files", "m.json", "--write"]).exits(0);
+    sandbox.run(&["backfill", "--from-files", "m.json"]).exits(0);
+    assert_eq!(views(&sandbox), ["courses 3", "enrolments 3", "students 3"]);
+    assert_eq!(
+        count(
+            &sandbox,
+            "app_enrolments JOIN app_students USING (student_id) JOIN app_courses USING (course_id)"
+        ),
+        "3"
+    );
+}
+
+#[test]
+fn a_credential_is_known_by_its_form_or_by_what_stands_beside_it() {
+    let (text, sandbox) = proposed((0..6).flat_map(|n| {
+        let (pk, token) = (format!("USER#{n}"), format!("SECRET{n}0123456789abcdef"));
+        [
+            json!({"PK": pk, "SK": "PROFILE", "pwHash": "SECRET", "privateKeyPem": "SECRET", "smtp": {"pass": "SECRET"},
+                "url": "postgres://app:SECRET@db/x", "pan": "4111 1111 1111 1111", "site": "https://example.org/@ann", "sortKey": "a",
+                "env": [{"name": "DB_PASSWORD", "value": "SECRET"}], "logins": {"ann": {"password": "SECRET"}, "bo": {"password": "SECRET"}}}),
+            json!({"PK": pk, "SK": "CREDENTIAL#github", "value": "SECRET"}),
+            json!({"PK": format!("SESSION#{token}"), "SK": "META", "sid": token}),
+        ]
+    }));
+    let stored = sandbox.query("SELECT app::TEXT FROM app").concat();
+    assert!(!stored.contains("SECRET") && !stored.contains("4111 "), "{text}{stored}");
+    assert!(text.contains("logins.*.password") && stored.contains("CREDENTIAL#github"), "{text}");
+    assert_eq!(count(&sandbox, "app WHERE site > '' AND sort_key = 'a'"), "6");
+    let written = sandbox.run(&[
+        "init",
+        "App",
+        "--from-files",
+        "items.json",
+        "--write",
+        "--config",
+        "new.toml",
+    ]);
+    written.exits(0).prints(&["set DYNAMERGE_HASH_KEY"]);
 }
 
 #[test]
@@ -201,7 +288,9 @@ fn a_model_names_its_tables_and_keys_and_a_scan_may_need_to_be_told() {
     init(&[]).exits(2).logs(&["--keys"]);
     init(&["--keys", "sensor"]).exits(2).logs(&["different items", "--keys"]);
     init(&["--keys", "sensor,dya"]).exits(2).logs(&["\"dya\""]);
-    init(&["--keys", "sensor,day"])
+    init(&["--keys", "sensor,Day"]).exits(2).logs(&["did you mean \"day\"?"]);
+    init(&["Readings"]).exits(2).logs(&["put it before --from-files"]);
+    init(&["--keys", "sensor, day"])
         .exits(0)
         .logs(&["called \"scan\""])
         .prints(&[r#"keys = ["sensor", "day"]"#]);

@@ -51,7 +51,7 @@ fn every_command_works_on_the_projects_tables() {
     }
     sandbox.run(&["doctor"]).prints(&["the view type"]);
     assert!(!sandbox.path(Sandbox::DATABASE).exists());
-    project(&dynamodb, "").run(&["verify"]).exits(2).logs(&["no TABLE", "[project]"]);
+    project(&dynamodb, "").run(&["verify"]).exits(2).logs(&["no table is given", "[project]"]);
     project(&dynamodb, "tables = ['A', 'B']").run(&["drop", "--yes"]).exits(2).logs(&["name one"]);
 }
 

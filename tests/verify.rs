@@ -105,7 +105,7 @@ fn a_write_in_flight_can_reach_a_duckdb_file_while_verify_waits() {
     sandbox.run(&["follow", "Items", "--once"]).exits(0);
     (0..5).for_each(|id| dynamodb.world().put(&id.to_string(), "in flight"));
     let mut verify = Running::start(&sandbox, &["verify", "Items", "--settle", "30"]);
-    verify.wait_for_log("5 keys differ");
+    verify.wait_for_log("differ at 5 keys");
     sandbox.run(&["follow", "Items", "--once"]).exits(0);
     verify.finish().exits(0).prints(&["no differences"]);
 }

@@ -233,7 +233,7 @@ const READ_CAPACITY: &str =
 pub struct Scan {
     #[arg(long, value_name = "UNITS", help = READ_CAPACITY)]
     pub read_capacity: Option<u64>,
-    /// Delete the rows whose items are gone from DynamoDB, however many; without this, a backfill stops before it deletes over 100 rows and a tenth of the table
+    /// Delete the rows whose items are gone from DynamoDB, however many; without this, a backfill stops if those rows are both over 100 and over a tenth of the table
     #[arg(long)]
     pub allow_deletes: bool,
 }
@@ -362,7 +362,7 @@ pub struct Consent {
     /// Print the plan and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Do not ask, even if the plan destroys data or stores values that were private
+    /// Do not ask before carrying out the plan, whatever it removes or reveals
     #[arg(long)]
     pub yes: bool,
 }

@@ -1,6 +1,7 @@
 //! `dynamerge init`
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use serde_json::json;
 
@@ -66,7 +67,12 @@ async fn write(
         return Err(Error::fatal("nothing was written, since not everything could be read"));
     }
     let tables: Vec<_> = samples.iter().map(|sample| sample.table.clone()).collect();
-    project.write(if named.is_empty() { &tables } else { named }, &samples).await?;
+    let lacks_key = project.write(if named.is_empty() { &tables } else { named }, &samples).await?;
+    let key = if lacks_key {
+        " It hashes a credential in a key, so set DYNAMERGE_HASH_KEY to a secret that you keep, such as the output of `openssl rand -hex 32`."
+    } else {
+        ""
+    };
     let next = match (&tables[..], files.is_empty()) {
         (_, true) if project.can_be_deployed() => "stack".to_owned(),
         ([table, ..], false) => {
@@ -76,7 +82,7 @@ async fn write(
         _ => "follow".to_owned(),
     };
     let text = format!(
-        "wrote {} for {}. Read it before the first load, especially what it says about personal data. Next:\n  {}",
+        "wrote {} for {}. Read it before the first load, especially what it says about personal data.{key} Next:\n  {}",
         printable(&path),
         counted(tables.len() as u64, "table"),
         output.suggestions.command(&next)
@@ -106,11 +112,22 @@ async fn read_files(aws: &Aws, options: &Init) -> Result<(Vec<Sample>, bool)> {
     let selection = options.tables.selection();
     let table = selection.only_table();
     if table.is_none() && !options.tables.names.is_empty() {
-        return Err(Error::usage("--from-files takes one table, or none; name no pattern"));
+        return Err(Error::usage(
+            "--from-files takes one table or none, and no pattern; if you meant two keys, put a comma between them, as in --keys PK,SK",
+        ));
     }
     if options.keys.len() > 2 {
         return Err(Error::usage("--keys takes a partition key and at most one sort key"));
     }
-    let (paths, keys, count) = (&options.from_files, &options.keys, options.sample as usize);
+    if let ([_, .., last], None) = (&options.from_files[..], table)
+        && !last.contains(['.', '/'])
+        && !Path::new(last).exists()
+    {
+        return Err(Error::usage(format!(
+            "there is no file {last:?}; if that is the table's name, put it before --from-files"
+        )));
+    }
+    let keys = &Vec::from_iter(options.keys.iter().map(|key| key.trim().to_owned()));
+    let (paths, count) = (&options.from_files, options.sample as usize);
     Files { paths, table, keys, count }.read(aws).await
 }

@@ -226,7 +226,7 @@ impl Settings {
             return Ok(None);
         }
         let secret = &self.hash_key;
-        secret.check_set("the key that this table's `hash` attributes are hashed with").await?;
+        secret.check_set("the key for this table's `hash` and `hash_parts`").await?;
         Ok(Some(HashKey::new(secret.get().await?.expose_secret())))
     }
 

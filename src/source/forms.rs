@@ -40,6 +40,13 @@ pub struct Listed<'a> {
     pub json: &'a str,
     pub table: Option<&'a str>,
     pub key_names: &'a [String],
+    pub facet: Option<&'a str>,
+}
+
+impl<'a> Listed<'a> {
+    fn of(table: &'a str) -> Self {
+        Self { table: Some(table), ..Self::default() }
+    }
 }
 
 /// What a value is expected to be, given its position in the document.
@@ -197,7 +204,7 @@ impl<'a> Sorter<'a> {
             self.bare_item(json);
         } else if let Some(responses) = members.get("Responses") {
             self.parse(responses, |sorter, tables: BTreeMap<String, Vec<&RawValue>>| {
-                tables.iter().for_each(|(table, items)| sorter.list(table, &[], items));
+                tables.iter().for_each(|(table, items)| sorter.list(Listed::of(table), items));
             });
             if members.get("UnprocessedKeys").is_some_and(holds_anything) {
                 tracing::warn!(
@@ -240,7 +247,7 @@ impl<'a> Sorter<'a> {
 
     fn request(&mut self, table: &str, request: &WriteRequest) {
         match request {
-            WriteRequest::PutRequest { item } => self.list(table, &[], &[item]),
+            WriteRequest::PutRequest { item } => self.list(Listed::of(table), &[item]),
             WriteRequest::DeleteRequest(_) => self.fault(
                 "a DeleteRequest cannot be loaded, since it has no time; take it out, and let a full backfill delete the row",
             ),
@@ -251,16 +258,16 @@ impl<'a> Sorter<'a> {
         let keys = [&table.key_attributes.partition_key, &table.key_attributes.sort_key];
         let key_names: Vec<_> =
             keys.into_iter().flatten().map(|key| key.attribute_name.clone()).collect();
-        let facets = table.table_facets.iter().map(|facet| &facet.table_data);
-        for items in facets.chain([&table.table_data]) {
-            self.list(&table.table_name, &key_names, items);
+        let listed = Listed { key_names: &key_names, ..Listed::of(&table.table_name) };
+        for part in table.table_facets.iter().chain([table]) {
+            self.list(Listed { facet: part.facet_name.as_deref(), ..listed }, &part.table_data);
         }
     }
 
-    fn list(&mut self, table: &str, key_names: &[String], items: &[&RawValue]) {
-        items.iter().for_each(|item| {
-            self.hand_over(Found::Item(Listed { json: item.get(), table: Some(table), key_names }))
-        });
+    fn list(&mut self, listed: Listed, items: &[&RawValue]) {
+        items
+            .iter()
+            .for_each(|item| self.hand_over(Found::Item(Listed { json: item.get(), ..listed })));
     }
 
     fn parse<'j, T: Deserialize<'j>>(&mut self, json: &'j str, sort: impl FnOnce(&mut Self, T)) {
@@ -296,6 +303,7 @@ enum WriteRequest<'a> {
 #[serde(rename_all = "PascalCase", default)]
 struct Modelled<'a> {
     table_name: String,
+    facet_name: Option<String>,
     key_attributes: KeyAttributes,
     #[serde(borrow)]
     table_data: Vec<&'a RawValue>,

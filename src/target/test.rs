@@ -7,8 +7,8 @@ use serde_json::{Value as Json, json};
 
 use crate::item::{Number, Value, path};
 
-const SHAPES: &str = "a test is a value, a list of values, { prefix = \"…\" }, { exists = true }, { at_least = …, below = … } or { not = TEST }";
-const WORDS: [&str; 5] = ["prefix", "exists", "at_least", "below", "not"];
+const SHAPES: &str = "a test is a value, a list of values, { prefix = \"…\" }, { contains = \"…\" }, { exists = true }, { at_least = …, below = … } or { not = TEST }";
+const WORDS: [&str; 6] = ["prefix", "contains", "exists", "at_least", "below", "not"];
 
 /// Each value is a string, a number or a boolean.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,8 +16,13 @@ const WORDS: [&str; 5] = ["prefix", "exists", "at_least", "below", "not"];
 pub enum Test {
     OneOf(Vec<Value>),
     Prefix(String),
+    /// The text has at least one of these in it.
+    Contains(Vec<String>),
     Exists(bool),
-    Range { at_least: Option<Value>, below: Option<Value> },
+    Range {
+        at_least: Option<Value>,
+        below: Option<Value>,
+    },
     Not(Box<Test>),
 }
 
@@ -33,6 +38,9 @@ impl Test {
             (Self::Exists(is_wanted), value) => value.is_some() == *is_wanted,
             (Self::OneOf(values), Some(value)) => values.contains(value),
             (Self::Prefix(prefix), Some(Value::S(text))) => text.starts_with(prefix),
+            (Self::Contains(parts), Some(Value::S(text))) => {
+                parts.iter().any(|part| text.contains(part.as_str()))
+            }
             (Self::Range { at_least, below }, Some(value)) => {
                 let is = |bound: &Option<Value>, wanted: fn(Ordering) -> bool| {
                     bound.as_ref().is_none_or(|bound| compare(value, bound).is_some_and(wanted))
@@ -49,7 +57,7 @@ impl Test {
             _ if *value == Value::Null => true,
             Self::Not(test) => test.suits(value),
             Self::Exists(_) => true,
-            Self::Prefix(_) => matches!(value, Value::S(_)),
+            Self::Prefix(_) | Self::Contains(_) => matches!(value, Value::S(_)),
             _ => self.values().iter().any(|own| compare(own, value).is_some()),
         }
     }
@@ -63,6 +71,9 @@ impl Test {
             }
             (Value::S(own), Self::Prefix(_)) => {
                 text.to_lowercase().starts_with(own.to_lowercase().as_str())
+            }
+            (Value::S(own), Self::Contains(_)) => {
+                text.to_lowercase().contains(own.to_lowercase().as_str())
             }
             _ => false,
         };
@@ -80,6 +91,9 @@ impl Test {
             (Self::OneOf(values), _) => values.iter().all(|value| other.passes(Some(value))),
             (Self::Not(ours), Self::Not(theirs)) => theirs.implies(ours),
             (Self::Prefix(ours), Self::Prefix(theirs)) => ours.starts_with(theirs),
+            (Self::Prefix(_) | Self::Contains(_), Self::Contains(_)) => {
+                self.values().iter().all(|part| other.passes(Some(part)))
+            }
             (Self::Range { at_least, below }, Self::Range { at_least: from, below: until }) => {
                 within(at_least, from, Ordering::is_ge) && within(below, until, Ordering::is_le)
             }
@@ -97,6 +111,7 @@ impl Test {
         match self {
             Self::OneOf(values) => values.clone(),
             Self::Prefix(prefix) => vec![Value::S(prefix.into())],
+            Self::Contains(parts) => parts.iter().map(|part| Value::S(part.into())).collect(),
             Self::Exists(_) => Vec::new(),
             Self::Range { at_least, below } => at_least.iter().chain(below).cloned().collect(),
             Self::Not(test) => test.values(),
@@ -115,7 +130,7 @@ impl Test {
                 Self::Range { at_least: bound(at_least)?, below: bound(below)? }
             }
             Self::Not(test) => Self::Not(Box::new(test.converted(convert)?)),
-            Self::Prefix(_) | Self::Exists(_) => self.clone(),
+            Self::Prefix(_) | Self::Contains(_) | Self::Exists(_) => self.clone(),
         })
     }
 }
@@ -157,6 +172,9 @@ impl TryFrom<Json> for Test {
             (["not"], Some(test)) => Ok(Self::Not(Box::new(test.clone().try_into()?))),
             (["prefix"], Some(Json::String(prefix))) => Ok(Self::Prefix(prefix.clone())),
             (["prefix"], _) => Err("`prefix` takes one string".into()),
+            (["contains"], Some(parts)) => texts(parts).map(Self::Contains).ok_or_else(|| {
+                "`contains` takes a string or a list of strings, none of them empty".into()
+            }),
             (["exists"], Some(Json::Bool(is_wanted))) => Ok(Self::Exists(*is_wanted)),
             (["exists"], _) => Err("`exists` takes true or false, without quotes".into()),
             (["at_least"] | ["below"] | ["at_least", "below"], _) => {
@@ -195,6 +213,12 @@ fn scalar(json: &Json) -> Result<Value, String> {
     }
 }
 
+fn texts(json: &Json) -> Option<Vec<String>> {
+    let members = json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice);
+    let text = |member: &Json| member.as_str().filter(|text| !text.is_empty()).map(String::from);
+    members.iter().map(text).collect::<Option<Vec<_>>>().filter(|texts| !texts.is_empty())
+}
+
 fn range(at_least: Option<Value>, below: Option<Value>) -> Result<Test, String> {
     let is_flag = at_least.iter().chain(&below).any(|bound| matches!(bound, Value::Bool(_)));
     match at_least.as_ref().zip(below.as_ref()).map(|(from, until)| compare(from, until)) {
@@ -217,6 +241,10 @@ impl From<Test> for Json {
                 values => values.iter().map(json).collect(),
             },
             Test::Prefix(prefix) => json!({"prefix": prefix}),
+            Test::Contains(parts) => match &parts[..] {
+                [part] => json!({"contains": part}),
+                parts => json!({"contains": parts}),
+            },
             Test::Exists(is_wanted) => json!({"exists": is_wanted}),
             Test::Not(test) => json!({"not": test}),
             Test::Range { at_least, below } => {

@@ -239,7 +239,9 @@ impl Target {
 fn for_column(test: &Test, field: &Field, target: &Target) -> Option<Test> {
     let suits = match (test.innermost(), field.kind) {
         (Test::Exists(_), _) | (_, ColumnType::Text) => true,
-        (Test::Prefix(_), _) | (_, ColumnType::Json | ColumnType::Binary) => false,
+        (Test::Prefix(_) | Test::Contains(_), _) | (_, ColumnType::Json | ColumnType::Binary) => {
+            false
+        }
         _ => true,
     };
     let decoded = Field { encoding: Encoding::default(), ..field.clone() };

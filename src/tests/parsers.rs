@@ -27,7 +27,7 @@ keys = ["id"]
 exclude = ["a.b"]
 hash = ["email"]
 deletes = "soft"
-where = { a = { not = ["x", 1.5] }, "b.c" = { at_least = 1, below = 9 }, d = { prefix = "p" }, e = { exists = true } }
+where = { a = { not = ["x", 1.5] }, "b.c" = { at_least = 1, below = 9 }, d = { prefix = "p" }, e = { exists = true }, f = { contains = ["p", "q"] } }
 hash_parts = { id = ["U#${name}", "U#${name}#O#${*}"] }
 [tables."Orders-*".columns]
 price = "decimal(10,2)"
@@ -208,6 +208,10 @@ fn configuration_errors_say_where_and_what() {
             "line 3: `like` is no test: a test is a value",
         ),
         ("[tables.A.where]\na = 1\nb.c = 2", "line 3: `c` is no test"),
+        (
+            "[tables.A]\nwhere = { a = { contains = ['x', ''] } }",
+            "line 2: `contains` takes a string",
+        ),
         ("[tables.A]\nwhere = { a = { not = 1, prefix = 'x' } }", "line 2: a path takes one test"),
         ("[tables.A]\nwhere = { a = [] }", "line 2: an empty list"),
         ("[tables.A]\nwhere = { a = { at_least = 2026-01-01 } }", "line 2: DynamoDB has no dates"),

@@ -25,6 +25,11 @@ pub fn passes(syntax: &dyn Syntax, field: &Field, test: &Test) -> String {
         Test::Exists(true) => format!("{column} IS NOT NULL"),
         Test::Exists(false) => format!("{column} IS NULL"),
         Test::Prefix(prefix) => syntax.starts_with(&column, prefix),
+        Test::Contains(parts) => {
+            let has =
+                |part: &String| format!("{} > 0", syntax.position(&column, &syntax.literal(part)));
+            any(&parts.iter().map(has).collect::<Vec<_>>())
+        }
         Test::OneOf(values) => {
             let equals = |value| match is_text {
                 true => syntax.same_text(&column, &constant(value)),

@@ -56,6 +56,11 @@ impl Address {
         let schemes = || VENDORS.iter().copied().flatten();
         let Some(scheme) = schemes().find(|scheme| scheme.form.split(':').next() == Some(name))
         else {
+            if name.is_empty() && [".duckdb", ".db"].iter().any(|ending| url.ends_with(ending)) {
+                return Err(Error::usage(
+                    "the destination looks like a file; put `duckdb:` before its name",
+                ));
+            }
             let forms = schemes().map(|scheme| scheme.form).collect::<Vec<_>>().join(", ");
             let others =
                 if cfg!(feature = "full") { "" } else { "; another warehouse needs another build" };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::glossary::Glossary;
 use super::keys::{KeyPatterns, Piece, Reader, is_filler, likeness, text};
+use super::roles::{self, Role};
 use super::variables::Namer;
 use super::{Sample, selecting, words};
 use crate::item::{Item, KeyType};
@@ -33,11 +34,11 @@ pub struct Entity<'a> {
     pub doubts: BTreeSet<String>,
 }
 
-/// What sets a kind apart: the value of the attribute that names kinds, or the labels of each key.
+/// What sets a kind apart: its name in an attribute or in a model's facet, or else the labels of each key.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mark<'a> {
     Named(&'a str),
-    Labelled(Vec<Vec<&'a str>>),
+    Labelled(Vec<Vec<&'a str>>, Role<'a>),
 }
 
 /// Groups the sample's items by kind. `is_plain` says whether an attribute will be stored as unchanged text, and
@@ -55,11 +56,21 @@ pub fn find<'a>(
     let labels = |item: usize| Vec::from_iter(patterns.iter().map(|key| key.labels(item)));
     reader.kind = reader.kind.filter(|kind| sets_apart(&reader, kind, &labels));
 
-    let mut groups = BTreeMap::<_, Vec<usize>>::new();
+    let (mut groups, mut alike) =
+        (BTreeMap::<_, Vec<usize>>::new(), BTreeMap::<_, Vec<usize>>::new());
     for (position, item) in items.iter().enumerate() {
-        let named = reader.kind.and_then(|kind| text(item, kind));
-        let mark = named.map_or_else(|| Mark::Labelled(labels(position)), Mark::Named);
-        groups.entry(mark).or_default().push(position);
+        match reader.kind.and_then(|kind| text(item, kind)) {
+            Some(name) => groups.entry(Mark::Named(name)).or_default().push(position),
+            None => alike.entry(labels(position)).or_default().push(position),
+        }
+    }
+    for (labels, members) in alike {
+        for (role, members) in roles::split(sample, &patterns, members) {
+            let facet = sample
+                .facet_of(&members)
+                .filter(|_| reader.kind.is_none() && role.test().is_none());
+            groups.insert(facet.map_or(Mark::Labelled(labels.clone(), role), Mark::Named), members);
+        }
     }
     let glossary = Glossary::of(sample, &patterns, &groups);
     let entity = |(mark, members): (&Mark, &Vec<usize>)| {
@@ -74,13 +85,19 @@ pub fn find<'a>(
             is_exact: false,
             doubts: BTreeSet::new(),
         };
-        match (mark, reader.kind) {
-            (Mark::Named(kind), Some(attribute)) => {
+        match mark {
+            Mark::Named(kind) => {
                 entity.name = names::fold(kind).trim_matches('_').to_owned();
-                entity.view.tests.insert(attribute.to_owned(), Test::equals(kind));
-                entity.ids = spelt_out_in_keys(sample, &entity.items);
+                if let Some(attribute) = reader.kind {
+                    entity.view.tests.insert(attribute.to_owned(), Test::equals(kind));
+                    entity.ids = spelt_out_in_keys(sample, &entity.items);
+                }
             }
-            _ => entity.name_by_labels(sample, &patterns, (members, &groups), &glossary),
+            Mark::Labelled(_, role) => {
+                entity.name_by_labels(sample, &patterns, (members, &groups), &glossary, *role);
+                let sort_key = patterns.last().map(|key| key.attribute.to_owned());
+                entity.view.tests.extend(sort_key.zip(role.test()));
+            }
         }
         if entity.ids.is_empty() {
             Namer::new(sample, &glossary, is_plain).take_keys_apart(
@@ -89,7 +106,7 @@ pub fn find<'a>(
                 members,
             );
         }
-        entity.is_exact = selecting::narrow(&mut entity.view, &entity.items, sample, is_stored);
+        entity.is_exact = selecting::narrow(&mut entity, (sample, members), &patterns, is_stored);
         entity
     };
     groups.iter().map(entity).collect()
@@ -177,6 +194,7 @@ impl Entity<'_> {
         patterns: &[KeyPatterns],
         (members, groups): (&[usize], &BTreeMap<Mark, Vec<usize>>),
         glossary: &Glossary,
+        role: Role,
     ) {
         let labels_of = |item: usize| patterns.iter().flat_map(move |key| key.labels(item));
         let labels: Vec<_> = labels_of(members[0]).collect();
@@ -191,7 +209,11 @@ impl Entity<'_> {
         self.name = glossary.noun(label);
         self.doubts.extend(glossary.doubt(label));
         self.is_named = glossary.is_known(label);
-        if telling().next().is_some() {
+        if let Some((word, doubt)) = role.naming() {
+            (self.name, self.is_named) = (format!("{}_{word}", self.name), true);
+            self.doubts.insert(doubt.into());
+        }
+        if telling().next().is_some() || role != Role::Plain {
             return;
         }
         let has_siblings =

@@ -33,6 +33,8 @@ struct Gathered {
     layouts: HashMap<Vec<String>, usize>,
     /// The key attributes, if a file names them.
     keys: Vec<String>,
+    /// The facet of some of the items, by their positions.
+    facets: Vec<(usize, String)>,
 }
 
 impl Files<'_> {
@@ -57,7 +59,11 @@ impl Files<'_> {
             page_key = if batch.page_key.is_empty() { page_key } else { batch.page_key };
         }
         if tables.is_empty() {
-            return Err(Error::usage("the files hold no item that can be read"));
+            return Err(Error::usage(if failures > 0 {
+                "nothing is left to propose a configuration from"
+            } else {
+                "the files hold no item"
+            }));
         }
         if failures > 0 {
             tracing::warn!("the proposal is made without what could not be read");
@@ -74,7 +80,7 @@ impl Files<'_> {
         let sample = |(table, gathered): (Option<String>, Gathered)| {
             let table = table.unwrap_or_default();
             let keys = self.key_names(&table, &gathered, &page_key)?;
-            keyed(table, &keys, gathered.items)
+            keyed(table, &keys, gathered)
         };
         Ok((tables.into_iter().map(sample).collect::<Result<_>>()?, failures == 0))
     }
@@ -127,7 +133,7 @@ impl Files<'_> {
 
 impl Gathered {
     /// Keeps the item while there is room, and after that only if few items are like it. A file may be sorted by kind.
-    fn add(&mut self, FileItem { entry, key_names, .. }: FileItem, count: usize) {
+    fn add(&mut self, FileItem { entry, key_names, facet, .. }: FileItem, count: usize) {
         let Action::Put(item) = entry.action else { return };
         if !key_names.is_empty() {
             self.keys = key_names;
@@ -149,18 +155,35 @@ impl Gathered {
             *self.layouts.entry(layout).or_default() += 1;
         }
         self.bytes += item.bytes();
+        self.facets.extend(facet.map(|facet| (self.items.len(), facet)));
         self.items.push(item);
     }
 }
 
 /// Fails unless every item has these keys, and no two different items have the same.
-fn keyed(table: String, names: &[String], items: Vec<Item>) -> Result<Sample> {
+fn keyed(table: String, names: &[String], gathered: Gathered) -> Result<Sample> {
     let hint = "name the whole key with --keys, the partition key first";
     let with_key = |item: Item| {
-        let key = Key::of(&item, names.iter().map(String::as_str));
-        Ok((key.map_err(|error| Error::usage(format!("table {table:?}: {error}; {hint}")))?, item))
+        let key = Key::of(&item, names.iter().map(String::as_str)).map_err(|error| {
+            let is_near =
+                |own: &&str| names.iter().any(|name| name != own && name.eq_ignore_ascii_case(own));
+            let near = item.iter().map(|(name, _)| name).find(is_near);
+            let hint = near.map_or(hint.to_owned(), |near| format!("did you mean {near:?}?"));
+            Error::usage(format!("table {table:?}: {error}; {hint}"))
+        });
+        Ok((key?, item))
     };
-    let mut items = items.into_iter().map(with_key).collect::<Result<Vec<_>>>()?;
+    let mut items = gathered.items.into_iter().map(with_key).collect::<Result<Vec<_>>>()?;
+    let facets =
+        gathered.facets.into_iter().map(|(item, facet)| (items[item].0.clone(), facet)).collect();
+    if let [first, second] = names
+        && words::is(first, KEY_NAMES[1])
+        && words::is(second, KEY_NAMES[0])
+    {
+        tracing::warn!(
+            "{first:?} is taken for the partition key, since it comes first; if it is the sort key, pass --keys {second},{first}"
+        );
+    }
     items.sort_by_cached_key(|(key, _)| key.to_json());
     items.dedup();
     if items.iter().map(|(key, _)| key).collect::<HashSet<_>>().len() < items.len() {
@@ -171,5 +194,6 @@ fn keyed(table: String, names: &[String], items: Vec<Item>) -> Result<Sample> {
     let type_of = |name: &String| items.first()?.0.schema().find(|(own, _)| own == name);
     let keys =
         names.iter().filter_map(type_of).map(|(name, kind)| (name.to_owned(), kind)).collect();
-    Ok(Sample::new(table, keys, None, items.into_iter().map(|(_, item)| item).collect()))
+    let items = items.into_iter().map(|(_, item)| item).collect();
+    Ok(Sample { facets, ..Sample::new(table, keys, None, items) })
 }

@@ -44,7 +44,7 @@ impl Glossary {
         }
         let named = kinds.iter().filter_map(|(mark, items)| match mark {
             Mark::Named(kind) => Some((plain(kind), items[0])),
-            Mark::Labelled(_) => None,
+            Mark::Labelled(..) => None,
         });
         let named: Vec<_> = named.collect();
         let firsts = kinds.values().map(|items| items[0]);

@@ -231,6 +231,16 @@ impl<'a> KeyPatterns<'a> {
         labels.collect()
     }
 
+    /// Returns the labels after the start of the item's key, each with the separators beside it, as in `#LINE#`.
+    pub fn inner_labels(&self, item: usize) -> impl Iterator<Item = String> {
+        let (pieces, separator) = (&self.pieces[item], self.separator);
+        pieces.iter().enumerate().skip(1).filter_map(move |(place, piece)| match piece {
+            Piece::Fixed("") | Piece::Variable => None,
+            Piece::Fixed(label) if place + 1 == pieces.len() => Some(format!("{separator}{label}")),
+            Piece::Fixed(label) => Some(format!("{separator}{label}{separator}")),
+        })
+    }
+
     /// Returns the pieces that all of these items share. The last variable may stand for several pieces.
     pub fn shared(&self, items: &[usize]) -> Vec<Piece<'a>> {
         let shapes = || items.iter().map(|item| &self.pieces[*item]);

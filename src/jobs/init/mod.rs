@@ -7,9 +7,11 @@ mod files;
 mod glossary;
 mod interpretations;
 mod keys;
+mod one_table;
 mod personal;
 mod project;
 mod records;
+mod roles;
 mod selecting;
 mod text;
 mod variables;
@@ -20,14 +22,14 @@ pub use files::Files;
 pub use project::NewProject;
 pub use text::propose;
 
+use std::collections::HashMap;
+
 use crate::aws::{Aws, Table};
 use crate::base::error::Result;
 use crate::base::retry::Retry;
-use crate::item::{Item, KeyType};
+use crate::item::{Item, Key, KeyType};
 use crate::source::table::TableReader;
-
-/// The start of the partition key of an item with which OneTable keeps a value unique.
-const MARKER: &str = "_unique#";
+use crate::target::Test;
 
 pub struct Sample {
     pub table: String,
@@ -36,8 +38,10 @@ pub struct Sample {
     pub ttl: Option<String>,
     /// In an order that depends only on their keys.
     pub items: Vec<Item>,
-    /// Whether the table has OneTable's items that only keep a value unique. `items` leaves those out.
-    has_markers: bool,
+    /// The tests that leave out OneTable's own items, if the table has any. `items` has only those that pass.
+    filter: Vec<(String, Test)>,
+    /// The facet of each item, if a NoSQL Workbench model lists it under one.
+    facets: HashMap<Key, String>,
 }
 
 impl Sample {
@@ -64,9 +68,21 @@ impl Sample {
         ttl: Option<String>,
         mut items: Vec<Item>,
     ) -> Self {
-        let (partition, before) = (keys.first().map_or("", |(name, _)| name), items.len());
-        items.retain(|item| keys::text(item, partition).is_none_or(|key| !key.starts_with(MARKER)));
-        Self { has_markers: items.len() < before, table, keys, ttl, items }
+        let filter = one_table::filter(keys.first().map_or("", |(name, _)| name), &items);
+        items.retain(|item| filter.iter().all(|(name, test)| test.passes(item.get(name))));
+        Self { table, keys, ttl, items, filter, facets: HashMap::new() }
+    }
+
+    /// Returns the facet that lists exactly the items at these positions.
+    fn facet_of(&self, members: &[usize]) -> Option<&str> {
+        let facet = |item: &usize| {
+            let names = self.keys.iter().map(|(name, _)| name.as_str());
+            self.facets.get(&Key::of(&self.items[*item], names).ok()?)
+        };
+        let first = facet(members.first()?)?;
+        let listed = self.facets.values().filter(|other| *other == first).count();
+        (listed == members.len() && members.iter().all(|item| facet(item) == Some(first)))
+            .then_some(first)
     }
 
     /// Returns whether the attribute is a key of the table, or by its name that of an index.

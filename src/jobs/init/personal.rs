@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::entities::Entity;
 use super::records::{self, Values};
-use super::{Sample, credentials, words};
+use super::{Sample, credentials, keys, words};
 use crate::item::{Value, path};
 use crate::target::{Shapes, names, template_for};
 
@@ -34,7 +34,43 @@ impl Personal {
         {
             personal.look_for_rare_secrets(name, values, LEVELS);
         }
+        personal.widen_secrets();
         personal
+    }
+
+    /// Finds the credentials that only an item's key gives away: the `value` of `SECRET#github`, and an attribute that
+    /// repeats the token in `SESSION#token`.
+    pub fn look_beside_labels(&mut self, sample: &Sample) {
+        for item in &sample.items {
+            let keys = || sample.keys.iter().filter_map(|(key, _)| keys::text(item, key));
+            let is_credential = keys().flat_map(|key| key.split('#')).any(credentials::is_name);
+            for (name, _) in
+                item.iter().filter(|(name, _)| !sample.is_any_key(name) && is_path(name))
+            {
+                let Some(text) = keys::text(item, name) else { continue };
+                if (is_credential && credentials::is_holder(name))
+                    || keys().any(|key| label_of_secret(key, text).is_some())
+                {
+                    self.secrets.insert(name.to_owned());
+                }
+            }
+        }
+    }
+
+    /// Where several entries of a map have the same credential, later entries will have it too.
+    fn widen_secrets(&mut self) {
+        let widened = |path: &String| {
+            let (entry, last) = path.rsplit_once('.')?;
+            Some(format!("{}.*.{last}", entry.rsplit_once('.')?.0))
+        };
+        let mut counts = BTreeMap::<_, usize>::new();
+        self.secrets
+            .iter()
+            .filter_map(widened)
+            .for_each(|wide| *counts.entry(wide).or_default() += 1);
+        let widen =
+            |path: &String| widened(path).filter(|wide| counts[wide] > 1).unwrap_or(path.clone());
+        self.secrets = self.secrets.iter().map(widen).collect();
     }
 
     /// Decides whose a bare `name` is, by the kinds of item that have one.
@@ -69,13 +105,20 @@ impl Personal {
     /// A credential is excluded even if only one item has it, or if its map is no record.
     fn look_for_rare_secrets(&mut self, path: &str, values: &[&Value], levels: usize) {
         let fields = records::attributes(records::maps(values));
+        // A list of settings has members such as `{"name": "DB_PASSWORD", "value": …}`.
+        let has_named_secret =
+            fields.iter().filter(|(name, _)| words::is(name, "name key")).any(|(_, values)| {
+                values
+                    .iter()
+                    .any(|value| matches!(value, Value::S(name) if credentials::is_name(name)))
+            });
         for (name, values) in fields.iter().filter(|_| levels > 1 && is_path(path)) {
             let (exact, is_field) = (format!("{path}.{name}"), records::is_name(name));
             if self.secrets.iter().any(|known| path::fits(known, &exact)) {
                 continue;
             }
             let inner = if is_field { exact } else { format!("{path}.*") };
-            match is_secret(name, values) {
+            match is_secret(name, values) || (has_named_secret && words::is(name, "value val")) {
                 true => drop(self.secrets.insert(inner)),
                 false => self.look_for_rare_secrets(&inner, values, levels - 1),
             }
@@ -87,7 +130,10 @@ impl Personal {
         let noun = parent.trim_end_matches(['.', '*']).rsplit('.').next().unwrap_or_default();
         let is_addressed = !parent.is_empty()
             && (is_of_person(noun, values)
-                || words::has(noun, "shipping billing delivery address ship_to bill_to"));
+                || words::has(
+                    noun,
+                    "shipping billing delivery address ship_to bill_to next_of_kin",
+                ));
         for (name, values) in values.iter().filter(|(name, _)| is_path(name) && !name.contains('*'))
         {
             let (path, maps) = (format!("{parent}{name}"), records::maps(values));
@@ -129,6 +175,15 @@ fn is_secret(name: &str, values: &[&Value]) -> bool {
     };
     (credentials::is_name(name) && (values.is_empty() || !values.iter().all(is_harmless)))
         || values.iter().any(|value| credentials::is_value(value))
+        || credentials::are_card_numbers(name, values)
+}
+
+/// Returns the label that marks this piece of the text as a credential.
+fn label_of_secret<'a>(text: &'a str, piece: &str) -> Option<&'a str> {
+    let mut pairs = text.split('#').zip(text.split('#').skip(1));
+    pairs
+        .find(|(label, next)| *next == piece && credentials::follows_label(label, piece))
+        .map(|(label, _)| label)
 }
 
 /// Returns whether an item or a map with this noun and these attributes is about a person.
@@ -145,8 +200,8 @@ fn is_of_person(noun: &str, attributes: &Values) -> bool {
 }
 
 fn identifies(name: &str) -> bool {
-    let contacts = "email e_mail emails phone phone_number mobile telephone ip address street zip zip_code postcode postal_code";
-    let names = "first_name last_name full_name given_name family_name display_name customer_name user_name username surname";
+    let contacts = "email e_mail emails phone phone_number mobile telephone tel ip address street zip zip_code postcode postal_code";
+    let names = "first_name last_name full_name given_name family_name display_name customer_name user_name username surname maiden_name";
     let births = "dob birth birth_date birthdate birthday born_at";
     [contacts, names, births].iter().any(|phrases| words::ends_with(name, phrases))
         || words::is(name, "owner line1 address1 address_line1")
@@ -175,15 +230,12 @@ pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str
                 let is_source = |(name, value): &(&str, &str)| {
                     personal.secrets.contains(*name) && value.len() >= 5 && *value == piece
                 };
-                let label = text
-                    .split('#')
-                    .zip(text.split('#').skip(1))
-                    .find(|(label, next)| *next == piece && credentials::is_name(label));
+                let label = label_of_secret(text, piece);
                 let whole = (piece == text
                     && sample.is_key(attribute)
                     && is_secret(attribute, &[&Value::S(text.into())]))
                 .then_some(attribute);
-                texts().find(is_source).or(label).map(|(name, _)| name).or(whole).map(names::fold)
+                texts().find(is_source).map(|(name, _)| name).or(label).or(whole).map(names::fold)
             };
             let variable = |piece: &str| {
                 let is_source = |(name, value): &(&str, &str)| {

@@ -54,12 +54,19 @@ impl<'a> NewProject<'a> {
             .is_some_and(|url| !url.starts_with("duckdb:") && !url.starts_with("iceberg:"))
     }
 
-    pub async fn write(&self, tables: &[String], samples: &[Sample]) -> Result<()> {
-        let text = [self.section(tables).await].into_iter().chain(propose(samples));
+    /// Returns whether the file hashes anything and names no key for that.
+    pub async fn write(&self, tables: &[String], samples: &[Sample]) -> Result<bool> {
+        let sections = propose(samples);
+        let hashes = |line: &str| line.starts_with("hash =") || line.starts_with("hash_parts =");
+        let lacks_key = self.hash_key_arn.is_none()
+            && sections.iter().flat_map(|text| text.lines()).any(hashes);
+        let text = [self.section(tables).await].into_iter().chain(sections);
         let text: Vec<_> = text.map(|section| section.trim_end().to_owned()).collect();
         let written = File::create_new(self.path)
             .and_then(|mut file| writeln!(file, "{}", text.join("\n\n")));
-        written.map_err(|error| Error::usage(format!("{} cannot be written: {error}", self.path)))
+        written
+            .map_err(|error| Error::usage(format!("{} cannot be written: {error}", self.path)))?;
+        Ok(lacks_key)
     }
 
     /// A setting that is not known is left as a comment, with an example.
@@ -67,7 +74,12 @@ impl<'a> NewProject<'a> {
         let region = self.aws.config().await.region().map(ToString::to_string);
         let arn = "arn:aws:secretsmanager:…";
         let settings = [
-            ("name", &self.name, "shop-prod", "the stack's name; staging needs another"),
+            (
+                "name",
+                &self.name,
+                "shop-prod",
+                "the name of the CloudFormation stack, if you deploy one",
+            ),
             (
                 "destination",
                 &self.url,

@@ -3,21 +3,38 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::Sample;
-use super::keys::text;
+use super::entities::Entity;
+use super::keys::{KeyPatterns, text};
 use crate::item::Item;
 use crate::target::{ColumnType, Test, View, names};
 
 /// Adds the tests that keep other kinds out, as where `ORDER#${id}` also fits `ORDER#1#LINE#2`. Returns whether the
-/// view then shows just the items of `own`.
+/// view then shows just the entity's items, which are at the positions `members` of the sample.
 pub fn narrow(
-    view: &mut View,
-    own: &[&Item],
-    sample: &Sample,
+    Entity { view, items: own, doubts, .. }: &mut Entity,
+    (sample, members): (&Sample, &[usize]),
+    keys: &[KeyPatterns],
     is_stored: &dyn Fn(&str) -> bool,
 ) -> bool {
-    let is_own: HashSet<_> = own.iter().map(|item| std::ptr::from_ref(*item)).collect();
-    let others = sample.items.iter().filter(|item| !is_own.contains(&std::ptr::from_ref(*item)));
-    let mut intruders: Vec<_> = others.filter(|item| shows(view, item)).collect();
+    let is_own: HashSet<_> = members.iter().collect();
+    let is_intruder = |item: &usize| !is_own.contains(item) && shows(view, &sample.items[*item]);
+    let mut intruders: Vec<_> = (0..sample.items.len()).filter(is_intruder).collect();
+    // A label in the key holds for every item, while an attribute may only happen to be in the sampled ones.
+    for key in keys {
+        let is_foreign = |label: &String| {
+            own.iter()
+                .all(|item| text(item, key.attribute).is_some_and(|text| !text.contains(label)))
+        };
+        let labels: BTreeSet<_> =
+            intruders.iter().flat_map(|item| key.inner_labels(*item)).collect();
+        let labels: Vec<_> = labels.into_iter().filter(is_foreign).collect();
+        if !labels.is_empty() && !view.tests.contains_key(key.attribute) {
+            let test = Test::Not(Box::new(Test::Contains(labels)));
+            intruders.retain(|item| test.passes(sample.items[*item].get(key.attribute)));
+            view.tests.insert(key.attribute.to_owned(), test);
+        }
+    }
+    let mut intruders: Vec<_> = intruders.iter().map(|item| &sample.items[*item]).collect();
     while !intruders.is_empty() {
         let kept_out = |(name, test): &(&str, Test)| {
             intruders.iter().filter(|item| !test.passes(item.get(name))).count()
@@ -34,6 +51,11 @@ pub fn narrow(
             tests(own, &intruders, sample).into_iter().filter(is_usable).rev().max_by_key(kept_out);
         let Some((name, test)) = best.filter(|best| kept_out(best) > 0) else { return false };
         intruders.retain(|item| test.passes(item.get(name)));
+        let (ours, theirs) =
+            if test == Test::Exists(true) { ("has", "lack") } else { ("lacks", "have") };
+        doubts.insert(format!(
+            "The keys also fit another kind of item. Check that every item of this kind {ours} {name:?}, and that the others {theirs} it."
+        ));
         view.tests.insert(name.to_owned(), test);
     }
     own.iter().all(|item| shows(view, item))

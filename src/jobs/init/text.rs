@@ -6,7 +6,7 @@ use super::interpretations::{self, Interpretation};
 use super::personal::{self, Part, Personal};
 use super::records::{self, Values};
 use super::views::{Proposal, Proposer};
-use super::{MARKER, Sample, entities};
+use super::{Sample, entities};
 use crate::base::words::counted;
 use crate::config::write::{self, array, key, quoted};
 use crate::item::{Item, KeyType, Value};
@@ -45,6 +45,7 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     let mut inner = records::attributes(&items);
     inner.retain(|name, _| !sample.is_key(name));
     let mut personal = Personal::among(&inner);
+    personal.look_beside_labels(sample);
     let is_stored = |name: &str| !personal.secrets.contains(name);
     let is_plain = |name: &str| sure(&interpretations, name).is_none() && is_stored(name);
     let entities = entities::find(sample, &is_plain, &is_stored);
@@ -162,12 +163,8 @@ fn advice(sample: &Sample, values: &Values) -> Vec<String> {
         (sample.ttl.is_some(), "# keep_expired = true  # keeps the rows that TTL removes".to_owned()),
         (is_synced(values), "where = { _deleted = { not = true } }  # Amplify only marks a deleted item, until TTL removes it".to_owned()),
         (
-            sample.has_markers && !is_synced(values),
-            format!(
-                "where = {{ {} = {{ not = {{ prefix = {} }} }} }}  # leaves out the items with which OneTable keeps a value unique",
-                key(sample.keys.first().map_or("", |(name, _)| name)),
-                quoted(MARKER)
-            ),
+            !sample.filter.is_empty() && !is_synced(values),
+            format!("where = {}  # leaves out the items that OneTable stores for itself", write::table(sample.filter.iter().map(|(name, test)| (key(name), write::test(test))).collect())),
         ),
         (
             values.len() > Policy::default().max_columns,
@@ -197,6 +194,9 @@ fn privacy(sample: &Sample, personal: &Personal, interpretations: &Interpretatio
         }
     }
     let mut lines = Vec::new();
+    if marks.contains(&"") {
+        lines.push("# A key seems to hold a credential, and a key cannot be excluded, so that hashing is already on.".into());
+    }
     if !hashed.is_empty() {
         lines.push(format!("{}hash = {}  # needs DYNAMERGE_HASH_KEY", marks[0], array(hashed)));
     }
@@ -212,7 +212,7 @@ fn privacy(sample: &Sample, personal: &Personal, interpretations: &Interpretatio
         (!personal.secrets.is_empty()).then(|| format!("exclude = {}", array(&personal.secrets)));
     [
         with_heading(
-            "\n# These look like credentials or official numbers, so they are not copied.",
+            "\n# These look like credentials or official numbers, so they are not copied. Take out any that is harmless.",
             Vec::from_iter(excluded),
         ),
         with_heading(

@@ -61,9 +61,14 @@ impl<'a> Namer<'a> {
                         let whole = text(&self.sample.items[*item], key.attribute)?;
                         whole.splitn(pieces.len(), key.separator).nth(place)
                     };
-                    let values = members.iter().map(part).collect::<Option<_>>()?;
+                    let values: Vec<_> = members.iter().map(part).collect::<Option<_>>()?;
                     let position = format!("{} part {}", key.attribute, place + 1);
-                    format!("${{{}}}", self.name(entity, label, &position, values))
+                    let is_state =
+                        pieces.get(place + 1) == Some(&Piece::Variable) && are_states(&values);
+                    format!(
+                        "${{{}}}",
+                        self.name(entity, if is_state { "" } else { label }, &position, values)
+                    )
                 }
             });
         }
@@ -156,4 +161,11 @@ impl<'a> Namer<'a> {
         }
         names.iter().map(String::as_str).chain([position]).map(words::camel).collect()
     }
+}
+
+/// Returns whether the values are words that repeat, like the `OPEN` of `ORDER#OPEN#3`, which is not the order's id.
+fn are_states(values: &[&str]) -> bool {
+    let is_word =
+        |value: &&str| value.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_');
+    values.iter().all(is_word) && BTreeSet::from_iter(values).len() * 2 <= values.len()
 }

@@ -85,6 +85,8 @@ impl Proposer<'_> {
                 let list = names::fold(attribute);
                 let is_clear = entities.len() == 1 || list.starts_with(&name);
                 let list = if is_clear { list } else { format!("{name}_{list}") };
+                let is_taken = entities.iter().any(|other| words::plural(&other.name) == list);
+                let list = if is_taken { format!("{list}_list") } else { list };
                 let view = View {
                     columns: Some(entity.ids.clone()).filter(|ids| !ids.is_empty()),
                     ..view
@@ -102,6 +104,7 @@ impl Proposer<'_> {
         let is_shown = |name: &&str| {
             !self.sample.is_any_key(name)
                 && !is_constant(name)
+                && *name != "__edb_v__"
                 && !variables.contains(&names::fold(name))
                 && !self.personal.secrets.contains(*name)
         };

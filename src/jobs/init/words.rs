@@ -79,7 +79,7 @@ pub fn plural(noun: &str) -> String {
             format!("{stem}ies")
         }
         _ if ends(&["ss", "us", "x", "ch", "sh"]) => format!("{noun}es"),
-        _ if ends(&["s", "data", "info", "following"]) => noun.to_owned(),
+        _ if ends(&["s", "data", "info", "following", "staff"]) => noun.to_owned(),
         _ => format!("{noun}s"),
     }
 }

@@ -76,16 +76,18 @@ impl<T, C: FnMut(Found) -> Option<(usize, Result<T>)>> Batcher<'_, T, C> {
             };
             return Err(error.at(format_args!("line {line}")));
         }
+        let others =
+            Vec::from_iter(other_tables.iter().map(|table| format!("{table:?}"))).join(", ");
         match (unrecognised, wanted) {
             (Some((error, is_data)), _) if is_data || was_named || has_wanted => return Err(error),
             (Some(_), _) => return skip(None),
             (None, Wanted::ItemsOf(Some(table))) if !other_tables.is_empty() && !has_wanted => {
                 return Err(Error::rejected(format!(
-                    "it has items of {other_tables:?}, and none of {table:?}; name the table as the file does, and choose its `target` in the configuration"
+                    "it has items of {others}, and none of {table:?}; name the table as the file does, and choose its `target` in the configuration"
                 )));
             }
             _ if !other_tables.is_empty() => {
-                tracing::warn!("{name}: the items of {other_tables:?} were passed over")
+                tracing::warn!("{name}: the items of {others} were passed over")
             }
             _ if !has_wanted => tracing::warn!("{name} is empty: it holds no {}", noun(wanted)),
             _ => {}

@@ -43,6 +43,8 @@ pub struct FileItem {
     pub key_names: Vec<String>,
     /// The table that the file names for the item.
     pub table: Option<String>,
+    /// The facet under which a NoSQL Workbench model lists the item.
+    pub facet: Option<String>,
 }
 
 pub struct Batches<T = Change> {
@@ -71,11 +73,11 @@ pub fn read_items(
 ) -> Result<Batches<FileItem>> {
     let (sources, table) = (places(aws, sources)?, table.map(String::from));
     let convert = move |found: Found| {
-        let (json, entry, key_names, table) = match found {
-            Found::Exported(json) => (json, Entry::read(json, None), &[][..], None),
-            Found::Item(Listed { json, key_names, table }) => {
-                (json, parse(json).map(|item| Entry::of(item, stamp)), key_names, table)
+        let (Listed { json, key_names, table, facet }, entry) = match found {
+            Found::Exported(json) => {
+                (Listed { json, ..Listed::default() }, Entry::read(json, None))
             }
+            Found::Item(listed) => (listed, parse(listed.json).map(|item| Entry::of(item, stamp))),
             _ => return None,
         };
         let bytes = match &entry {
@@ -85,6 +87,7 @@ pub fn read_items(
         let item = entry.map(|entry| FileItem {
             key_names: entry.key_names().unwrap_or_else(|| key_names.to_vec()),
             table: table.map(String::from),
+            facet: facet.map(String::from),
             entry,
         });
         Some((json.len().max(bytes), item))

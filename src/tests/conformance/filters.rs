@@ -137,6 +137,8 @@ pub async fn tables_and_views_take_the_same_tests(bed: &Bed) {
         ("gone = { not = true }".into(), "b c d"),
         ("unseen = { not = true }, v = { exists = true }".into(), "a b c"),
         ("'m.c' = { not = 'DE' }".into(), "b c d"),
+        (format!("v = {{ contains = {} }}", text("0%_\\\"[")), "a"),
+        ("v = { not = { contains = ['It', 'x_'] } }".into(), "a d"),
     ];
     let records = items.map(|(key, item)| put(1, id(key), item));
     let views = cases
