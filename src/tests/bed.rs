@@ -93,6 +93,11 @@ impl Bed {
         bed(if is_in_process { warehouse } else { alone(&warehouse, &table) }, is_in_process)
     }
 
+    /// Returns whether a case should try many seeds or points of failure. MotherDuck's stand-in is DuckDB, which does.
+    pub fn is_thorough(&self) -> bool {
+        self.is_in_process && self.name != "motherduck"
+    }
+
     /// Returns a bed for the same table, with connections that another runtime can use.
     pub fn reconnected(&self) -> Self {
         if self.is_in_process {

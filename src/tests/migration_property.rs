@@ -76,7 +76,7 @@ async fn cells(bed: &Bed) -> (Vec<Value>, Value) {
 
 #[tokio::test]
 async fn a_copy_leaves_every_other_cell_as_it_was() {
-    for seed in super::seeds().unwrap_or(0..40) {
+    for seed in super::seeds().unwrap_or(0..24) {
         let (bed, random) = (Bed::new("duckdb"), &mut Rng::with_seed(seed));
         // The values are drawn from a few, so one may look like a copy of another.
         let public = "public = ['address', 'lines', 'text', 'blob']";

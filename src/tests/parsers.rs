@@ -205,9 +205,9 @@ fn configuration_errors_say_where_and_what() {
         ),
         (
             "[tables.A]\n\nwhere = { a = { like = 'x' } }",
-            "line 3: `like` is no test: a test is a value",
+            "line 3: `like` is not a test: a test is a value",
         ),
-        ("[tables.A.where]\na = 1\nb.c = 2", "line 3: `c` is no test"),
+        ("[tables.A.where]\na = 1\nb.c = 2", "line 3: `c` is not a test"),
         (
             "[tables.A]\nwhere = { a = { contains = ['x', ''] } }",
             "line 2: `contains` takes a string",

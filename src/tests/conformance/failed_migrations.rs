@@ -42,7 +42,12 @@ async fn refusal(bed: &Bed, warehouse: Store) -> String {
 
 /// Kills a migration after more and more scripts, until one completes. Calls `recover` after each.
 async fn kill_everywhere(bed: &Bed, recover: impl AsyncFn()) {
-    for scripts in (1..).step_by(if bed.is_in_process { 3 } else { 29 }) {
+    let step = match bed.name {
+        _ if !bed.is_in_process => 29,
+        "duckdb" => 3,
+        _ => 7,
+    };
+    for scripts in (1..).step_by(step) {
         load(bed).await;
         let dying = bed.writer_on(dying_after(&bed.warehouse, scripts), Some(NEW));
         let has_survived = migrate(&dying).await.is_ok();

@@ -39,7 +39,7 @@ pub async fn an_item_that_stops_passing_leaves_and_one_that_never_passed_leaves_
         set(1, "no old image", "x"),
         set(2, "no old image", "test 1"),
     ];
-    for seed in 0..if bed.is_in_process { 6 } else { 1 } {
+    for seed in 0..if bed.is_thorough() { 6 } else { 1 } {
         let section = |inbox| format!("{NO_TESTS}\n{HISTORY}\ndeletes = 'soft'\ninbox = {inbox}");
         let writers = [false, true].map(|inbox| bed.configured(&section(inbox)));
         for (round, batch) in deliveries(&mut Rng::with_seed(seed), &records).iter().enumerate() {

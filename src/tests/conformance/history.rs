@@ -29,7 +29,7 @@ pub async fn any_delivery_gives_the_same_history(bed: &Bed) {
     ];
     let expected =
         ["A new stream 9..", "A x 2..6", "A x 6..9", "a x 1..1", "a x 4..5", "a y 1..4", "a z 7.."];
-    for seed in crate::tests::seeds().unwrap_or(0..if bed.is_in_process { 8 } else { 1 }) {
+    for seed in crate::tests::seeds().unwrap_or(0..if bed.is_thorough() { 8 } else { 1 }) {
         let mut random = Rng::with_seed(seed);
         let deletes = ["hard", "soft"][seed as usize % 2];
         let writers = [false, true].map(|inbox| {

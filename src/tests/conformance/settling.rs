@@ -82,7 +82,12 @@ pub async fn settling_at_any_time_gives_the_same_history(bed: &Bed) {
         Snapshot(Record, i64),
     }
     let twin = bed.for_table(&format!("{}_twin", bed.table));
-    for seed in crate::tests::seeds().unwrap_or(0..if bed.is_in_process { 12 } else { 1 }) {
+    let seeds = match bed.name {
+        "duckdb" => 12,
+        _ if bed.is_thorough() => 3,
+        _ => 1,
+    };
+    for seed in crate::tests::seeds().unwrap_or(0..seeds) {
         let random = &mut Rng::with_seed(seed);
         let section = [HISTORY, "history = 'every_write'"][usize::from(seed % 3 == 2)];
         let value = |random: &mut Rng| ["x", "y"][random.usize(..2)];

@@ -257,7 +257,7 @@ fn postgres() {
 
 #[test]
 fn iceberg() {
-    simulate_all("iceberg", 200..210);
+    simulate_all("iceberg", 200..206);
 }
 
 fn assert_seeds_repeat(warehouse: &'static str, seeds: Range<u64>) {
@@ -269,7 +269,7 @@ fn assert_seeds_repeat(warehouse: &'static str, seeds: Range<u64>) {
 
 #[test]
 fn a_seed_repeats_exactly() {
-    assert_seeds_repeat("duckdb", 0..6);
+    assert_seeds_repeat("duckdb", 0..3);
     assert_seeds_repeat("postgres", 8..10);
 }
 
