@@ -213,7 +213,7 @@ fn configuration_errors_say_where_and_what() {
             "line 2: `contains` takes a string",
         ),
         ("[tables.A]\nwhere = { a = { not = 1, prefix = 'x' } }", "line 2: a path takes one test"),
-        ("[tables.A]\nwhere = { a = [] }", "line 2: an empty list"),
+        ("[tables.A]\nwhere = { a = [] }", "line 2: no value can match an empty list"),
         ("[tables.A]\nwhere = { a = { at_least = 2026-01-01 } }", "line 2: DynamoDB has no dates"),
         (
             "[tables.A]\nwhere = { a = { at_least = 2, below = 1 } }",

@@ -130,7 +130,7 @@ impl Verifier<'_> {
                 if std::mem::take(&mut is_first) && self.settle > pause {
                     tracing::info!(
                         "the two sides differ at {}; giving writes in flight {} to arrive",
-                        counted(suspects.len as u64, "key"),
+                        counted(suspects.len, "key"),
                         counted(self.settle.as_secs(), "second")
                     );
                 }
