@@ -28,6 +28,7 @@ fn every_command_works_on_a_folder() {
     let inside = format!("iceberg:lake/{}", table.name.to_lowercase());
     run(&sandbox, "backfill", &["--to", &inside]).exits(2).logs(&["points into one table"]);
     run(&sandbox, "doctor", &[]).prints(&["a scratch target was created", "accepts this table"]);
+    run(&sandbox, "schema", &["--dbt"]).exits(0).logs(&["has no schema"]);
     run(&sandbox, "schema", &["--sql"])
         .exits(0)
         .prints(&["CREATE OR REPLACE VIEW", "_all_history"]);

@@ -59,6 +59,12 @@ pub fn print<'a>(
     }
     tables.extend(unions.into_iter().map(|name| relation(name, None)));
     let (database, schema) = schema.namespace();
+    let capabilities = pipeline.capabilities();
+    if capabilities.is_local_file && !capabilities.has_views {
+        tracing::warn!(
+            "a folder of Iceberg tables has no schema, so the source names {schema:?}; change that to the schema in which your engine shows the tables"
+        );
+    }
     let quoting = json!({"database": true, "schema": true, "identifier": true});
     let source = Source { name: "dynamo", database, schema, loader: "dynamerge", quoting, tables };
     let file = File { version: 2, sources: [source] };

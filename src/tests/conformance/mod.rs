@@ -6,7 +6,7 @@ pub mod declared_types;
 mod encodings;
 mod erase_and_prune;
 mod failed_migrations;
-mod filters;
+pub mod filters;
 mod hashed_keys;
 pub mod history;
 mod inbox;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::readers::{hard_values, normal};
 use crate::target::{ColumnType, Field, Row};
 use crate::tests::bed::{Bed, on_engine};
-use crate::tests::conformance::views;
+use crate::tests::conformance;
 use crate::tests::faults::{Fault, inject};
 use crate::tests::records::{id, remove, set};
 
@@ -62,21 +62,22 @@ pub async fn view(bed: &Bed, name: &str, fields: &[Field]) -> Vec<Value> {
 }
 
 macro_rules! on_trino {
-    ($($case:ident),*) => {$(
+    ($($file:ident::$case:ident),*) => {$(
         #[tokio::test]
         #[ignore = "needs Trino"]
         async fn $case() {
-            Box::pin(views::$case(&Bed::new("trino"))).await;
+            Box::pin(conformance::$file::$case(&Bed::new("trino"))).await;
         }
     )*};
 }
 
 on_trino!(
-    templates_take_keys_apart,
-    no_character_has_a_meaning_of_its_own,
-    each_member_is_a_row,
-    a_view_waits_for_its_attribute,
-    a_number_in_a_member_gets_its_closest_reading
+    filters::tables_and_views_take_the_same_tests,
+    views::templates_take_keys_apart,
+    views::no_character_has_a_meaning_of_its_own,
+    views::each_member_is_a_row,
+    views::a_view_waits_for_its_attribute,
+    views::a_number_in_a_member_gets_its_closest_reading
 );
 
 #[tokio::test]
