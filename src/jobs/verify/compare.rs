@@ -38,7 +38,7 @@ pub struct Difference {
     pub is_steady: bool,
     /// What the table holds instead, unless the item fails `where`, and so must leave no kept row.
     pub stored: Option<StoredItem<'static>>,
-    /// The open version is neither the item nor the row.
+    /// The open version is neither the item, nor the row, nor a later change than the row.
     pub is_history_wrong: bool,
     /// The least order token of the key's live rows.
     pub token: Option<OrderToken>,
@@ -127,11 +127,16 @@ impl Verifier<'_> {
             let fault =
                 fault(target, wanted.as_ref(), &rows).or(version_differs.then_some(Fault::History));
             let Some(fault) = fault else { continue };
-            let is_history_wrong =
-                version_differs && self::fault(target, rows.first(), &versions).is_some();
             let stored = rows.first().or(versions.first()).filter(|_| !is_filtered);
             let stored = stored.map(|row| target.decoder().item_of(row));
             let token_of = |row| target.decoder().key_and_token(row).map(|(_, token)| token);
+            // A write that broke off between its tables leaves the history ahead of the row, and not damaged.
+            let newest = |side: &[Row]| side.iter().filter_map(crate::target::token_of).max();
+            let is_ahead = newest(&versions) > newest(&rows)
+                || (versions.is_empty() && fault != Fault::History);
+            let is_history_wrong = version_differs
+                && !is_ahead
+                && self::fault(target, rows.first(), &versions).is_some();
             let is_later =
                 |token: OrderToken| token.read_time().unwrap_or(token.time()) > listing.began_at;
             let is_too_new =

@@ -260,6 +260,12 @@ fn iceberg() {
     simulate_all("iceberg", 200..206);
 }
 
+/// In this seed, `verify --repair` meets a history that a broken write has left ahead of its row.
+#[test]
+fn a_repair_beside_a_partial_write_keeps_the_historys_times() {
+    simulate(&Bed::new("iceberg"), 1032).unwrap();
+}
+
 fn assert_seeds_repeat(warehouse: &'static str, seeds: Range<u64>) {
     for seed in seeds {
         let [first, second] = [(); 2].map(|()| simulate(&Bed::new(warehouse), seed).unwrap());
