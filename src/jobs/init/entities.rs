@@ -8,13 +8,14 @@ use super::roles::{self, Role};
 use super::variables::Namer;
 use super::{Sample, selecting, words};
 use crate::item::{Item, KeyType};
-use crate::target::{Test, View, names};
+use crate::target::{Test, View};
 
 /// The names that libraries and people give to the attribute with an item's kind.
 const KIND_ATTRIBUTES: &str = "typename entity_type entity entity_name et en t edb_e item_type record_type \
     object_type doc_type document_type model model_type discriminator class";
 /// An attribute with more values than this names no kind.
 const MOST_NAMED_KINDS: usize = 200;
+pub const NAMELESS: &str = "Nothing in these items says what they are, so rename this view.";
 
 pub struct Entity<'a> {
     /// The kind's name, singular and folded. It is empty if nothing in the items names the kind.
@@ -87,7 +88,7 @@ pub fn find<'a>(
         };
         match mark {
             Mark::Named(kind) => {
-                entity.name = names::fold(kind).trim_matches('_').to_owned();
+                entity.name = words::plain(kind);
                 if let Some(attribute) = reader.kind {
                     entity.view.tests.insert(attribute.to_owned(), Test::equals(kind));
                     entity.ids = spelt_out_in_keys(sample, &entity.items);
@@ -228,10 +229,9 @@ impl Entity<'_> {
             };
         if !is_filler(label) && groups.len() > 1 && sample.keys.get(1).is_some_and(has_siblings) {
             (self.name, self.is_named) = (format!("{}_items", self.name), false);
-            self.doubts
-                .insert("Nothing in these items says what they are, so rename this view.".into());
+            self.doubts.insert(NAMELESS.into());
         } else if let Some(filler) = labels.get(1).filter(|_| !self.is_named) {
-            self.name = format!("{}_{}", self.name, names::fold(filler).trim_matches('_'));
+            self.name = format!("{}_{}", self.name, words::plain(filler));
         }
     }
 }

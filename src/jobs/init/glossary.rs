@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Sample;
 use super::entities::Mark;
 use super::keys::{KeyPatterns, is_time, text};
-use super::{Sample, words};
-use crate::target::names;
+use super::words::{self, plain};
 
 /// The labels of up to three letters that are whole words. Any other is an abbreviation.
 const SHORT_WORDS: &str = "ad api app bed bid bot box bus car day doc fan fee gym ip job key kit lab log lot map org pet pin \
@@ -123,10 +123,6 @@ impl Glossary {
             )),
         }
     }
-}
-
-fn plain(label: &str) -> String {
-    names::fold(label).trim_matches('_').to_owned()
 }
 
 fn is_whole_word(label: &str) -> bool {

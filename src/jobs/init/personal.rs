@@ -74,8 +74,8 @@ impl Personal {
     }
 
     /// Decides whose a bare `name` is, by the kinds of item that have one.
-    pub fn judge_names(&mut self, sample: &Sample, entities: &[Entity]) {
-        let names = records::attributes(&sample.items).into_keys();
+    pub fn judge_names(&mut self, sample: &Sample, values: &Values, entities: &[Entity]) {
+        let names = values.keys().copied();
         for name in names.filter(|name| words::is(name, "name") && !sample.is_key(name)) {
             let named = entities
                 .iter()
@@ -104,6 +104,9 @@ impl Personal {
 
     /// A credential is excluded even if only one item has it, or if its map is no record.
     fn look_for_rare_secrets(&mut self, path: &str, values: &[&Value], levels: usize) {
+        if levels <= 1 || !is_path(path) {
+            return;
+        }
         let fields = records::attributes(records::maps(values));
         // A list of settings has members such as `{"name": "DB_PASSWORD", "value": …}`.
         let has_named_secret =
@@ -112,7 +115,7 @@ impl Personal {
                     .iter()
                     .any(|value| matches!(value, Value::S(name) if credentials::is_name(name)))
             });
-        for (name, values) in fields.iter().filter(|_| levels > 1 && is_path(path)) {
+        for (name, values) in &fields {
             let (exact, is_field) = (format!("{path}.{name}"), records::is_name(name));
             if self.secrets.iter().any(|known| path::fits(known, &exact)) {
                 continue;

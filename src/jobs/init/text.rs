@@ -49,7 +49,7 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     let is_stored = |name: &str| !personal.secrets.contains(name);
     let is_plain = |name: &str| sure(&interpretations, name).is_none() && is_stored(name);
     let entities = entities::find(sample, &is_plain, &is_stored);
-    personal.judge_names(sample, &entities);
+    personal.judge_names(sample, &values, &entities);
     let room = NAME_BYTES.saturating_sub(1 + target.unwrap_or(&names::fold(&sample.table)).len());
     let (views, omissions) =
         Proposer { sample, personal: &personal, decode: &decode, room }.propose(&entities);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entities::Entity;
+use super::entities::{Entity, NAMELESS};
 use super::personal::Personal;
 use super::{Sample, interpretations, records, words};
 use crate::item::{Item, Value};
@@ -46,9 +46,7 @@ impl Proposer<'_> {
             let (parent, mut doubts) = (&entity.parent, entity.doubts.clone());
             let name = match entity.name.as_str() {
                 "" if entities.len() > 1 => {
-                    doubts.insert(
-                        "Nothing in these items says what they are, so rename this view.".into(),
-                    );
+                    doubts.insert(NAMELESS.into());
                     "other".to_owned()
                 }
                 name if is_ambiguous && parent != name && !parent.is_empty() => {

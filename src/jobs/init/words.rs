@@ -14,7 +14,13 @@ pub fn ends_with(name: &str, phrases: &str) -> bool {
 }
 
 pub fn is(name: &str, phrases: &str) -> bool {
-    phrases.split_whitespace().any(|phrase| phrase == fold(name).trim_matches('_'))
+    let name = plain(name);
+    phrases.split_whitespace().any(|phrase| phrase == name)
+}
+
+/// Folds the name, and drops the underscores at its ends.
+pub fn plain(name: &str) -> String {
+    fold(name).trim_matches('_').to_owned()
 }
 
 pub fn is_time(name: &str) -> bool {
