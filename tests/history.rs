@@ -43,6 +43,27 @@ fn verify_repairs_an_open_version_that_differs_from_the_row() {
 }
 
 #[test]
+fn a_repair_of_a_row_that_is_behind_its_history_gives_way_to_the_real_change() {
+    let table = Table::create(MOTO);
+    let (sandbox, name) = (table.sandbox().configured(HISTORY), &table.name);
+    let deliver = |hour, note| {
+        let record = Record::put("a", hour).source("123456789012", name).at(TIME + hour * 3600);
+        sandbox.apply(&[record.text("note", note)]).exits(0);
+    };
+    let alter = |sql: String| sandbox.database().execute_batch(&sql).unwrap();
+    deliver(1, "first");
+    // The second write reaches only the history, as if it had broken off.
+    alter(format!("CREATE TABLE earlier AS FROM {name}"));
+    deliver(2, "second");
+    alter(format!("DELETE FROM {name}; INSERT INTO {name} FROM earlier"));
+    table.put(item("a", "third"));
+    sandbox.verify(name, &["--repair"]).exits(0);
+    deliver(3, "third");
+    let notes = format!("SELECT note FROM {name}_history ORDER BY _skippr_version");
+    assert_eq!(sandbox.query(&notes), ["first", "second", "third"]);
+}
+
+#[test]
 fn a_repair_that_cannot_replace_a_recent_row_adds_no_version() {
     let dynamodb = Scripted::start();
     let sandbox = dynamodb.sandbox().configured("history = true\nexclude = ['note']");

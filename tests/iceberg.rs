@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::dynamodb::{MOTO, Table, item, unique_name};
 use crate::support::project::{Deployed, MINISTACK, Project, function_zip, request};
-use crate::support::{Sandbox, wait_for};
+use crate::support::{Record, Sandbox, wait_for};
 
 const ZIP: &str = "dynamerge-lambda-iceberg-x86_64.zip";
 
@@ -46,6 +46,20 @@ fn every_command_works_on_a_folder() {
     }
     assert!(!sandbox.path("lake").join(table.name.to_lowercase()).exists());
     run(&sandbox, "stack", &[]).exits(2).logs(&["iceberg: folder"]);
+}
+
+#[test]
+fn status_says_that_waiting_rows_are_an_unfinished_backfills() {
+    let sandbox = Sandbox::new().with("DYNAMERGE_DESTINATION", "iceberg:lake");
+    sandbox.apply(&[Record::put("a", 1)]).exits(0);
+    let folder = sandbox.path("lake/items/metadata");
+    let version = std::fs::read_to_string(folder.join("version-hint.text")).unwrap();
+    let file = folder.join(format!("v{}.metadata.json", version.trim()));
+    let mut metadata: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    metadata["properties"]["dynamerge.pending.a.parquet"] = "[1700000000000000,7,100]".into();
+    std::fs::write(file, metadata.to_string()).unwrap();
+    let status = &sandbox.run(&["status", "--json"]).json()[0];
+    assert_eq!(json!([status["waiting"], status["note"]]), json!([7, "backfill unfinished"]));
 }
 
 #[test]

@@ -132,7 +132,8 @@ fn a_view_is_told_from_a_longer_key_by_the_key_so_later_items_are_not_lost() {
         json!({"PK": "USER#7", "SK": "ORDER#7#LINE#1", "coupon": "y"}),
     ];
     sandbox.write("later.json", json!({"Items": later.map(typed)}).to_string());
-    sandbox.run(&["backfill", "App", "--from-files", "later.json"]).exits(0);
+    let run = sandbox.run(&["backfill", "App", "--from-files", "later.json"]);
+    assert!(!run.exits(0).stderr.contains("matched nothing"), "{}", run.stderr);
     assert_eq!(views(&sandbox), ["invoices 3", "lines 4", "orders 4"]);
     assert_eq!(count(&sandbox, "app_orders WHERE order_id = '7'"), "1");
 }
@@ -246,6 +247,37 @@ fn credentials_are_kept_out_by_the_file_as_it_is_written() {
 }
 
 #[test]
+fn a_credential_in_a_key_turns_on_no_hashing_of_personal_data() {
+    let (text, sandbox) = proposed((0..6).flat_map(|n| {
+        let email = format!("u{n}@example.org");
+        [
+            json!({"PK": format!("USER#{email}"), "SK": "PROFILE", "email": email}),
+            json!({"PK": format!("SESSION#SECRET{n}0123456789abcdef"), "SK": "META"}),
+        ]
+    }));
+    assert_eq!(count(&sandbox, "app WHERE pk LIKE '%SECRET%'"), "0", "{text}");
+    assert_eq!(count(&sandbox, "app WHERE pk = 'USER#' || email AND email LIKE '%@%'"), "6");
+
+    // The suggestion works as its comment says.
+    let lines = text.lines().filter(|line| !line.starts_with("hash"));
+    let edited = lines.map(|line| line.replace("# hash", "hash") + "\n");
+    sandbox.write("dynamerge.toml", String::from_iter(edited));
+    sandbox.run(&["migrate", "App", "--yes"]).exits(0);
+    assert_eq!(count(&sandbox, "app WHERE app::TEXT LIKE '%@%' OR pk LIKE '%SECRET%'"), "0");
+    assert_eq!(count(&sandbox, "app"), "12");
+}
+
+#[test]
+fn a_currency_is_no_token_and_an_address_with_a_login_is_a_credential() {
+    let (text, sandbox) = proposed((0..6).map(|n| {
+        json!({"id": n.to_string(), "token": (["USDC", "ETH"][n % 2]), "sentryDsn": "SECRET", "database_url": "SECRET",
+            "codeVerifier": "SECRET", "doorPin": "SECRET", "bankAccountNumber": "SECRET", "sessionId": "s"})
+    }));
+    assert_eq!(count(&sandbox, "app WHERE token > '' AND app::TEXT NOT LIKE '%SECRET%'"), "6");
+    assert!(text.contains(r#"# hash = ["sessionId"]"#), "{text}");
+}
+
+#[test]
 fn a_name_is_personal_only_if_it_is_a_persons() {
     let company = |n| json!({"PK": format!("COMPANY#{n}"), "SK": "META", "name": "x", "email": "a@example.org"});
     let order = |n| json!({"PK": format!("COMPANY#{n}"), "SK": format!("ORDER#{n}"), "shipping": {"name": "x", "city": "y"}});
@@ -278,6 +310,8 @@ fn a_model_names_its_tables_and_keys_and_a_scan_may_need_to_be_told() {
         json!({"PartitionKey": {"AttributeName": "sensor"}, "SortKey": {"AttributeName": "day"}});
     let table = |name| json!({"TableName": name, "KeyAttributes": keys, "TableData": items});
     sandbox.write("model.json", json!({"DataModel": [table("Hot"), table("Cold")]}).to_string());
+    let wrong = ["init", "--from-files", "model.json", "--write", "--to", "bigquery://project"];
+    sandbox.run(&wrong).exits(2).logs(&["PROJECT/DATASET"]);
     let run = sandbox.run(&["init", "--from-files", "model.json", "--write"]);
     run.exits(0).prints(&["2 tables", "dynamerge backfill Cold --from-files model.json"]);
     sandbox.run(&["backfill", "Hot", "--from-files", "model.json"]).exits(0).prints(&["changed 2"]);

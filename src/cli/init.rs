@@ -38,7 +38,8 @@ pub async fn run(
         chosen.fill(&mut options.tables.names)?;
     }
     let (samples, is_whole) = read(&chosen.with_region(aws)?, &options, output).await?;
-    for (position, (sample, text)) in samples.iter().zip(propose(&samples)).enumerate() {
+    for (position, (sample, section)) in samples.iter().zip(propose(&samples)).enumerate() {
+        let text = section.text;
         let gap = if position > 0 { "\n" } else { "" };
         let json = json!({"table": sample.table, "items": sample.items.len(), "config": text});
         output.result(json, format!("{gap}{}", text.trim_end()))?;
@@ -74,7 +75,7 @@ async fn write(
         ""
     };
     let next = match (&tables[..], files.is_empty()) {
-        (_, true) if project.can_be_deployed() => "stack".to_owned(),
+        (_, true) if project.can_be_deployed => "stack".to_owned(),
         ([table, ..], false) => {
             let files = Vec::from_iter(files.iter().map(|file| quote(file))).join(" ");
             format!("backfill {} --from-files {files}", quote(table))

@@ -6,7 +6,6 @@ use super::{Output, Verdict};
 use crate::base::error::{Kind, Result};
 use crate::base::suggest::quote;
 use crate::base::words::counted;
-use crate::destination::Catalogue;
 use crate::jobs::inbox::{self, Drained};
 use crate::pipeline::{Merged, Pipeline};
 use crate::target::Target;
@@ -60,8 +59,7 @@ pub async fn from_s3(pipeline: &Pipeline, name: &str) -> Result<Drained> {
 
 /// Warns that a plan is made without the rows of an unfinished backfill. Returns whether there are such rows.
 pub async fn warn_of_pending(pipeline: &Pipeline, target: &Target) -> Result<bool> {
-    // Without a catalogue, the inbox table is not asked.
-    let pending = async || pipeline.reads().waiting(target, &Catalogue::default()).await;
+    let pending = async || pipeline.reads().uncommitted(target).await;
     let rows: u64 = pipeline.retry.run(pending).await?.iter().map(|file| file.changes).sum();
     if rows > 0 {
         tracing::warn!(

@@ -184,6 +184,8 @@ async fn totals<'a>(pipeline: &Pipeline, target: &'a Target) -> Result<(Value, S
     let status = &target.state.status;
     let unfinished =
         status.lock.as_ref().map(|lock| format!("{} unfinished", lock.purpose.words().0));
+    let is_loading = !pipeline.reads().uncommitted(target).await?.is_empty();
+    let unfinished = unfinished.or(is_loading.then(|| "backfill unfinished".to_owned()));
     let note = unfinished.or(status.is_backfill_due().then(|| "backfill due".to_owned()));
     let note =
         note.or(status.views.outdated.keys().next().map(|name| format!("view {name} out of date")));

@@ -191,4 +191,9 @@ pub trait Statistics {
 
     /// Lists the appends in the inbox, oldest first.
     async fn waiting(&self, target: &Target, catalogue: &Catalogue) -> Result<Vec<Waiting>>;
+
+    /// Lists those of them that are a backfill's files, which wait for its commit.
+    async fn uncommitted(&self, _: &Target) -> Result<Vec<Waiting>> {
+        Ok(Vec::new())
+    }
 }

@@ -73,7 +73,11 @@ pub async fn from_files(
     if let Some(target) = &opened {
         bulk.merge().await?;
         pipeline.tuner().tune_table(name, Occasion::Rewrite).await;
-        pipeline.writer.opener.report_unmatched(target);
+        // A few more items say nothing about the settings that the table's other rows need.
+        match pipeline.retry.run(async || count_rows(pipeline, target).await).await? {
+            rows if rows > bulk.counts.read => pipeline.writer.opener.report_all_unmatched(),
+            _ => pipeline.writer.opener.report_unmatched(target),
+        }
         if blocking(move || seen.disagrees()).await? {
             return Err(disagreement(&names).and("the target now has one item of each such pair"));
         }
@@ -90,6 +94,11 @@ pub async fn from_files(
     let gap = (has_problems || failed > 0)
         .then(|| Error::fatal("not everything was loaded; running it again is safe"));
     Ok(Report { counts, gap, ..Report::default() })
+}
+
+async fn count_rows(pipeline: &Pipeline, target: &Target) -> Result<u64> {
+    let catalogue = pipeline.schema().catalogue(target).await?;
+    Ok(pipeline.reads().totals(target, &catalogue).await?.rows)
 }
 
 /// Opens the target, and creates it if need be, once the batch shows that the keys are plausible.

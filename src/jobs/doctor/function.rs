@@ -7,7 +7,6 @@ use super::Finding;
 use crate::aws::{Aws, Function};
 use crate::base::time::{self, DAY, HOUR};
 use crate::config::{self, ProjectFile};
-use crate::destination::Catalogue;
 use crate::jobs::inbox::Backlog;
 use crate::pipeline::Pipeline;
 use crate::target::{Policy, Target};
@@ -92,7 +91,7 @@ pub async fn check_waiting(pipeline: &Pipeline, target: &Target) -> Option<Findi
         return Some(Finding::problem("inbox", message, "dynamerge merge TABLE  # says why"));
     }
     let (since, _) = backlog.span?;
-    if !pipeline.reads().waiting(target, &Catalogue::default()).await.ok()?.is_empty() {
+    if !pipeline.reads().uncommitted(target).await.ok()?.is_empty() {
         let message = "a backfill has written rows that it has not committed yet";
         return Some(Finding::warning(
             "inbox",

@@ -6,17 +6,21 @@ use crate::target::names::fold;
 
 const LAST_WORDS: &str = "password passwords passwd pwd pw passhash passphrase passcode secret secrets token jwt salt otp \
     totp credential credentials creds cookie authorization bearer psk mnemonic seed_phrase recovery_phrase totp_seed \
-    mfa_seed security_answer security_answers connection_string service_account apikey privkey access_tokens refresh_tokens \
-    ssn social_security_number cvv cvv2 cvc iban credit_card passport tax_id national_id drivers_license drivers_licence";
+    mfa_seed security_answer security_answers connection_string dsn code_verifier service_account apikey privkey access_tokens refresh_tokens \
+    ssn social_security_number cvv cvv2 cvc iban credit_card passport tax_id national_id drivers_license drivers_licence bank_account";
 /// The last words that name a credential only after one of their qualifiers, or in some cases alone.
-const QUALIFIED: [(&str, &str); 4] = [
+const QUALIFIED: [(&str, &str); 5] = [
     (
         "key keys",
         "api access secret private priv signing encryption session license master deploy recovery ssh auth",
     ),
     ("code codes", "recovery backup reset verification otp mfa auth security"),
-    ("number no", "card cc passport nhs"),
-    ("pass pin", "smtp db database ftp admin user login account card security"),
+    ("number no", "card cc passport nhs bank_account"),
+    (
+        "pass pin",
+        "smtp db database ftp admin user login account card security door gate lock alarm access wifi",
+    ),
+    ("url uri", "database db jdbc redis mongo mongodb postgres reset"),
 ];
 const ALONE: &str = "pass pin";
 /// The words that may follow a credential's name, as in `passwordHash`.

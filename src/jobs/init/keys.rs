@@ -261,3 +261,10 @@ impl<'a> KeyPatterns<'a> {
         shared
     }
 }
+
+/// Returns whether the values are words that repeat, like the `OPEN` of `ORDER#OPEN#3`, which is not the order's id.
+pub fn are_states(values: &[&str]) -> bool {
+    let is_word =
+        |value: &&str| value.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_');
+    values.iter().all(is_word) && BTreeSet::from_iter(values).len() * 2 <= values.len()
+}

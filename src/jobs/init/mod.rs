@@ -9,6 +9,7 @@ mod interpretations;
 mod keys;
 mod one_table;
 mod personal;
+mod privacy;
 mod project;
 mod records;
 mod roles;

@@ -10,6 +10,8 @@ use crate::target::{Shapes, names, template_for};
 
 /// How many levels of nesting are searched.
 const LEVELS: usize = 4;
+/// A longer word in capitals may be a token that several items share.
+const LONGEST_LABEL: usize = 10;
 
 #[derive(Default)]
 pub struct Personal {
@@ -170,13 +172,19 @@ fn is_path(name: &str) -> bool {
     !name.contains(['[', '$']) && !name.is_empty()
 }
 
-/// A flag such as `hasPassword` is no secret, and neither is a count such as `maxToken`.
+/// A flag such as `hasPassword` is no secret, nor is a count such as `maxToken`, nor a currency in `token`.
 fn is_secret(name: &str, values: &[&Value]) -> bool {
     let is_harmless = |value: &&Value| match value {
         Value::N(number) => words::ends_with(name, "token") && number.integer_digits() < 6,
         other => matches!(other, Value::Bool(_)),
     };
-    (credentials::is_name(name) && (values.is_empty() || !values.iter().all(is_harmless)))
+    let is_label = words::is(name, "token authorization") && {
+        let texts = Vec::from_iter(values.iter().map(|value| value.to_text()));
+        let texts = Vec::from_iter(texts.iter().map(|text| &**text));
+        keys::are_states(&texts) && texts.iter().all(|text| text.len() <= LONGEST_LABEL)
+    };
+    let is_harmless = !values.is_empty() && (is_label || values.iter().all(is_harmless));
+    (credentials::is_name(name) && !is_harmless)
         || values.iter().any(|value| credentials::is_value(value))
         || credentials::are_card_numbers(name, values)
 }
@@ -206,15 +214,17 @@ fn identifies(name: &str) -> bool {
     let contacts = "email e_mail emails phone phone_number mobile telephone tel ip address street zip zip_code postcode postal_code";
     let names = "first_name last_name full_name given_name family_name display_name customer_name user_name username surname maiden_name";
     let births = "dob birth birth_date birthdate birthday born_at";
-    [contacts, names, births].iter().any(|phrases| words::ends_with(name, phrases))
+    let ids = "account_number session_id";
+    [contacts, names, births, ids].iter().any(|phrases| words::ends_with(name, phrases))
         || words::is(name, "owner line1 address1 address_line1")
 }
 
 /// The forms in which an attribute holds personal data.
 #[derive(Default)]
 pub struct Part {
-    pub shapes: Shapes,
-    pub is_secret: bool,
+    pub private: Shapes,
+    /// The forms that hold a credential, in which only that is marked.
+    pub secret: Option<Shapes>,
 }
 
 /// Returns the attributes that have personal data in one of their pieces, as `USER#ann@example.org` has. A key is
@@ -253,9 +263,10 @@ pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str
             let template = template_for(text, variable);
             if template.is_some() || (sample.is_key(attribute) && variable(text).is_some()) {
                 let part = found.entry(attribute).or_default();
-                part.is_secret |=
-                    text.split(['#', '|', ':']).chain([text]).any(|piece| secret(piece).is_some());
-                part.shapes.add(template);
+                part.private.add(template);
+                if text.split(['#', '|', ':']).chain([text]).any(|piece| secret(piece).is_some()) {
+                    part.secret.get_or_insert_default().add(template_for(text, secret));
+                }
             }
         }
     }

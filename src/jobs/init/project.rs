@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{Sample, propose};
 use crate::aws::{Aws, Secret};
 use crate::base::error::{Error, Result};
 use crate::config::is_inline;
 use crate::config::write::{array, quoted};
-use crate::destination::Address;
+use crate::destination::{Access, Address};
 use crate::jobs::stack::default_name;
 
 pub struct NewProject<'a> {
@@ -19,6 +20,8 @@ pub struct NewProject<'a> {
     url: Option<String>,
     secret_arn: Option<String>,
     hash_key_arn: Option<String>,
+    /// Whether the destination is one that a function can keep.
+    pub can_be_deployed: bool,
 }
 
 impl<'a> NewProject<'a> {
@@ -41,25 +44,22 @@ impl<'a> NewProject<'a> {
         }
         let address = url.as_deref().map(Address::parse).transpose()?;
         address.iter().try_for_each(Address::check_has_no_password)?;
+        let no_secret = || Arc::new(Secret::given("DYNAMERGE_SECRET", None));
+        let destination =
+            address.as_ref().map(|address| address.connect(no_secret(), Access::Read));
+        let can_be_deployed =
+            destination.transpose()?.is_some_and(|found| !found.capabilities().is_local_file);
         let arn = |name| Secret::from_environment(aws, name, None).map(|secret| secret.arn);
         let (secret_arn, hash_key_arn) = (arn("DYNAMERGE_SECRET")?, arn("DYNAMERGE_HASH_KEY")?);
         let name = name.or(address.as_ref().map(default_name));
-        Ok(Self { aws, path, name, url, secret_arn, hash_key_arn })
-    }
-
-    /// Whether the destination is one that a function can keep.
-    pub fn can_be_deployed(&self) -> bool {
-        self.url
-            .as_ref()
-            .is_some_and(|url| !url.starts_with("duckdb:") && !url.starts_with("iceberg:"))
+        Ok(Self { aws, path, name, url, secret_arn, hash_key_arn, can_be_deployed })
     }
 
     /// Returns whether the file hashes anything and names no key for that.
     pub async fn write(&self, tables: &[String], samples: &[Sample]) -> Result<bool> {
         let sections = propose(samples);
-        let hashes = |line: &str| line.starts_with("hash =") || line.starts_with("hash_parts =");
-        let lacks_key = self.hash_key_arn.is_none()
-            && sections.iter().flat_map(|text| text.lines()).any(hashes);
+        let lacks_key = self.hash_key_arn.is_none() && sections.iter().any(|one| one.hashes);
+        let sections = sections.into_iter().map(|section| section.text);
         let text = [self.section(tables).await].into_iter().chain(sections);
         let text: Vec<_> = text.map(|section| section.trim_end().to_owned()).collect();
         let written = File::create_new(self.path)

@@ -1,9 +1,10 @@
 //! Writes the proposal as TOML that loads as it is. Doubtful settings are commented out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::interpretations::{self, Interpretation};
-use super::personal::{self, Part, Personal};
+use super::personal::Personal;
+use super::privacy::Privacy;
 use super::records::{self, Values};
 use super::views::{Proposal, Proposer};
 use super::{Sample, entities};
@@ -18,8 +19,14 @@ const MOST_NESTED_PER_MAP: usize = 8;
 
 type Interpretations<'a> = BTreeMap<&'a str, Interpretation>;
 
+pub struct Section {
+    pub text: String,
+    /// Whether hashing is on, and so needs a key.
+    pub hashes: bool,
+}
+
 /// Returns a configuration section for each sample.
-pub fn propose(samples: &[Sample]) -> Vec<String> {
+pub fn propose(samples: &[Sample]) -> Vec<Section> {
     let models: Vec<_> = samples.iter().map(amplify_model).collect();
     let is_unique = |model: &&String| {
         models.iter().flatten().filter(|other| other == model).count() == 1
@@ -37,7 +44,7 @@ fn amplify_model(sample: &Sample) -> Option<String> {
     (sample.items.iter().any(is_of_model) && names::is_plain(&name, NAME_BYTES / 2)).then_some(name)
 }
 
-fn section(sample: &Sample, target: Option<&String>) -> String {
+fn section(sample: &Sample, target: Option<&String>) -> Section {
     let values = records::attributes(&sample.items);
     let mut interpretations = read(sample, &values);
     let decode = |item: &Item| decoded(item, &interpretations);
@@ -85,7 +92,9 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
     lines.extend(target.map(|target| format!("target = {}", quoted(target))));
     lines.push(format!("keys = {}", array(sample.keys.iter().map(|(key, _)| key))));
     lines.extend(advice(sample, &values));
-    lines.extend(privacy(sample, &personal, &interpretations));
+    // A hash is text, so a column of another type is not proposed for `hash`. Its declaration gets a comment instead.
+    let privacy = Privacy::of(sample, &personal, &|path| sure(&interpretations, path).is_none());
+    lines.extend(privacy.lines());
     let columns =
         [columns(sample, &interpretations, &personal), nested(&inner, &personal)].concat();
     lines.extend(with_heading(&format!("\n[{name}.columns]"), columns));
@@ -97,7 +106,7 @@ fn section(sample: &Sample, target: Option<&String>) -> String {
             lines.push(format!("{setting} = {value}"));
         }
     }
-    lines.join("\n") + "\n"
+    Section { text: lines.join("\n") + "\n", hashes: privacy.hashes() }
 }
 
 /// Returns the attribute's interpretation, unless it is in doubt.
@@ -106,7 +115,7 @@ fn sure<'a>(interpretations: &'a Interpretations, name: &str) -> Option<&'a Inte
 }
 
 /// Puts the heading above the lines, unless there are none.
-fn with_heading(heading: &str, lines: Vec<String>) -> Vec<String> {
+pub fn with_heading(heading: &str, lines: Vec<String>) -> Vec<String> {
     (!lines.is_empty()).then(|| heading.to_owned()).into_iter().chain(lines).collect()
 }
 
@@ -172,55 +181,6 @@ fn advice(sample: &Sample, values: &Values) -> Vec<String> {
         ),
     ];
     advice.into_iter().filter_map(|(applies, line)| applies.then_some(line)).collect()
-}
-
-fn privacy(sample: &Sample, personal: &Personal, interpretations: &Interpretations) -> Vec<String> {
-    // A hash is text, so a column of another type is not proposed for `hash`. Its declaration gets a comment instead.
-    let is_typed = |path: &&String| sure(interpretations, path).is_some();
-    let mut hashed: BTreeSet<_> =
-        personal.identifying.iter().filter(|path| !is_typed(path)).map(String::as_str).collect();
-    // A key cannot be excluded, so one that holds a credential is hashed, and its line is no comment.
-    let (mut parts, mut marks) = (Vec::new(), ["# ", "# "]);
-    for (attribute, Part { shapes, is_secret }) in personal::in_parts(sample, personal) {
-        if is_secret {
-            marks[usize::from(shapes.templates().is_some())] = "";
-        }
-        match shapes.templates() {
-            Some(templates) => {
-                hashed.remove(attribute);
-                parts.push((key(attribute), write::templates(&templates)));
-            }
-            None => drop(hashed.insert(attribute)),
-        }
-    }
-    let mut lines = Vec::new();
-    if marks.contains(&"") {
-        lines.push("# A key seems to hold a credential, and a key cannot be excluded, so that hashing is already on.".into());
-    }
-    if !hashed.is_empty() {
-        lines.push(format!("{}hash = {}  # needs DYNAMERGE_HASH_KEY", marks[0], array(hashed)));
-    }
-    if !parts.is_empty() {
-        lines.push(format!(
-            "{}hash_parts = {}  # needs DYNAMERGE_HASH_KEY",
-            marks[1],
-            write::table(parts)
-        ));
-    }
-    lines.extend(personal.remarks.iter().map(|remark| format!("# {remark}")));
-    let excluded =
-        (!personal.secrets.is_empty()).then(|| format!("exclude = {}", array(&personal.secrets)));
-    [
-        with_heading(
-            "\n# These look like credentials or official numbers, so they are not copied. Take out any that is harmless.",
-            Vec::from_iter(excluded),
-        ),
-        with_heading(
-            "\n# These look like personal data. Decide before the first load whether to hash them.",
-            lines,
-        ),
-    ]
-    .concat()
 }
 
 fn columns(sample: &Sample, interpretations: &Interpretations, personal: &Personal) -> Vec<String> {

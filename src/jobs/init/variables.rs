@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::entities::Entity;
 use super::glossary::Glossary;
-use super::keys::{KeyPatterns, Piece, is_filler, is_time, text};
+use super::keys::{KeyPatterns, Piece, are_states, is_filler, is_time, text};
 use super::{Sample, words};
 use crate::target::{Template, names};
 
@@ -161,11 +161,4 @@ impl<'a> Namer<'a> {
         }
         names.iter().map(String::as_str).chain([position]).map(words::camel).collect()
     }
-}
-
-/// Returns whether the values are words that repeat, like the `OPEN` of `ORDER#OPEN#3`, which is not the order's id.
-fn are_states(values: &[&str]) -> bool {
-    let is_word =
-        |value: &&str| value.chars().all(|letter| letter.is_ascii_uppercase() || letter == '_');
-    values.iter().all(is_word) && BTreeSet::from_iter(values).len() * 2 <= values.len()
 }

@@ -134,6 +134,10 @@ impl Statistics for Lake {
     }
 
     async fn waiting(&self, target: &Target, _: &Catalogue) -> Result<Vec<Waiting>> {
+        self.uncommitted(target).await
+    }
+
+    async fn uncommitted(&self, target: &Target) -> Result<Vec<Waiting>> {
         let pending = self.table(&target.name).await?.into_iter().flat_map(|table| table.pending());
         let waiting = |Pending { name, rows, bytes, loaded_at }| Waiting {
             id: name,

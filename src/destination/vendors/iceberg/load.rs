@@ -22,7 +22,7 @@ use crate::base::error::{Error, Kind, Result};
 use crate::base::time::{self, Micros};
 use crate::change::OrderToken;
 use crate::destination::{
-    Appends, Catalogue, Counting, Loading, Schema, Statistics, Waiting, parts, stale_layout,
+    Appends, Counting, Loading, Schema, Statistics, Waiting, parts, stale_layout,
 };
 use crate::target::{Batch, Row, Target, is_set, names, slot, token_of};
 
@@ -115,7 +115,7 @@ impl Lake {
     /// Commits the target's pending files, which a copy of its table would lose.
     pub(super) async fn commit_all_pending(&self, name: &str) -> Result<()> {
         let Some(target) = self.load_state(name).await? else { return Ok(()) };
-        let waiting = self.waiting(&target, &Catalogue::default()).await?;
+        let waiting = self.uncommitted(&target).await?;
         for part in self.merge_parts(&waiting, MOST_BYTES) {
             let names = Vec::from_iter(part.iter().map(|file| file.id.as_str()));
             self.commit_pending(&target, &names).await?;

@@ -35,6 +35,10 @@ impl Pending {
         format!("{PENDING}{}", self.name)
     }
 
+    fn value(&self) -> String {
+        format!("[{},{},{}]", self.loaded_at, self.rows, self.bytes)
+    }
+
     fn parse(property: &str, value: &str) -> Option<Self> {
         let name = property.strip_prefix(PENDING).filter(|name| !name.contains('/'))?.to_owned();
         let (loaded_at, rows, bytes) = serde_json::from_str(value).ok()?;
@@ -68,9 +72,10 @@ impl Table {
     /// Notes the files as pending. Returns false, and notes nothing, if a snapshot has come since this table was loaded.
     pub async fn add_pending(&self, files: &[DataFile], loaded_at: Micros) -> Result<bool> {
         let note = |file: &DataFile| {
-            let name = file.file_path().rsplit('/').next().unwrap_or_default();
+            let name = file.file_path().rsplit('/').next().unwrap_or_default().to_owned();
             let (rows, bytes) = (file.record_count(), file.file_size_in_bytes());
-            (format!("{PENDING}{name}"), format!("[{loaded_at},{rows},{bytes}]"))
+            let pending = Pending { loaded_at, name, rows, bytes };
+            (pending.property(), pending.value())
         };
         let updates =
             vec![TableUpdate::SetProperties { updates: files.iter().map(note).collect() }];

@@ -1,0 +1,92 @@
+//! Writes the lines that keep credentials out, and those that suggest hashing personal data.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Sample;
+use super::personal::{self, Personal};
+use super::text::with_heading;
+use crate::config::write::{self, array, key};
+use crate::target::Shapes;
+
+pub struct Privacy<'a> {
+    personal: &'a Personal,
+    /// A key cannot be excluded, so a credential in one is hashed.
+    needed: Hashing<'a>,
+    /// That, and the personal data too.
+    suggested: Hashing<'a>,
+}
+
+#[derive(Default)]
+struct Hashing<'a> {
+    whole: BTreeSet<&'a str>,
+    parts: BTreeMap<&'a str, Vec<String>>,
+}
+
+impl<'a> Privacy<'a> {
+    pub fn of(sample: &'a Sample, personal: &'a Personal, is_text: &dyn Fn(&str) -> bool) -> Self {
+        let whole = personal.identifying.iter().map(String::as_str).filter(|path| is_text(path));
+        let mut needed = Hashing::default();
+        let mut suggested = Hashing { whole: whole.collect(), ..Hashing::default() };
+        for (attribute, part) in personal::in_parts(sample, personal) {
+            suggested.add(attribute, &part.private);
+            part.secret.iter().for_each(|shapes| needed.add(attribute, shapes));
+        }
+        Self { personal, needed, suggested }
+    }
+
+    pub fn hashes(&self) -> bool {
+        !self.needed.lines().is_empty()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let Personal { secrets, remarks, .. } = self.personal;
+        let excluded = (!secrets.is_empty()).then(|| format!("exclude = {}", array(secrets)));
+        let (needed, suggested) = (self.needed.lines(), self.suggested.lines());
+        let mut comments = if suggested == needed { Vec::new() } else { suggested };
+        if !needed.is_empty() && !comments.is_empty() {
+            comments.insert(0, "To hash them, replace the hashing above with this:".into());
+        }
+        let comments = comments.iter().chain(remarks).map(|line| format!("# {line}"));
+        [
+            with_heading(
+                "\n# These look like credentials or official numbers, so they are not copied. Take out any that is harmless.",
+                Vec::from_iter(excluded),
+            ),
+            with_heading(
+                "\n# A key seems to hold a credential. A key cannot be excluded, so the credential is hashed.",
+                needed,
+            ),
+            with_heading(
+                "\n# These look like personal data. Decide before the first load whether to hash them.",
+                comments.collect(),
+            ),
+        ]
+        .concat()
+    }
+}
+
+impl<'a> Hashing<'a> {
+    fn add(&mut self, attribute: &'a str, shapes: &Shapes) {
+        match shapes.templates() {
+            Some(templates) => {
+                self.whole.remove(attribute);
+                self.parts.insert(attribute, templates);
+            }
+            None => drop(self.whole.insert(attribute)),
+        }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let parts = self.parts.iter().map(|(name, forms)| (key(name), write::templates(forms)));
+        let settings = [
+            (!self.whole.is_empty()).then(|| format!("hash = {}", array(&self.whole))),
+            (!self.parts.is_empty())
+                .then(|| format!("hash_parts = {}", write::table(parts.collect()))),
+        ];
+        settings
+            .iter()
+            .flatten()
+            .map(|line| format!("{line}  # needs DYNAMERGE_HASH_KEY"))
+            .collect()
+    }
+}
