@@ -74,7 +74,7 @@ fn a_setting_that_these_items_leave_without_effect_is_said() {
         ("views.v = { where = { kind = 'order' } }", "no column holds \"kind\""),
         ("views.v = { where = { Type = 'order' } }", "the attribute is called \"type\""),
         ("views.v = { where = { type = 'Order' } }", "the view v matched nothing"),
-        ("views.v = { match = { id = 'USER#{id}' } }", "the view v matched nothing"),
+        ("views.v = { match = { id = 'USER#{id}' } }", "${name}, matched nothing"),
         ("views.v = { each = 'doc' }", "of type text"),
         ("views.v = { each = 'lines', fields = { Sku = 'text' } }", "a member calls it \"sku\""),
         (
@@ -87,7 +87,7 @@ fn a_setting_that_these_items_leave_without_effect_is_said() {
         ),
         ("columns.at = { type = 'timestamp', encoding = 'milliseconds' }", "as in 1970"),
         ("exclude = ['lines.0.sku']", "a number is not an index"),
-        ("exclude = ['**.ssn']", "beside \"**.ssn\""),
+        ("exclude = ['**.ssn']", "instead of \"**.ssn\""),
     ] {
         let run = Sandbox::new().configured(section).apply(&records);
         assert!(!run.exits(0).logs(&[warning]).stderr.contains("PRIVATE"), "{}", run.stderr);

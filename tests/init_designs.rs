@@ -45,7 +45,7 @@ fn onetables_type_decides_the_kinds_and_its_own_items_stay_out() {
     })));
     assert_eq!(views(&sandbox), ["members 4", "teams 4"]);
     assert_eq!(count(&sandbox, "app"), "8");
-    assert_eq!(count(&sandbox, "app_teams JOIN app_members ON id = team_id"), "4");
+    assert_eq!(count(&sandbox, "app_teams JOIN app_members USING (team_id)"), "4");
 }
 
 #[test]
@@ -271,10 +271,88 @@ fn a_credential_in_a_key_turns_on_no_hashing_of_personal_data() {
 fn a_currency_is_no_token_and_an_address_with_a_login_is_a_credential() {
     let (text, sandbox) = proposed((0..6).map(|n| {
         json!({"id": n.to_string(), "token": (["USDC", "ETH"][n % 2]), "sentryDsn": "SECRET", "database_url": "SECRET",
-            "codeVerifier": "SECRET", "doorPin": "SECRET", "bankAccountNumber": "SECRET", "sessionId": "s"})
+            "codeVerifier": "SECRET", "doorPin": "SECRET", "bankAccountNumber": "SECRET", "pin": 4})
     }));
-    assert_eq!(count(&sandbox, "app WHERE token > '' AND app::TEXT NOT LIKE '%SECRET%'"), "6");
-    assert!(text.contains(r#"# hash = ["sessionId"]"#), "{text}");
+    assert_eq!(
+        count(&sandbox, "app WHERE token > '' AND pin = 4 AND app::TEXT NOT LIKE '%SECRET%'"),
+        "6",
+        "{text}"
+    );
+}
+
+#[test]
+fn a_credential_in_a_key_is_hashed_wherever_another_item_repeats_it() {
+    let (text, sandbox) = proposed((0..4).flat_map(|n| {
+        let id = format!("SECRET{n}0123456789abcdef");
+        [
+            json!({"PK": format!("USER#{n}"), "SK": format!("SESSION#{id}"), "title": "t"}),
+            json!({"PK": format!("USER#{n}"), "SK": format!("INVITE#someone.else{n}@example.org"), "inviteCode": "SECRET"}),
+            json!({"PK": format!("CHAT#{id}"), "SK": format!("MESSAGE#{n}"), "body": "b"}),
+            json!({"PK": format!("AUDIT#{n}"), "SK": "META", "during": id}),
+        ]
+    }));
+    assert_eq!(count(&sandbox, "app WHERE app::TEXT LIKE '%SECRET%'"), "0", "{text}");
+    let joined = "app_sessions JOIN app_messages ON session_id = chat_id JOIN app_audits ON during = chat_id";
+    assert_eq!(count(&sandbox, joined), "4");
+    assert_eq!(count(&sandbox, "app WHERE sk LIKE '%@%'"), "4");
+
+    let (text, sandbox) =
+        proposed((0..4).map(|n| json!({"id": format!("sess:SECRET{n}0123456789abcdef")})));
+    assert_eq!(
+        count(&sandbox, "app WHERE id LIKE 'sess:%' AND id NOT LIKE '%SECRET%'"),
+        "4",
+        "{text}"
+    );
+}
+
+#[test]
+fn a_type_that_is_a_property_does_not_split_what_the_keys_call_one_kind() {
+    let item = |n: usize, sk: &str, kind: &str| json!({"PK": format!("USER#{n}"), "SK": sk, "type": kind, &sk[..3]: 1});
+    let (text, sandbox) = proposed((0..4).flat_map(|n| {
+        [
+            item(n, "PROFILE", "user"),
+            item(n, "CARD#1", ["visa", "amex"][n % 2]),
+            item(n, "PAYMENT#1", "debit"),
+        ]
+    }));
+    let later = typed(item(9, "CARD#1", "mastercard"));
+    sandbox.write("later.json", later.to_string());
+    sandbox.run(&["backfill", "App", "--from-files", "later.json"]).exits(0);
+    assert_eq!(views(&sandbox), ["cards 5", "payments 4", "users 4"], "{text}");
+
+    let class = |n: usize| ["app.models.Customer", "app.models.Refund"][n % 2];
+    let (_, sandbox) = proposed((0..4).map(|n| json!({"id": n.to_string(), "cls": class(n)})));
+    assert_eq!(views(&sandbox), ["customers 2", "refunds 2"]);
+}
+
+#[test]
+fn a_time_in_a_key_is_not_named_as_an_id_and_a_shared_id_has_one_name() {
+    let (text, sandbox) = proposed((0..3).flat_map(|n| {
+        let pk = format!("CUSTOMER#name{n}");
+        [
+            json!({"PK": pk, "SK": pk, "handle": format!("name{n}")}),
+            json!({"PK": pk, "SK": format!("INVOICE#2026#0{}#7{n}", n + 1), "total": 1}),
+            json!({"PK": format!("{pk}#{n}"), "SK": format!("ALERT#177947661592{n}#a{n}"), "level": 1}),
+        ]
+    }));
+    let joined =
+        "app_customers JOIN app_invoices USING (customer_id) JOIN app_alerts USING (customer_id)";
+    let named = "handle = 'name1' AND invoice_year = '2026' AND invoice_month = '02' AND invoice_id = '71' AND alert_id = 'a1'";
+    assert_eq!(count(&sandbox, &format!("{joined} WHERE {named}")), "1", "{text}");
+    assert!(text.contains("does not show what pkPart3 is"), "{text}");
+}
+
+#[test]
+fn each_level_of_a_hierarchy_gets_its_view() {
+    let (text, sandbox) = proposed((0..3).flat_map(|n| {
+        [
+            json!({"PK": "USER#1", "SK": format!("ORDER#{n}"), "total": 1}),
+            json!({"PK": "USER#1", "SK": format!("ORDER#{n}#1"), "sku": "a"}),
+            json!({"PK": "USER#1", "SK": format!("ORDER#{n}#2"), "sku": "b"}),
+        ]
+    }));
+    assert_eq!(views(&sandbox), ["order_level_3 6", "orders 3"], "{text}");
+    assert!(text.contains("so rename this view"), "{text}");
 }
 
 #[test]
@@ -284,6 +362,11 @@ fn a_name_is_personal_only_if_it_is_a_persons() {
     let (text, _) = proposed((0..3).flat_map(|n| [company(n), order(n)]));
     assert!(text.contains(r#"# hash = ["email", "shipping.name"]"#), "{text}");
     assert!(text.contains("shipping_city") && !text.contains("shipping_name"), "{text}");
+
+    let indexed = |pk: &str, key: &str| json!({"PK": pk, "SK": "META", "GSI1PK": key});
+    let (text, _) =
+        proposed([indexed("USER#1234", "EMAIL#a@example.org"), indexed("TEAM#1234", "TEAM#1234")]);
+    assert!(text.contains("GSI1PK = \"EMAIL#${email}\"") && !text.contains("# hash ="), "{text}");
 
     let user = |n| json!({"PK": format!("COMPANY#{n}"), "SK": format!("USER#{n}"), "name": "x"});
     let (text, _) = proposed((0..3).flat_map(|n| [company(n), user(n)]));

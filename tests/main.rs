@@ -55,4 +55,5 @@ mod storage_formats;
 mod support;
 mod synapse;
 mod table_patterns;
+mod typos;
 mod verify;

@@ -17,7 +17,7 @@ fn a_near_miss_is_named_once_with_the_spelling_that_would_match() {
     };
     let run = sandbox.apply(&["a", "b"].map(record));
     run.exits(0).logs(&[
-        r#"write "SSN" beside "ssn""#,
+        r#"write "SSN" instead of "ssn""#,
         r#"write "address.Zip""#,
         r#"a value of "blob""#,
     ]);
@@ -51,10 +51,12 @@ fn a_near_miss_of_a_key_or_of_a_section_is_refused() {
         with(&format!("[tables.{near}]"))
             .apply(&record)
             .exits(2)
-            .logs(&["write [tables.\"Items\"]"]);
+            .logs(&["rename it to [tables.\"Items\"]"]);
     }
     with("[tables.Item]").apply(&record).exits(0).logs(&["[tables.\"Item\"] does not match"]);
-    for other in ["[tables.Items]\n[tables.items]", "[tables.Users]", "[tables.Items2]"] {
+    for other in
+        ["[tables.Items]\nexclude = []\n[tables.items]", "[tables.Users]", "[tables.Items2]"]
+    {
         assert_eq!(with(other).apply(&record).exits(0).stderr, "");
     }
 }
@@ -92,10 +94,10 @@ fn apply_names_a_path_that_many_items_did_not_match() {
     let records: Vec<_> =
         (0..100).map(|id| Record::put(&id.to_string(), 1).text("email", "x")).collect();
     Sandbox::new()
-        .configured("exclude = ['emial']")
+        .configured("exclude = ['address']")
         .apply(&records)
         .exits(0)
-        .logs(&[r#""emial" matched nothing"#]);
+        .logs(&[r#""address" matched nothing"#]);
 }
 
 #[test]

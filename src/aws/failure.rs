@@ -38,7 +38,11 @@ impl Aws {
         // Secrets Manager needs no configured region, since a secret's ARN names one.
         let lacks_region =
             self.sdk.get().is_some_and(has_no_region) && !action.starts_with("secretsmanager");
-        let cause = if lacks_region { "no AWS region is set" } else { cause };
+        // The SDK lists every place in which it looked for credentials, a line for each.
+        let cause = match cause {
+            _ if lacks_region => "no AWS region is set",
+            _ => cause.split(". Attempted:").next().unwrap_or(cause),
+        };
         Error::usage(match &self.profile {
             Some(profile) if lacks_region || !is_network => format!(
                 "{action}: {cause}; check that the AWS profile {profile:?} exists, and has a region and current credentials"

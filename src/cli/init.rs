@@ -96,6 +96,12 @@ async fn read(aws: &Aws, options: &Init, output: &Output) -> Result<(Vec<Sample>
     if !options.from_files.is_empty() {
         return read_files(aws, options).await;
     }
+    let is_file = |name: &&String| name.contains(".json") && Path::new(name).is_file();
+    if let Some(file) = options.tables.names.iter().find(is_file) {
+        return Err(Error::usage(format!(
+            "{file:?} is a file, and not a table's name; put --from-files before it"
+        )));
+    }
     let read = async |table: &str| Sample::read(aws, table, options.sample as usize).await;
     let (selection, mut seen) = (options.tables.selection(), HashSet::new());
     let tables = selection.in_dynamodb(aws).await?;

@@ -30,6 +30,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::process::ExitCode;
 
 use arguments::{Arguments, Backfill, Command};
+use clap::error::ContextKind;
 use clap::{CommandFactory, Parser};
 use output::Output;
 use project::Chosen;
@@ -58,7 +59,14 @@ impl Verdict {
 
 /// Runs `dynamerge`.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::try_parse().unwrap_or_else(|mut error| {
+        // clap suggests passing an unknown flag as a value, after `--`, which nobody who typed one means.
+        if error.get(ContextKind::InvalidArg).is_some_and(|flag| flag.to_string().starts_with("--"))
+        {
+            error.remove(ContextKind::Suggested);
+        }
+        error.exit()
+    });
     let output = Output::new(arguments.json, Suggestions::default());
     crate::base::logging::as_text(&output.suggestions);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();

@@ -16,7 +16,8 @@ pub use project::{AuditEvery, MergeEvery, Project, Region, SecretArn, StackName}
 use wildmatch::WildMatch;
 
 use crate::base::error::{Error, Result};
-use crate::target::{Policy, View, names};
+use crate::target::names::{self, is_typo};
+use crate::target::{Policy, View};
 
 /// The placeholder in `target` for the text that the section's `*` matched.
 const STAR: &str = "{*}";
@@ -64,10 +65,29 @@ impl Config {
         let conceals_more = |(near, other): &(&String, &Section)| {
             is_respelt(near, table) && !section.policy.conceals_as_much_as(&other.policy)
         };
-        match self.near_misses(table, pattern).find(conceals_more) {
-            Some((near, _)) => Err(Error::usage(format!(
+        if let Some((near, _)) = self.near_misses(table, pattern).find(conceals_more) {
+            return Err(Error::usage(format!(
                 "[tables.{near:?}] has private paths but does not match table {table:?}, which would get \
-                 [tables.{pattern:?}]; write [tables.{table:?}], either in its place or, if they are two tables, as a second section"
+                 [tables.{pattern:?}]; rename it to [tables.{table:?}], or, if they are two tables, add that as a second section with its own `exclude`, which may be []"
+            )));
+        }
+        // One misspelt header among several splits a section in two, and its columns and views may get the right name.
+        let is_remainder = section.policy.keys.is_empty()
+            && !(section.policy.columns.is_empty() && section.views.is_empty());
+        let is_split_off = |(near, other): &(&String, &Section)| {
+            !near.contains(['*', '?'])
+                && (is_respelt(near, table) || (is_remainder && is_typo(near, table)))
+                && !section.policy.conceals_as_much_as(&other.policy)
+        };
+        match self
+            .0
+            .iter()
+            .filter(|_| pattern == table && !section.speaks_of_privacy)
+            .find(is_split_off)
+        {
+            Some((near, _)) => Err(Error::usage(format!(
+                "[tables.{near:?}] has private paths, but table {table:?} gets [tables.{pattern:?}], which has none; \
+                 spell every header of the table as {table:?}, or, if they are two tables, write `exclude = []` under [tables.{pattern:?}]"
             ))),
             None => Ok(section),
         }
@@ -122,13 +142,21 @@ impl Config {
         ranked.sort_by_key(|(specificity, ..)| *specificity);
         match ranked[..] {
             [] => {
-                let near = self.near_misses(table, "").next();
-                let near = near.map(|(near, _)| {
-                    format!(" (did you mean {near:?}? [tables.{near:?}] is spelt differently)")
-                });
+                let has_view = |(name, section): &(&String, &Section)| {
+                    let target = section.target.clone().unwrap_or_else(|| names::fold(name));
+                    section.views.keys().any(|view| table == format!("{target}_{view}"))
+                };
+                let fix = match (self.near_misses(table, "").next(), self.0.iter().find(has_view)) {
+                    (Some((near, _)), _) => format!(
+                        "did you mean {near:?}? If the section is misspelt, rename it to [tables.{table:?}]"
+                    ),
+                    (_, Some((name, _))) => format!(
+                        "that is a view of {name:?}, and commands take the DynamoDB table's name; read a view with SQL"
+                    ),
+                    _ => format!("add [tables.{table:?}], or [tables.\"*\"] to accept all"),
+                };
                 Err(Error::usage(format!(
-                    "the configuration has no section for table {table:?}{}; add [tables.{table:?}], or [tables.\"*\"] to accept all",
-                    near.unwrap_or_default()
+                    "the configuration has no section for table {table:?}; {fix}"
                 )))
             }
             [.., (first, a, _), (second, b, _)] if first == second => Err(Error::usage(format!(
@@ -140,17 +168,11 @@ impl Config {
 
     /// Returns the sections that would beat `chosen` if they were not spelt differently or had no typo.
     fn near_misses(&self, table: &str, chosen: &str) -> impl Iterator<Item = (&String, &Section)> {
-        // Digits are ignored, since `orders1` is not a typo for `orders2`.
-        let letters =
-            |name: &str| name.to_lowercase().replace(|letter: char| letter.is_ascii_digit(), "");
-        let is_typo = move |near: &str| {
-            table.len() > 3 && strsim::osa_distance(&letters(near), &letters(table)) == 1
-        };
         self.0.iter().filter(move |(near, _)| {
             chosen != table
                 && (fixed(near) > fixed(chosen) || fixed(near) == near.chars().count())
                 && !WildMatch::new(near).matches(table)
-                && (is_respelt(near, table) || is_typo(near))
+                && (is_respelt(near, table) || is_typo(near, table))
         })
     }
 

@@ -56,6 +56,12 @@ pub fn reworded(message: &str, line: &str) -> String {
         return "`auto_backfill_gb` takes a whole number of gigabytes without quotes, such as 100"
             .to_owned();
     }
+    if setting == "deletes" && message.starts_with("wanted string") {
+        return r#"`deletes` takes "hard" or "soft""#.to_owned();
+    }
+    if message.starts_with("duplicate key") {
+        return format!("`{setting}` stands twice; keep one, and move into it what the other has");
+    }
     if message.contains("invalid type: string") && message.contains("expected a boolean") {
         return format!("`{setting}` takes true or false, without quotes");
     }
@@ -72,7 +78,10 @@ pub fn reworded(message: &str, line: &str) -> String {
         .replace("unknown field", "unknown key")
         .replace("unknown variant", "unknown value")
         .replace("expected a sequence", r#"expected a list, such as ["name"]"#);
-    if message.contains("expected a type, or") {
+    let is_setting = matches!(setting, "deletes" | "target" | "union" | "audit_every");
+    if message.contains("expected a type, or")
+        || (is_setting && message.starts_with("unknown type"))
+    {
         return format!("{message}; a setting of the table goes above its [….columns] line");
     }
     nearest(&message)

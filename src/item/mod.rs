@@ -115,6 +115,13 @@ impl Item {
         self.0.binary_search_by(|(other, _)| compare_names(other, name))
     }
 
+    /// Returns the name of an attribute that differs from one of these only in case.
+    pub fn name_in_other_case(&self, names: &[String]) -> Option<&str> {
+        let is_near =
+            |own: &&str| names.iter().any(|name| name != own && name.eq_ignore_ascii_case(own));
+        self.iter().map(|(name, _)| name).find(is_near)
+    }
+
     /// Returns whether some attribute is text that starts or ends with white space.
     pub fn has_padded_text(&self) -> bool {
         self.iter().any(|(_, value)| matches!(value, Value::S(text) if text.trim() != text))

@@ -17,8 +17,7 @@ const MOST_TEXTS_PER_ITEM: usize = 32;
 const MOST_TEMPLATES: usize = 6;
 const SEPARATORS: [char; 3] = ['#', '|', ':'];
 /// Words in lower case that are taken for the fixed text of a key. Any other might be a value, which no message shows.
-const LABELS: &str =
-    "user customer account member person contact profile email mail phone tenant org order";
+const LABELS: &str = "user customer account member person contact profile email mail phone tenant org order sess session token";
 
 /// The private texts of one item, in lower case, each with its path.
 #[derive(Clone, Debug, Default)]

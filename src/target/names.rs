@@ -104,6 +104,15 @@ pub fn are_alike(a: &str, b: &str) -> bool {
     a == b || (a.contains(char::is_alphanumeric) && essence(a).eq(essence(b))) || is_column_of_b()
 }
 
+/// Whether one slip of the finger makes `typed` of `name`. Digits are ignored, since `orders1` is no typo for `orders2`.
+pub fn is_typo(typed: &str, name: &str) -> bool {
+    let letters =
+        |name: &str| name.to_lowercase().replace(|letter: char| letter.is_ascii_digit(), "");
+    name.len() > 3
+        && typed.len().abs_diff(name.len()) <= 4
+        && strsim::osa_distance(&letters(typed), &letters(name)) == 1
+}
+
 /// Like `are_alike`, for a segment of a path, which may have a wildcard.
 pub fn nearly_fits(piece: &str, name: &str) -> bool {
     if !path::has_wildcard(piece) {

@@ -126,7 +126,7 @@ impl Observations {
             .chain(unmet.map(|name| format!("the column for {name:?}")))
             .chain(fields)
             .chain(nested.map(|path| format!("the `from` path {path:?}")))
-            .chain(views.map(|(name, _)| format!("the view {name}")))
+            .chain(views.map(|(name, view)| format!("the view {name}{}", variable_hint(view))))
             .collect()
     }
 
@@ -334,6 +334,14 @@ fn syntax_hint(path: &str) -> &'static str {
     let has_index = path.split('.').any(|name| name.parse::<u32>().is_ok());
     match has_index || path.contains(['?', '/', ',', '{']) {
         true => ", in which a number is not an index and only `.` and `*` have a meaning,",
+        false => "",
+    }
+}
+
+fn variable_hint(view: &View) -> &'static str {
+    let mut fixed = view.templates.values().filter(|template| template.parts.is_empty());
+    match fixed.any(|template| template.start.contains(['{', '$', '<'])) {
+        true => ", in which a variable must be written as ${name},",
         false => "",
     }
 }

@@ -82,7 +82,7 @@ impl Warning {
             Self::FitsSeveralTemplates { .. } => {
                 "add a template that has the fixed text of both".to_owned()
             }
-            Self::NearMiss { path, spelt } => format!("write {spelt:?} beside {path:?}"),
+            Self::NearMiss { path, spelt } => format!("write {spelt:?} instead of {path:?}, or beside it if the items have both"),
             Self::OtherUnit { attribute } => format!("check the unit in the `encoding` of {attribute:?}"),
             Self::NullField { field, spelt: Some(spelt), .. } => format!("write {spelt:?} in the place of {field:?}"),
             Self::NullField { .. } => "check its type in `fields`".to_owned(),

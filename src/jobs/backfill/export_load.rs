@@ -247,7 +247,7 @@ pub async fn described_keys(aws: &Aws, name: &str) -> Result<Vec<(String, KeyTyp
     let table = aws.describe_within(name, 30).await;
     table.map(|table| table.keys).map_err(|error| {
         Error::usage(format!(
-            "the table's keys are not known ({error}); declare `keys` in the configuration"
+            "the table's keys are not known ({error}); declare `keys` in the configuration, as in keys = [\"PK\", \"SK\"] under [tables.{name:?}], or let `dynamerge init` write one"
         ))
     })
 }

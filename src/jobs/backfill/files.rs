@@ -12,7 +12,7 @@ use crate::base::error::{Error, Result};
 use crate::base::threads::blocking;
 use crate::base::time::{self, DAY, Micros, SECOND};
 use crate::base::words::counted;
-use crate::change::{Change, OrderToken, Origin, Source, Timing};
+use crate::change::{Action, Change, OrderToken, Origin, Source, Timing};
 use crate::item::{Key, KeyType};
 use crate::jobs::spill::List;
 use crate::pipeline::{Bulk, Occasion, Pipeline, SourceTable};
@@ -157,7 +157,12 @@ async fn key_schema(
         let error = keyed.into_iter().find_map(Result::err);
         let error =
             error.map_or("no item could be read".to_owned(), |error: Error| error.to_string());
-        return Err(Error::usage(format!("{error}; check the spelling of `keys`")));
+        let near = items().find_map(|item| match &item.entry.action {
+            Action::Put(item) => item.name_in_other_case(names),
+            _ => None,
+        });
+        let hint = near.map(|near| format!(": did you mean {near:?}?")).unwrap_or_default();
+        return Err(Error::usage(format!("{error}; check the spelling of `keys`{hint}")));
     };
     let mut schema: Vec<_> =
         key.schema().map(|(name, key_type)| (name.to_owned(), key_type)).collect();

@@ -6,7 +6,8 @@ use crate::target::names::fold;
 
 const LAST_WORDS: &str = "password passwords passwd pwd pw passhash passphrase passcode secret secrets token jwt salt otp \
     totp credential credentials creds cookie authorization bearer psk mnemonic seed_phrase recovery_phrase totp_seed \
-    mfa_seed security_answer security_answers connection_string dsn code_verifier service_account apikey privkey access_tokens refresh_tokens \
+    mfa_seed security_answer security_answers security_questions connection_string dsn code_verifier service_account apikey privkey access_tokens refresh_tokens \
+    api_tokens auth_tokens device_tokens push_tokens fcm_tokens \
     ssn social_security_number cvv cvv2 cvc iban credit_card passport tax_id national_id drivers_license drivers_licence bank_account";
 /// The last words that name a credential only after one of their qualifiers, or in some cases alone.
 const QUALIFIED: [(&str, &str); 5] = [
@@ -14,7 +15,10 @@ const QUALIFIED: [(&str, &str); 5] = [
         "key keys",
         "api access secret private priv signing encryption session license master deploy recovery ssh auth",
     ),
-    ("code codes", "recovery backup reset verification otp mfa auth security"),
+    (
+        "code codes",
+        "recovery backup reset verification otp mfa auth security invite invitation activation",
+    ),
     ("number no", "card cc passport nhs bank_account"),
     (
         "pass pin",
@@ -27,7 +31,7 @@ const ALONE: &str = "pass pin";
 const FORMS: &str =
     "hash hashed digest encrypted enc cipher value sha256 b64 base64 pem json string";
 /// The labels of keys whose id lets its bearer in, although the word alone is no credential's name.
-const LABELS: &str = "session sess reset refresh verify verification invite magic_link";
+const LABELS: &str = "session sess reset refresh verify verification invite magic_link magiclink";
 /// The names of the attribute that holds the secret, in an item or a map that something else calls a credential.
 const HOLDERS: &str = "value val hash digest key code data ciphertext";
 const STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $scrypt$ $pbkdf2 pbkdf2_sha sk_live_ rk_live_ whsec_ ghp_ gho_ github_pat_ \
@@ -54,8 +58,8 @@ pub fn is_holder(name: &str) -> bool {
 pub fn follows_label(label: &str, piece: &str) -> bool {
     let is_word = piece.len() < 16
         && piece.chars().all(|letter| letter.is_ascii_lowercase() || "_-".contains(letter));
-    (is_name(label) && !is_word)
-        || (words::is(label, LABELS) && piece.len() >= 20 && !super::keys::is_time(piece))
+    let is_opaque = piece.len() >= 20 && !super::keys::is_time(piece) && !piece.contains('@');
+    (is_name(label) && !is_word) || (words::is(label, LABELS) && is_opaque)
 }
 
 pub fn is_value(value: &Value) -> bool {

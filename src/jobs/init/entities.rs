@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::glossary::Glossary;
+use super::glossary::{Glossary, abbreviates, is_whole_word};
 use super::keys::{KeyPatterns, Piece, Reader, is_filler, likeness, text};
 use super::roles::{self, Role};
 use super::variables::Namer;
@@ -12,7 +12,7 @@ use crate::target::{Test, View};
 
 /// The names that libraries and people give to the attribute with an item's kind.
 const KIND_ATTRIBUTES: &str = "typename entity_type entity entity_name et en t edb_e item_type record_type \
-    object_type doc_type document_type model model_type discriminator class";
+    object_type doc_type document_type model model_type discriminator class cls";
 /// An attribute with more values than this names no kind.
 const MOST_NAMED_KINDS: usize = 200;
 pub const NAMELESS: &str = "Nothing in these items says what they are, so rename this view.";
@@ -59,14 +59,16 @@ pub fn find<'a>(
 
     let (mut groups, mut alike) =
         (BTreeMap::<_, Vec<usize>>::new(), BTreeMap::<_, Vec<usize>>::new());
+    let described = reader.kind.map(|kind| merely_described(&reader, kind, &labels));
     for (position, item) in items.iter().enumerate() {
-        match reader.kind.and_then(|kind| text(item, kind)) {
+        let is_described = described.as_ref().is_some_and(|all| all.contains(&labels(position)));
+        match reader.kind.filter(|_| !is_described).and_then(|kind| text(item, kind)) {
             Some(name) => groups.entry(Mark::Named(name)).or_default().push(position),
             None => alike.entry(labels(position)).or_default().push(position),
         }
     }
     for (labels, members) in alike {
-        for (role, members) in roles::split(sample, &patterns, members) {
+        for (role, members) in roles::split(sample, (&reader, &patterns), members) {
             let facet = sample
                 .facet_of(&members)
                 .filter(|_| reader.kind.is_none() && role.test().is_none());
@@ -88,7 +90,10 @@ pub fn find<'a>(
         };
         match mark {
             Mark::Named(kind) => {
-                entity.name = words::plain(kind);
+                // PynamoDB can store a class with its module, as in `app.models.Order`.
+                entity.name = words::plain(kind.rsplit('.').next().unwrap_or(kind));
+                entity.is_named = is_whole_word(&entity.name);
+                entity.doubts.extend(glossary.doubt(kind).filter(|_| !entity.is_named));
                 if let Some(attribute) = reader.kind {
                     entity.view.tests.insert(attribute.to_owned(), Test::equals(kind));
                     entity.ids = spelt_out_in_keys(sample, &entity.items);
@@ -174,6 +179,35 @@ fn sets_apart<'a>(
     is_kinds_name(attribute) || (follows_keys && differ)
 }
 
+/// Returns the labels of the kinds in which the attribute is only a property, as `type = "visa"` is under `CARD#`.
+fn merely_described<'a>(
+    reader: &Reader,
+    attribute: &str,
+    labels: &dyn Fn(usize) -> Vec<Vec<&'a str>>,
+) -> BTreeSet<Vec<Vec<&'a str>>> {
+    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<usize>>>::new();
+    for (position, item) in reader.items.iter().enumerate() {
+        let values = groups.entry(labels(position)).or_default();
+        values.entry(text(item, attribute).unwrap_or_default()).or_default().push(position);
+    }
+    let is_own = |label: &&&str| {
+        let has_it = |labels: &&Vec<Vec<&str>>| labels.concat().contains(label);
+        !is_filler(label) && groups.keys().filter(has_it).count() == 1
+    };
+    let is_described = |(labels, values): &(&Vec<Vec<&str>>, &BTreeMap<&str, Vec<usize>>)| {
+        let own =
+            Vec::from_iter(labels.iter().flatten().filter(is_own).map(|own| words::plain(own)));
+        let names_kind =
+            |value: &&str| own.iter().any(|label| abbreviates(label, &words::plain(value)));
+        let looks = Vec::from_iter(values.values().map(|items| reader.attributes(items)));
+        own.iter().any(|label| label.len() > 2)
+            && !values.keys().any(names_kind)
+            && looks.iter().all(|a| looks.iter().all(|b| likeness(a, b) >= 5))
+    };
+    let described = groups.iter().filter(|_| !is_kinds_name(attribute)).filter(is_described);
+    described.map(|(labels, _)| labels.clone()).collect()
+}
+
 /// Returns the attributes that the keys spell out as `name_value`, as ElectroDB's do. Such a key has the values in lower
 /// case, so the attributes are the only usable ids.
 fn spelt_out_in_keys(sample: &Sample, items: &[&Item]) -> Vec<String> {
@@ -206,6 +240,12 @@ impl Entity<'_> {
         // The first label names the partition, which may hold items of any kind.
         let telling = || labels.iter().skip(1).rev().filter(|label| !is_filler(label));
         let chosen = telling().find(is_own).or(telling().next()).or(labels.first());
+        if let Role::Level(level) = role {
+            let noun = chosen.map(|label| glossary.noun(label) + "_").unwrap_or_default();
+            (self.name, self.is_named) = (format!("{noun}level_{level}"), false);
+            self.doubts.insert(NAMELESS.into());
+            return;
+        }
         let Some(label) = chosen else { return };
         self.name = glossary.noun(label);
         self.doubts.extend(glossary.doubt(label));

@@ -121,7 +121,7 @@ impl Files<'_> {
         }
         if guess.is_empty() {
             return Err(Error::usage(format!(
-                "the files do not say which attributes are the key of {table:?}; name them with --keys, the partition key first, as in --keys customerId,orderId"
+                "the files do not say which attributes are the key of {table:?}; name them with --keys, as in --keys email, or with a sort key --keys customerId,orderId"
             )));
         }
         tracing::warn!(
@@ -165,9 +165,7 @@ fn keyed(table: String, names: &[String], gathered: Gathered) -> Result<Sample> 
     let hint = "name the whole key with --keys, the partition key first";
     let with_key = |item: Item| {
         let key = Key::of(&item, names.iter().map(String::as_str)).map_err(|error| {
-            let is_near =
-                |own: &&str| names.iter().any(|name| name != own && name.eq_ignore_ascii_case(own));
-            let near = item.iter().map(|(name, _)| name).find(is_near);
+            let near = item.name_in_other_case(names);
             let hint = near.map_or(hint.to_owned(), |near| format!("did you mean {near:?}?"));
             Error::usage(format!("table {table:?}: {error}; {hint}"))
         });

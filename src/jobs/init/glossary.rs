@@ -12,7 +12,11 @@ const SHORT_WORDS: &str = "ad api app bed bid bot box bus car day doc fan fee gy
     row run sku tag tax tip url van vin vm zip";
 
 #[derive(Default)]
-pub struct Glossary(BTreeMap<String, Meaning>);
+pub struct Glossary {
+    meanings: BTreeMap<String, Meaning>,
+    /// The labels that several kinds have, and by whose ids they join.
+    shared: BTreeSet<String>,
+}
 
 struct Meaning {
     noun: String,
@@ -90,30 +94,37 @@ impl Glossary {
             let attribute = attribute.filter(|name| noun_of(name) == noun).map(String::from);
             Some(Meaning { noun, attribute, is_guess })
         };
-        Self(
-            labels
-                .iter()
-                .filter_map(|label| Some(((*label).to_owned(), meaning(label)?)))
-                .collect(),
-        )
+        let meanings =
+            labels.iter().filter_map(|label| Some(((*label).to_owned(), meaning(label)?)));
+        let is_shared = |label: &&&str| {
+            let has_it = |items: &&Vec<usize>| labelled(items[0]).any(|(own, _)| own == **label);
+            kinds.values().filter(has_it).count() > 1
+        };
+        let shared = labels.iter().filter(is_shared).map(|label| (*label).to_owned()).collect();
+        Self { meanings: meanings.collect(), shared }
+    }
+
+    /// Returns whether the label's id should have one name in every view.
+    pub fn is_joined_on(&self, label: &str) -> bool {
+        self.shared.contains(label) && self.is_known(label)
     }
 
     /// Returns what the label stands for, or else the label itself. Either is folded.
     pub fn noun(&self, label: &str) -> String {
-        self.0.get(label).map_or_else(|| plain(label), |meaning| meaning.noun.clone())
+        self.meanings.get(label).map_or_else(|| plain(label), |meaning| meaning.noun.clone())
     }
 
     pub fn attribute(&self, label: &str) -> Option<&str> {
-        self.0.get(label)?.attribute.as_deref()
+        self.meanings.get(label)?.attribute.as_deref()
     }
 
     pub fn is_known(&self, label: &str) -> bool {
-        self.0.contains_key(label) || is_whole_word(&plain(label))
+        self.meanings.contains_key(label) || is_whole_word(&plain(label))
     }
 
     /// Returns a sentence for the user, if the label's meaning is guessed or not known.
     pub fn doubt(&self, label: &str) -> Option<String> {
-        match self.0.get(label) {
+        match self.meanings.get(label) {
             Some(Meaning { noun, is_guess: true, .. }) => {
                 Some(format!("The names assume that {label:?} stands for {noun}."))
             }
@@ -125,12 +136,12 @@ impl Glossary {
     }
 }
 
-fn is_whole_word(label: &str) -> bool {
+pub fn is_whole_word(label: &str) -> bool {
     label.len() > 3 || words::is(label, SHORT_WORDS)
 }
 
 /// Returns whether `long` starts like `short`, and has its other letters in order, as `payment` has those of `pmn`.
-fn abbreviates(short: &str, long: &str) -> bool {
+pub fn abbreviates(short: &str, long: &str) -> bool {
     let mut letters = long.chars();
     short.chars().next() == long.chars().next()
         && short.chars().all(|wanted| letters.any(|letter| letter == wanted))

@@ -223,6 +223,11 @@ impl<'a> KeyPatterns<'a> {
         })
     }
 
+    /// Returns the number of pieces in the item's key.
+    pub fn length(&self, item: usize) -> usize {
+        self.pieces[item].len()
+    }
+
     pub fn labels(&self, item: usize) -> Vec<&'a str> {
         let labels = self.pieces[item].iter().filter_map(|piece| match piece {
             Piece::Fixed(label) if !label.is_empty() => Some(*label),

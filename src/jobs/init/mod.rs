@@ -8,6 +8,8 @@ mod glossary;
 mod interpretations;
 mod keys;
 mod one_table;
+mod parts;
+mod periods;
 mod personal;
 mod privacy;
 mod project;

@@ -6,10 +6,10 @@ use super::entities::Entity;
 use super::records::{self, Values};
 use super::{Sample, credentials, keys, words};
 use crate::item::{Value, path};
-use crate::target::{Shapes, names, template_for};
 
 /// How many levels of nesting are searched.
 const LEVELS: usize = 4;
+pub const SEPARATORS: [char; 3] = ['#', '|', ':'];
 /// A longer word in capitals may be a token that several items share.
 const LONGEST_LABEL: usize = 10;
 
@@ -172,9 +172,10 @@ fn is_path(name: &str) -> bool {
     !name.contains(['[', '$']) && !name.is_empty()
 }
 
-/// A flag such as `hasPassword` is no secret, nor is a count such as `maxToken`, nor a currency in `token`.
-fn is_secret(name: &str, values: &[&Value]) -> bool {
+/// A flag such as `hasPassword` is no secret, nor is a count such as `maxToken`, a circuit's `pin`, or a currency in `token`.
+pub fn is_secret(name: &str, values: &[&Value]) -> bool {
     let is_harmless = |value: &&Value| match value {
+        Value::N(number) if words::is(name, "pin") => number.integer_digits() < 3,
         Value::N(number) => words::ends_with(name, "token") && number.integer_digits() < 6,
         other => matches!(other, Value::Bool(_)),
     };
@@ -190,8 +191,8 @@ fn is_secret(name: &str, values: &[&Value]) -> bool {
 }
 
 /// Returns the label that marks this piece of the text as a credential.
-fn label_of_secret<'a>(text: &'a str, piece: &str) -> Option<&'a str> {
-    let mut pairs = text.split('#').zip(text.split('#').skip(1));
+pub fn label_of_secret<'a>(text: &'a str, piece: &str) -> Option<&'a str> {
+    let mut pairs = text.split(SEPARATORS).zip(text.split(SEPARATORS).skip(1));
     pairs
         .find(|(label, next)| *next == piece && credentials::follows_label(label, piece))
         .map(|(label, _)| label)
@@ -214,70 +215,16 @@ fn identifies(name: &str) -> bool {
     let contacts = "email e_mail emails phone phone_number mobile telephone tel ip address street zip zip_code postcode postal_code";
     let names = "first_name last_name full_name given_name family_name display_name customer_name user_name username surname maiden_name";
     let births = "dob birth birth_date birthdate birthday born_at";
-    let ids = "account_number session_id";
-    [contacts, names, births, ids].iter().any(|phrases| words::ends_with(name, phrases))
+    [contacts, names, births, "account_number"].iter().any(|last| words::ends_with(name, last))
+        || words::plain(name).strip_suffix("_name").is_some_and(words::is_person)
         || words::is(name, "owner line1 address1 address_line1")
-}
-
-/// The forms in which an attribute holds personal data.
-#[derive(Default)]
-pub struct Part {
-    pub private: Shapes,
-    /// The forms that hold a credential, in which only that is marked.
-    pub secret: Option<Shapes>,
-}
-
-/// Returns the attributes that have personal data in one of their pieces, as `USER#ann@example.org` has. A key is
-/// listed also if it is personal as a whole.
-pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str, Part> {
-    let mut found = BTreeMap::<_, Part>::new();
-    for item in &sample.items {
-        let texts = || {
-            item.iter().filter_map(|(name, value)| match value {
-                Value::S(text) => Some((name, text.as_str())),
-                _ => None,
-            })
-        };
-        for (attribute, text) in texts().filter(|(name, _)| !personal.secrets.contains(*name)) {
-            let secret = |piece: &str| {
-                let is_source = |(name, value): &(&str, &str)| {
-                    personal.secrets.contains(*name) && value.len() >= 5 && *value == piece
-                };
-                let label = label_of_secret(text, piece);
-                let whole = (piece == text
-                    && sample.is_key(attribute)
-                    && is_secret(attribute, &[&Value::S(text.into())]))
-                .then_some(attribute);
-                texts().find(is_source).map(|(name, _)| name).or(label).or(whole).map(names::fold)
-            };
-            let variable = |piece: &str| {
-                let is_source = |(name, value): &(&str, &str)| {
-                    *name != attribute
-                        && personal.has(name)
-                        && value.len() >= 5
-                        && value.eq_ignore_ascii_case(piece)
-                };
-                let source = texts().find(is_source).map(|(name, _)| names::fold(name));
-                is_email(piece).then(|| "email".to_owned()).or(source).or_else(|| secret(piece))
-            };
-            let template = template_for(text, variable);
-            if template.is_some() || (sample.is_key(attribute) && variable(text).is_some()) {
-                let part = found.entry(attribute).or_default();
-                part.private.add(template);
-                if text.split(['#', '|', ':']).chain([text]).any(|piece| secret(piece).is_some()) {
-                    part.secret.get_or_insert_default().add(template_for(text, secret));
-                }
-            }
-        }
-    }
-    found
 }
 
 fn has_emails(values: &[&Value]) -> bool {
     values.iter().any(|value| matches!(value, Value::S(text) if is_email(text)))
 }
 
-fn is_email(text: &str) -> bool {
+pub fn is_email(text: &str) -> bool {
     let (user, host) = text.split_once('@').unwrap_or_default();
     !text.contains([' ', '"', '/']) && !user.is_empty() && host.contains('.')
 }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Sample;
-use super::personal::{self, Personal};
+use super::parts::in_parts;
+use super::personal::Personal;
 use super::text::with_heading;
+use super::views::Proposal;
 use crate::config::write::{self, array, key};
-use crate::target::Shapes;
+use crate::target::{Shapes, View};
 
 pub struct Privacy<'a> {
     personal: &'a Personal,
@@ -24,10 +26,11 @@ struct Hashing<'a> {
 
 impl<'a> Privacy<'a> {
     pub fn of(sample: &'a Sample, personal: &'a Personal, is_text: &dyn Fn(&str) -> bool) -> Self {
-        let whole = personal.identifying.iter().map(String::as_str).filter(|path| is_text(path));
+        let whole = personal.identifying.iter().map(String::as_str);
+        let whole = whole.filter(|path| is_text(path) && !personal.secrets.contains(*path));
         let mut needed = Hashing::default();
         let mut suggested = Hashing { whole: whole.collect(), ..Hashing::default() };
-        for (attribute, part) in personal::in_parts(sample, personal) {
+        for (attribute, part) in in_parts(sample, personal) {
             suggested.add(attribute, &part.private);
             part.secret.iter().for_each(|shapes| needed.add(attribute, shapes));
         }
@@ -38,7 +41,12 @@ impl<'a> Privacy<'a> {
         !self.needed.lines().is_empty()
     }
 
-    pub fn lines(&self) -> Vec<String> {
+    /// Returns an attribute that the view must read, and that is hashed whole.
+    pub fn blocks<'v>(&self, view: &'v View) -> Option<&'v str> {
+        self.needed.blocks(view)
+    }
+
+    pub fn lines(&self, views: &[Proposal]) -> Vec<String> {
         let Personal { secrets, remarks, .. } = self.personal;
         let excluded = (!secrets.is_empty()).then(|| format!("exclude = {}", array(secrets)));
         let (needed, suggested) = (self.needed.lines(), self.suggested.lines());
@@ -46,6 +54,10 @@ impl<'a> Privacy<'a> {
         if !needed.is_empty() && !comments.is_empty() {
             comments.insert(0, "To hash them, replace the hashing above with this:".into());
         }
+        let blocked = views.iter().filter_map(|proposal| self.suggested.blocks(&proposal.view));
+        comments.extend(BTreeSet::from_iter(blocked).iter().map(|attribute| {
+            format!("If you hash {attribute:?}, remove the views that test it, since they could match nothing.")
+        }));
         let comments = comments.iter().chain(remarks).map(|line| format!("# {line}"));
         [
             with_heading(
@@ -74,6 +86,10 @@ impl<'a> Hashing<'a> {
             }
             None => drop(self.whole.insert(attribute)),
         }
+    }
+
+    fn blocks<'v>(&self, view: &'v View) -> Option<&'v str> {
+        view.needs().find(|attribute| self.whole.contains(attribute))
     }
 
     fn lines(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Sample;
-use super::keys::{KeyPatterns, text};
+use super::keys::{KeyPatterns, Reader, likeness, text};
 use crate::item::Item;
 use crate::target::Test;
 
@@ -16,12 +16,14 @@ pub enum Role<'a> {
     Newest(&'a str),
     /// A numbered version beside such a copy.
     Version(&'a str),
+    /// A level of a hierarchy, whose sort key has this many pieces, as `NY#ALBANY` has two.
+    Level(usize),
 }
 
 /// Splits items that have the same labels by their roles.
 pub fn split<'a>(
     sample: &'a Sample,
-    keys: &[KeyPatterns],
+    (reader, keys): (&Reader, &[KeyPatterns]),
     members: Vec<usize>,
 ) -> BTreeMap<Role<'a>, Vec<usize>> {
     let [partition, sort] = keys else { return [(Role::Plain, members)].into() };
@@ -42,7 +44,30 @@ pub fn split<'a>(
         };
         roles.entry(role).or_default().push(*position);
     }
+    if let Some(plain) = roles.remove(&Role::Plain) {
+        roles.extend(levels(reader, sort, plain));
+    }
     roles
+}
+
+/// Splits items by the lengths of their sort keys, if their attributes differ with those.
+fn levels<'a>(
+    reader: &Reader,
+    sort: &KeyPatterns,
+    members: Vec<usize>,
+) -> Vec<(Role<'a>, Vec<usize>)> {
+    let mut levels = BTreeMap::<_, Vec<usize>>::new();
+    members.iter().for_each(|item| levels.entry(sort.length(*item)).or_default().push(*item));
+    let looks = Vec::from_iter(levels.values().map(|items| reader.attributes(items)));
+    if looks.len() < 2 || looks.windows(2).any(|pair| likeness(&pair[0], &pair[1]) >= 5) {
+        return vec![(Role::Plain, members)];
+    }
+    // A label names the top level, as in `ORDER#1` above `ORDER#1#2`.
+    let has_label = !sort.labels(members[0]).is_empty();
+    let role = |(place, (length, items))| {
+        (if place == 0 && has_label { Role::Plain } else { Role::Level(length) }, items)
+    };
+    levels.into_iter().enumerate().map(role).collect()
 }
 
 /// Returns the `v3` or `v3_` with which a sort key starts.
@@ -57,7 +82,7 @@ impl Role<'_> {
     /// Returns the test of the sort key that this role's items pass.
     pub fn test(self) -> Option<Test> {
         match self {
-            Self::Plain | Self::Link => None,
+            Self::Plain | Self::Link | Self::Level(_) => None,
             Self::Newest(start) if start.ends_with('0') => Some(Test::equals(start)),
             Self::Newest(start) => Some(Test::Prefix(start.to_owned())),
             Self::Version(start) => Self::Newest(start).test().map(Box::new).map(Test::Not),
@@ -67,7 +92,7 @@ impl Role<'_> {
     /// Returns the word that follows the kind's name, and what that assumes.
     pub fn naming(self) -> Option<(&'static str, &'static str)> {
         match self {
-            Self::Plain | Self::Newest(_) => None,
+            Self::Plain | Self::Newest(_) | Self::Level(_) => None,
             Self::Link => {
                 Some(("link", "These items link two ids, and do not say how, so rename this view."))
             }

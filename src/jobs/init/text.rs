@@ -58,8 +58,17 @@ fn section(sample: &Sample, target: Option<&String>) -> Section {
     let entities = entities::find(sample, &is_plain, &is_stored);
     personal.judge_names(sample, &values, &entities);
     let room = NAME_BYTES.saturating_sub(1 + target.unwrap_or(&names::fold(&sample.table)).len());
-    let (views, omissions) =
+    let (mut views, mut omissions) =
         Proposer { sample, personal: &personal, decode: &decode, room }.propose(&entities);
+    // A hash is text, so a column of another type is not proposed for `hash`. Its declaration gets a comment instead.
+    let privacy = Privacy::of(sample, &personal, &|path| sure(&interpretations, path).is_none());
+    views.retain(|Proposal { name, view, .. }| {
+        let hashed = privacy.blocks(view);
+        omissions.extend(
+            hashed.map(|key| format!("There is no view {name:?}, because {key:?} is hashed.")),
+        );
+        hashed.is_none()
+    });
 
     // Declaring these attributes gives them columns from the start, of the type that the views need.
     for Proposal { view, .. } in &views {
@@ -92,9 +101,7 @@ fn section(sample: &Sample, target: Option<&String>) -> Section {
     lines.extend(target.map(|target| format!("target = {}", quoted(target))));
     lines.push(format!("keys = {}", array(sample.keys.iter().map(|(key, _)| key))));
     lines.extend(advice(sample, &values));
-    // A hash is text, so a column of another type is not proposed for `hash`. Its declaration gets a comment instead.
-    let privacy = Privacy::of(sample, &personal, &|path| sure(&interpretations, path).is_none());
-    lines.extend(privacy.lines());
+    lines.extend(privacy.lines(&views));
     let columns =
         [columns(sample, &interpretations, &personal), nested(&inner, &personal)].concat();
     lines.extend(with_heading(&format!("\n[{name}.columns]"), columns));

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::entities::Entity;
 use super::glossary::Glossary;
-use super::keys::{KeyPatterns, Piece, are_states, is_filler, is_time, text};
+use super::keys::{KeyPatterns, Piece, are_states, is_filler, text};
+use super::periods::Period;
 use super::{Sample, words};
 use crate::target::{Template, names};
 
@@ -47,13 +48,15 @@ impl<'a> Namer<'a> {
         members: &[usize],
     ) -> Option<Template> {
         let (pieces, mut label, mut texts) = (key.shared(members), "", Vec::new());
+        // A label has one id, which may come after a time or a state.
+        let (mut has_id, mut period) = (false, None);
         if matches!(pieces[..], [] | [Piece::Variable]) {
             return None;
         }
         for (place, piece) in pieces.iter().enumerate() {
             texts.push(match piece {
                 Piece::Fixed(text) => {
-                    label = text;
+                    (label, has_id, period) = (text, false, None);
                     (*text).to_owned()
                 }
                 Piece::Variable => {
@@ -65,10 +68,10 @@ impl<'a> Namer<'a> {
                     let position = format!("{} part {}", key.attribute, place + 1);
                     let is_state =
                         pieces.get(place + 1) == Some(&Piece::Variable) && are_states(&values);
-                    format!(
-                        "${{{}}}",
-                        self.name(entity, if is_state { "" } else { label }, &position, values)
-                    )
+                    period = Period::of(&values, period, place + 1 < pieces.len());
+                    let label = if period.is_none() && (is_state || has_id) { "" } else { label };
+                    has_id |= period.is_none() && !is_state;
+                    format!("${{{}}}", self.name(entity, label, (&position, period), values))
                 }
             });
         }
@@ -79,7 +82,7 @@ impl<'a> Namer<'a> {
         &mut self,
         entity: &mut Entity,
         label: &'a str,
-        position: &str,
+        (position, period): (&str, Option<Period>),
         values: Vec<&'a str>,
     ) -> String {
         // Equal values can be chance, unless the values are long or vary from item to item.
@@ -105,13 +108,14 @@ impl<'a> Namer<'a> {
                 && attributes.iter().filter(|other| is_its_column(other)).all(is_copy)
                 && Template::try_from(format!("${{{name}}}")).is_ok()
         };
-        let usual = self.usual_names(entity, label, position, &values);
+        let usual = self.usual_names(entity, label, position, period);
         let is_usual = |name: &&str| {
             usual.contains(&words::camel(name)) || words::is(name, &names::fold(label))
         };
         let (own, others): (Vec<_>, Vec<_>) =
             attributes.iter().copied().filter(is_copy).partition(is_usual);
-        let copies = own.into_iter().chain(others.into_iter().filter(|_| is_telling));
+        let may_differ = period.is_some() || !self.glossary.is_joined_on(label);
+        let copies = own.into_iter().chain(others.into_iter().filter(|_| is_telling && may_differ));
         let name = copies.map(words::camel).find(is_free).unwrap_or_else(|| {
             let numbered = (2..).map(|number| format!("part{number}"));
             usual.iter().cloned().chain(numbered).find(is_free).unwrap_or_default()
@@ -132,14 +136,13 @@ impl<'a> Namer<'a> {
         entity: &Entity,
         label: &str,
         position: &str,
-        values: &[&str],
+        period: Option<Period>,
     ) -> Vec<String> {
         let noun = self.glossary.noun(label);
-        let mut names = match values.iter().all(|value| is_time(value)) {
-            true if values.iter().all(|value| value.len() == 10) => vec![format!("{noun} date")],
-            true => vec![format!("{noun} time")],
-            false if label.is_empty() => Vec::new(),
-            false => {
+        let mut names = match period {
+            Some(period) => vec![format!("{noun} {}", period.word())],
+            None if label.is_empty() => Vec::new(),
+            None => {
                 vec![self.glossary.attribute(label).map_or(format!("{noun} id"), String::from)]
             }
         };
@@ -147,6 +150,7 @@ impl<'a> Namer<'a> {
         // In `USER#1#follower` and `USER#2`, the second user is the follower.
         let is_second = self.named.iter().any(|(_, other, _)| *other == label)
             && !label.is_empty()
+            && period.is_none()
             && entity.parent == noun;
         match first {
             Some(first) if is_second => {

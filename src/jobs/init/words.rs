@@ -9,7 +9,7 @@ pub fn has(name: &str, phrases: &str) -> bool {
 }
 
 pub fn ends_with(name: &str, phrases: &str) -> bool {
-    let words = format!("_{}", fold(name));
+    let words = format!("_{}", plain(name));
     phrases.split_whitespace().any(|phrase| words.ends_with(&format!("_{phrase}")))
 }
 
@@ -26,7 +26,8 @@ pub fn plain(name: &str) -> String {
 pub fn is_time(name: &str) -> bool {
     let nouns =
         "time date timestamp datetime ts ttl epoch expiry expires expire expiration deadline";
-    let events = "created updated modified deleted born dob seen last_login";
+    let events =
+        "created updated modified deleted born birth birthday birthdate dob seen last_login";
     let is_said = ends_with(name, "at on until since") || has(name, nouns) || has(name, events);
     is_said && !ends_with(name, "id by count")
 }

@@ -280,8 +280,12 @@ impl Plan {
                 "unhashed"
             };
             let text = match self.sieve.rehashing.hashes_in_place(path) {
-                true => format!("hash {path:?} in every row, for a backfill to confirm"),
-                false => format!("remove {path:?} from every row, for a backfill to refill {form}"),
+                true => format!(
+                    "hash {path:?} in every row; a backfill then checks the hashes against DynamoDB"
+                ),
+                false => format!(
+                    "remove {path:?} from every row; a backfill then loads it again, {form}"
+                ),
             };
             self.steps.push(destroy(text, true).about(Subject::Path(path.clone())));
         }

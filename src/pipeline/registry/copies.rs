@@ -1,6 +1,6 @@
 //! Refuses a policy under which private values would still be stored, as copies in other attributes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::error::{Error, Result};
 use crate::config::write::{self, array, key};
@@ -29,17 +29,27 @@ pub fn lines_to_add<'a>(target: &Target, found: impl Iterator<Item = &'a OfPath>
     for (attribute, shapes) in found.flat_map(|found| &found.attributes) {
         attributes.entry(attribute).or_default().absorb(shapes);
     }
-    let (mut parts, mut whole) = (Vec::new(), Vec::new());
+    let (mut parts, mut whole) = (BTreeMap::<&str, Vec<String>>::new(), Vec::new());
     for (attribute, shapes) in &attributes {
         match shapes.templates() {
-            Some(templates) => parts.push((key(attribute), write::templates(&templates))),
+            Some(templates) => drop(parts.insert(attribute, templates)),
             None => whole.push(*attribute),
         }
     }
+    // A section has one `hash_parts`, so the line must keep the templates that are there.
+    let present = &target.state.policy.hash_parts;
+    let is_replacement = !parts.is_empty() && !present.is_empty();
+    for (attribute, own) in present.iter().filter(|_| is_replacement) {
+        let templates = parts.entry(attribute).or_default();
+        let own = own.templates().iter().cloned().map(String::from);
+        *templates = BTreeSet::from_iter(own.chain(templates.drain(..))).into_iter().collect();
+    }
+    let parts = Vec::from_iter(parts.iter().map(|(name, all)| (key(name), write::templates(all))));
+    let place = if is_replacement { " in place of the `hash_parts` that it has" } else { "" };
     let may_exclude = !whole.iter().any(|attribute| target.state.layout.is_key(attribute));
     let or_exclude = if may_exclude { " (or `exclude`)" } else { "" };
     let lines = [
-        (!parts.is_empty()).then(|| format!("hash_parts = {}", write::table(parts))),
+        (!parts.is_empty()).then(|| format!("hash_parts = {}{place}", write::table(parts))),
         (!whole.is_empty()).then(|| {
             format!(
                 "{} to `hash`{or_exclude}",

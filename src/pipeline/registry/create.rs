@@ -1,5 +1,6 @@
 //! Creates a target, after checking it against the other targets in the schema.
 
+use super::typos::check_spelling;
 use crate::aws::Table;
 use crate::base::error::{Error, Kind, Result};
 use crate::base::suggest::quote;
@@ -51,7 +52,7 @@ impl Registry {
         }
     }
 
-    /// Fails if a new target would show copies of its private values. Returns false if there was no item to tell by.
+    /// Fails if a new target would show its private values, as copies or through a typo. Returns false if there was no item to tell by.
     pub(in crate::pipeline) fn check_sample(
         &self,
         target: &Target,
@@ -72,6 +73,7 @@ impl Registry {
             changes.iter().filter_map(|(_, change)| Some((change.key(), change.raw_item()?)));
         let items = table.sample.iter().map(|(key, item)| (key, item)).chain(puts);
         let items: Vec<_> = items.take(2 * SourceTable::SAMPLE_ITEMS).collect();
+        check_spelling(&target, &Vec::from_iter(items.iter().map(|(_, item)| *item)))?;
         items.iter().for_each(|(key, item)| copies.sample(&target, key, item));
         copies.add_across(&target, &items);
         check_copies(&target, &copies, |_| true).map(|()| !items.is_empty())

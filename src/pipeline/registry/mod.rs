@@ -16,6 +16,7 @@ mod create;
 mod dropped;
 mod policy;
 mod source_table;
+mod typos;
 mod unions;
 
 pub use copies::{check_copies, known_copies, lines_to_add};
@@ -47,7 +48,8 @@ impl Registry {
             ),
             None => "; `dynamerge status` lists those it has".to_owned(),
         };
-        Err(Error::fatal(format!("this destination has no target for table {table:?}{hint}")))
+        let url = &self.settings.url;
+        Err(Error::fatal(format!("{url} has no target for table {table:?}{hint}")))
     }
 
     /// Returns the target like `find`, but fails if it belongs to another table.
