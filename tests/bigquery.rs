@@ -458,7 +458,7 @@ fn doctor_estimates_the_month_and_warns_of_direct_writes() {
     let usual = report(stage.sandbox());
     assert_mentions(
         &usual,
-        &["as configured, a month costs about $15 in AWS and $179 in", "$15,884", "list prices of"],
+        &["merges, a month costs about $15 in AWS and $179 in", "$15,884", "list prices of"],
     );
     assert!(!usual.contains("would save"), "{usual}");
     assert_mentions(

@@ -17,7 +17,7 @@ fn sandbox_with_rows(count: u64) -> Sandbox {
 fn show_says_when_it_left_rows_out_and_json_gives_them_all() {
     let sandbox = sandbox_with_rows(45);
     let run = sandbox.run(&["show", "Items"]);
-    run.exits(0).prints(&["k0040", "the first 40 rows", "--limit"]);
+    run.exits(0).prints(&["k0040", "40 rows shown", "--limit"]);
     assert!(!run.stdout.contains("k0041"));
     sandbox.run(&["show", "Items", "--limit", "45"]).exits(0).prints(&["k0045", "\n45 rows\n"]);
     assert_eq!(sandbox.rows("Items").len(), 45);

@@ -106,6 +106,19 @@ fn a_migration_of_many_needs_consent_for_each_that_destroys() {
 }
 
 #[test]
+fn a_projects_table_that_is_not_loaded_yet_does_not_fail_the_migration_of_the_others() {
+    let project =
+        |settings| format!("[project]\ntables = ['Items', 'Later']\n[tables.'*']\n{settings}");
+    let sandbox = Sandbox::new().with("DYNAMERGE_CONFIG", &project(""));
+    sandbox.apply(&[Record::put("a", 1)]).exits(0);
+    let sandbox = sandbox.with("DYNAMERGE_CONFIG", &project("history = true"));
+    sandbox.run(&["migrate"]).exits(0).logs(&["not been loaded yet"]);
+    assert_eq!(sandbox.query("SELECT id FROM items_history"), ["a"]);
+    sandbox.run(&["migrate", "Later"]).exits(1).logs(&["has no target"]);
+    sandbox.run(&["migrate", "Items", "Latre"]).exits(1).logs(&["has no target"]);
+}
+
+#[test]
 fn one_follow_takes_up_later_tables_and_streams() {
     let (pattern, [first, silent]) = Table::family(LOCAL, ["First", "Silent"]);
     silent.set_stream(None);

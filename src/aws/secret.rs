@@ -53,8 +53,9 @@ impl Secret {
             return Ok(());
         }
         let name = self.variable;
+        let setting = name.trim_start_matches("DYNAMERGE_").to_lowercase();
         Err(Error::usage(format!(
-            "set {name} to {purpose}, or {name}_ARN to where Secrets Manager holds it"
+            "set {name} to {purpose}; or store that in Secrets Manager, and give its ARN in {name}_ARN, or in `{setting}_arn` under [project]"
         )))
     }
 

@@ -23,12 +23,24 @@ pub async fn run(pipeline: &Pipeline, options: &Migrate, output: &Output) -> Res
     each.of(pipeline, &options.tables, among, options, one).await
 }
 
+/// A table that was just added to the project gets its settings with its first load.
+async fn is_unloaded(pipeline: &Pipeline, table: &str) -> Result<bool> {
+    let is_listed = pipeline.settings.project.table_names().iter().any(|name| name == table);
+    let targets = async || pipeline.registry.targets_of(table).await;
+    Ok(is_listed && pipeline.retry.run(targets).await?.is_empty())
+}
+
 async fn one(
     pipeline: &Pipeline,
     table: &str,
     options: &Migrate,
     output: &Output,
 ) -> Result<Verdict> {
+    let is_one_of_many = options.tables.selection().only_table().is_none();
+    if is_one_of_many && !options.adopt && is_unloaded(pipeline, table).await? {
+        tracing::warn!("this table has not been loaded yet, so there is nothing to migrate");
+        return Ok(Verdict::Done);
+    }
     let adopted = if options.adopt { Some(pipeline.describe(table).await?) } else { None };
     let migrator = Migrator { pipeline, table, adopted };
     let (mut target, plan) =

@@ -41,7 +41,7 @@ pub async fn run(pipeline: &Pipeline, options: Show, output: &Output) -> Result<
         print_table(&target, &rows, output)?;
         let count = counted(rows.len() as u64, "row");
         if has_more {
-            return output.text(&format!("the first {count}; --limit or --json shows more"));
+            return output.text(&format!("{count} shown; --limit or --json shows more"));
         }
         output.text(&count)
     };

@@ -110,18 +110,20 @@ impl Estimate {
     /// Returns the cost as configured and at the usual choices, and then the assumptions.
     pub fn lines(&self) -> Vec<String> {
         let direct = self.tables.iter().filter(|table| table.merge_every.is_none()).count();
+        let how = match (direct, self.tables.len()) {
+            (0, _) => "with scheduled merges".to_owned(),
+            (direct, all) if direct == all => "with direct writes".to_owned(),
+            (direct, all) => format!("with direct writes for {direct} of {all} tables"),
+        };
         let month = self.as_configured();
         let apart =
             if month.warehouse.is_some() { "" } else { ", besides the warehouse's own bill" };
-        let mut lines = vec![format!(
-            "as configured, a month costs about {month}{apart}; tables written directly: {direct} of {}",
-            self.tables.len()
-        )];
+        let mut lines = vec![format!("as configured, {how}, a month costs about {month}{apart}")];
         for minutes in [None, Some(15), Some(60)] {
             let every = minutes.map(|minutes| minutes * MINUTE);
             let choice = every.map(|every| format!("a merge every {}", time::to_length(every)));
             lines.push(format!(
-                "with {}, {}",
+                "with {}, it would be {}",
                 choice.as_deref().unwrap_or("direct writes"),
                 self.at(every)
             ));
