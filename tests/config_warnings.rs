@@ -86,7 +86,7 @@ fn a_setting_that_these_items_leave_without_effect_is_said() {
             "the field \"code\" of the view v matched nothing",
         ),
         ("columns.at = { type = 'timestamp', encoding = 'milliseconds' }", "as in 1970"),
-        ("exclude = ['lines.0.sku']", "a number is not an index"),
+        ("exclude = ['lines.0.other']", "a number is not an index"),
         ("exclude = ['**.ssn']", "instead of \"**.ssn\""),
     ] {
         let run = Sandbox::new().configured(section).apply(&records);

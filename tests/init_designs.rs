@@ -69,6 +69,58 @@ fn electrodbs_ids_come_from_the_attributes_since_its_keys_are_in_lower_case() {
 }
 
 #[test]
+fn a_credential_in_electrodbs_key_is_hashed_and_the_other_keys_are_not() {
+    let (text, sandbox) = proposed((0..4).flat_map(|n| {
+        let token = format!("SECRET{n}0123456789abcdef");
+        [
+            json!({"pk": format!("$app#sessiontoken_{}", token.to_lowercase()), "sk": "$session_1", "__edb_e__": "session", "sessionToken": token}),
+            json!({"pk": format!("$app#userid_u{n}"), "sk": "$user_1", "__edb_e__": "user", "userId": format!("U{n}")}),
+        ]
+    }));
+    assert_eq!(count(&sandbox, "app WHERE app::TEXT ILIKE '%secret%'"), "0", "{text}");
+    assert_eq!(count(&sandbox, "app WHERE pk = '$app#userid_u1'"), "1");
+}
+
+#[test]
+fn a_key_that_only_looks_labelled_does_not_split_its_kind() {
+    let follow = |n: u8| json!({"PK": format!("FOLLOW#u{}", n % 6), "SK": format!("FOLLOW#u{}", n / 6 * 7), "at": 1});
+    assert_eq!(views(&proposed((0..18).map(follow)).1), ["follows 18"]);
+    let state = |n: usize| json!({"PK": "DEVICE#1", "SK": format!("{}#{n}", ["NORMAL", "WARNING1", "WARNING2"][n % 3]), "by": "x"});
+    assert_eq!(views(&proposed((0..9).map(state)).1), ["devices 9"]);
+    let link = |n: usize| json!({"PK": format!("USER#{n}"), "SK": format!("https://example.org/{n}{}", ["#top", ""][n % 2]), "title": "x"});
+    assert_eq!(views(&proposed((0..8).map(link)).1), ["users 8"]);
+}
+
+#[test]
+fn links_in_both_directions_keep_their_labels_although_they_have_no_attributes() {
+    let (_, sandbox) = proposed((0..3).flat_map(|n| {
+        let (user, car) = (format!("USER#{n}"), format!("CAR#{n}"));
+        [
+            json!({"PK": user, "SK": "#META#", "bio": "b"}),
+            json!({"PK": user, "SK": car}),
+            json!({"PK": car, "SK": user}),
+        ]
+    }));
+    assert_eq!(views(&sandbox), ["car_users 3", "cars 3", "users 3"]);
+}
+
+#[test]
+fn what_the_keys_cannot_tell_apart_is_said() {
+    let item = |n: usize| json!({"id": n.to_string(), ["salary", "stock"][n % 2]: 1});
+    assert!(proposed((0..8).map(item)).0.contains("may be of several kinds"));
+
+    let (text, _) = proposed((0..3).flat_map(|n| {
+        [
+            json!({"PK": format!("USER#{n}"), "SK": format!("META#someone{n}"), "username": format!("someone{n}")}),
+            json!({"PK": format!("GAME#{n}"), "SK": format!("META#{n}"), "map": "x"}),
+            json!({"PK": format!("REPO#o{n}#r{n}"), "SK": "STARS", "stars": 1}),
+        ]
+    }));
+    assert!(text.contains("also fits values of \"SK\" that seem harmless"), "{text}");
+    assert!(text.contains("More follows repoId") && text.contains("views.users]"), "{text}");
+}
+
+#[test]
 fn an_id_is_named_by_what_its_prefix_stands_for_elsewhere() {
     let (text, sandbox) = proposed((0..3).flat_map(|n| {
         [
@@ -201,7 +253,7 @@ fn a_credential_is_known_by_its_form_or_by_what_stands_beside_it() {
         let (pk, token) = (format!("USER#{n}"), format!("SECRET{n}0123456789abcdef"));
         [
             json!({"PK": pk, "SK": "PROFILE", "pwHash": "SECRET", "privateKeyPem": "SECRET", "smtp": {"pass": "SECRET"},
-                "url": "postgres://app:SECRET@db/x", "pan": "4111 1111 1111 1111", "site": "https://example.org/@ann", "sortKey": "a",
+                "url": "postgres://app:SECRET@db/x", "pan": "4111 1111 1111 1111", "yaml": "---\n:api_key: SECRET0123456789abcdef\n", "site": "https://example.org/@ann", "sortKey": "a",
                 "env": [{"name": "DB_PASSWORD", "value": "SECRET"}], "logins": {"ann": {"password": "SECRET"}, "bo": {"password": "SECRET"}}}),
             json!({"PK": pk, "SK": "CREDENTIAL#github", "value": "SECRET"}),
             json!({"PK": format!("SESSION#{token}"), "SK": "META", "sid": token}),

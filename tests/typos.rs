@@ -25,11 +25,20 @@ fn a_misspelt_private_path_is_refused_before_anything_is_stored() {
         ("hash = ['emial']", "email"),
         ("exclude = ['cards.numbr']", "cards.number"),
         ("exclude = ['card.number']", "cards.number"),
+        ("exclude = ['cards/number']", "cards.number"),
+        ("exclude = ['cards.0.M.number']", "cards.number"),
+        ("exclude = ['cards_number']", "cards.number"),
+        ("exclude = ['ssn, passwordHash']", "passwordHash"),
     ] {
         let (run, sandbox) = load(&format!("[tables.Shop]\nkeys = ['PK', 'SK']\n{line}"));
         run.exits(2).logs(&[&format!("some have {meant:?}"), &format!("public = [{meant:?}]")]);
         assert_eq!(sandbox.query("SELECT table_name FROM duckdb_tables()"), [""; 0]);
     }
+    load_section("exclude = ['number']").exits(2).logs(&["**.number", "public = [\"cards\"]"]);
+    load_section("exclude = ['*.passwordHash']").exits(2).logs(&["**.passwordHash"]);
+    load_section("hash_parts.PK = 'user#${email}'").exits(2).logs(&["start with \"USER#\""]);
+    load_section("hash_parts.PK = 'ORG#${email}'").exits(0);
+    load_section("exclude = ['number', 'cards']").exits(0);
     load_section("exclude = ['emails']\npublic = ['email']").exits(0);
     load_section("exclude = ['passwordHashes', 'passwordHsh', 'passwordHash', 'address2']")
         .exits(0);

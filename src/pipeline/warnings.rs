@@ -62,7 +62,7 @@ impl Warnings {
         let seen = by_table.get(table).filter(|seen| seen.items >= least);
         for subject in seen.iter().flat_map(|seen| seen.unmatched(target, is_whole)) {
             tracing::warn!(
-                "table {table:?}: {subject} matched nothing in the items that were loaded; check its spelling and its type"
+                "table {table:?}: {subject} matched nothing in the items that were loaded; check its spelling and its type, and run `dynamerge migrate` if you change it"
             );
         }
     }

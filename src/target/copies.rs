@@ -195,6 +195,16 @@ impl Shapes {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Returns the templates that fit one of these texts.
+    pub fn fitting(&self, texts: &BTreeSet<&str>) -> Vec<String> {
+        let fits = |template: &&Template| texts.iter().any(|text| template.read(text).is_some());
+        self.0.iter().flatten().filter(fits).cloned().map(String::from).collect()
+    }
+
     pub fn absorb(&mut self, other: &Self) {
         other.0.iter().for_each(|template| self.add(template.clone()));
     }
@@ -219,10 +229,16 @@ pub fn template_for(text: &str, variable: impl Fn(&str) -> Option<String>) -> Op
     if text.contains(char::is_whitespace) || text.split(separator).nth(MOST_VARIABLES).is_some() {
         return None;
     }
-    let mut follows_label = false;
+    let (is_spelt_out, mut follows_label) = (is_electrodb(text), false);
     let piece = |piece: &str| {
+        if is_spelt_out && piece.starts_with('$') {
+            return piece.to_owned();
+        }
+        if let Some((name, value)) = spelt_out(piece, &variable).filter(|_| is_spelt_out) {
+            return format!("{name}_${{{}}}", variable(value).as_deref().unwrap_or(CLEAR));
+        }
         let is_word = !piece.is_empty()
-            && piece.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+            && piece.bytes().all(|byte| byte.is_ascii_uppercase() || b"_.".contains(&byte));
         let is_known = LABELS.split(' ').any(|label| label.eq_ignore_ascii_case(piece));
         let name = variable(piece);
         follows_label = name.is_none() && (is_known || (is_word && !follows_label));
@@ -233,6 +249,21 @@ pub fn template_for(text: &str, variable: impl Fn(&str) -> Option<String>) -> Op
     };
     let pieces: Vec<_> = text.split(separator).map(piece).collect();
     Template::parse(&pieces.join(&separator.to_string()), Some(CLEAR)).ok().filter(Template::hashes)
+}
+
+/// ElectroDB's keys are in lower case, as `$shop#email_ann@example.org`: a name after `$`, and then `name_value` pairs.
+pub fn is_electrodb(text: &str) -> bool {
+    let name = text.strip_prefix('$').and_then(|rest| rest.split_once('#')).map(|(name, _)| name);
+    name.is_some_and(|name| names::is_plain(name, 40))
+}
+
+/// Splits `name_value` before a private value, or else at the first underscore.
+fn spelt_out<'a>(
+    piece: &'a str,
+    variable: &impl Fn(&str) -> Option<String>,
+) -> Option<(&'a str, &'a str)> {
+    let mut splits = piece.match_indices('_').map(|(at, _)| (&piece[..at], &piece[at + 1..]));
+    splits.find(|(_, value)| variable(value).is_some()).or(piece.split_once('_'))
 }
 
 fn any_concealer(target: &Target) -> Concealer<'_> {

@@ -34,7 +34,7 @@ const FORMS: &str =
 const LABELS: &str = "session sess reset refresh verify verification invite magic_link magiclink";
 /// The names of the attribute that holds the secret, in an item or a map that something else calls a credential.
 const HOLDERS: &str = "value val hash digest key code data ciphertext";
-const STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $scrypt$ $pbkdf2 pbkdf2_sha sk_live_ rk_live_ whsec_ ghp_ gho_ github_pat_ \
+const STARTS: &str = "$2a$ $2b$ $2y$ $argon2 $scrypt$ $pbkdf2 pbkdf2_sha sk_live_ sk-proj- sk-ant- rk_live_ whsec_ ghp_ gho_ github_pat_ \
     glpat- xoxb- xoxp- https://hooks.slack.com/ https://discord.com/api/webhooks/";
 
 pub fn is_name(name: &str) -> bool {
@@ -63,7 +63,11 @@ pub fn follows_label(label: &str, piece: &str) -> bool {
 }
 
 pub fn is_value(value: &Value) -> bool {
-    let Value::S(text) = value else { return value.members().iter().any(is_value) };
+    let text = match value {
+        Value::S(text) => text,
+        Value::B(bytes) => return has_setting(&String::from_utf8_lossy(bytes)),
+        _ => return value.members().iter().any(is_value),
+    };
     let is_jwt = text.starts_with("eyJ") && text.split('.').count() == 3;
     let is_aws_key = text.starts_with("AKIA") && text.len() == 20;
     let is_private_key = text.starts_with("-----BEGIN") && text.contains("PRIVATE KEY");
@@ -72,7 +76,21 @@ pub fn is_value(value: &Value) -> bool {
     let has_password = login.is_some_and(|(user, _)| user.contains(':') && !user.contains(' '));
     let has_start =
         STARTS.split_whitespace().chain(["Bearer "]).any(|start| text.starts_with(start));
-    is_jwt || is_aws_key || is_private_key || has_password || has_start
+    is_jwt || is_aws_key || is_private_key || has_password || has_start || has_setting(text)
+}
+
+/// Returns whether the text gives a credential's name an opaque value, as YAML, JSON or a URL's query may.
+fn has_setting(text: &str) -> bool {
+    let is_in_word = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+    text.split([':', '=']).zip(text.split([':', '=']).skip(1)).any(|(before, after)| {
+        let name = before.trim_end_matches(['"', '\'', ' ']).rsplit(|letter| !is_in_word(letter));
+        let value = after.trim_start_matches(['"', '\'', ' ']).split(|letter| !is_in_word(letter));
+        name.zip(value).next().is_some_and(|(name, value)| {
+            value.len() >= 16
+                && value.contains(|digit: char| digit.is_ascii_digit())
+                && is_name(name)
+        })
+    })
 }
 
 /// One long number in ten has a card's check digit by chance, so every value must have it.

@@ -2,20 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::glossary::{Glossary, abbreviates, is_whole_word};
+use super::glossary::{Glossary, is_whole_word};
 use super::keys::{KeyPatterns, Piece, Reader, is_filler, likeness, text};
+use super::kind_attribute::{kind_attribute, merely_described, sets_apart};
 use super::roles::{self, Role};
 use super::variables::Namer;
 use super::{Sample, selecting, words};
 use crate::item::{Item, KeyType};
 use crate::target::{Test, View};
 
-/// The names that libraries and people give to the attribute with an item's kind.
-const KIND_ATTRIBUTES: &str = "typename entity_type entity entity_name et en t edb_e item_type record_type \
-    object_type doc_type document_type model model_type discriminator class cls";
-/// An attribute with more values than this names no kind.
-const MOST_NAMED_KINDS: usize = 200;
 pub const NAMELESS: &str = "Nothing in these items says what they are, so rename this view.";
+
+pub const MIXED: &str = "Some of these items have hardly an attribute in common, so they may be of several kinds that their keys do not show.";
 
 pub struct Entity<'a> {
     /// The kind's name, singular and folded. It is empty if nothing in the items names the kind.
@@ -105,6 +103,9 @@ pub fn find<'a>(
                 entity.view.tests.extend(sort_key.zip(role.test()));
             }
         }
+        if matches!(mark, Mark::Labelled(..)) && is_mixed(sample, &entity.items) {
+            entity.doubts.insert(MIXED.into());
+        }
         if entity.ids.is_empty() {
             Namer::new(sample, &glossary, is_plain).take_keys_apart(
                 &mut entity,
@@ -118,94 +119,15 @@ pub fn find<'a>(
     groups.iter().map(entity).collect()
 }
 
-fn kind_attribute(sample: &Sample) -> Option<&str> {
-    let names: BTreeSet<_> =
-        sample.items.iter().flat_map(Item::iter).map(|(name, _)| name).collect();
-    let names_kinds = |name: &&str| {
-        let values: Vec<_> = sample.items.iter().filter_map(|item| text(item, name)).collect();
-        let kinds: BTreeSet<_> = values.iter().collect();
-        let tenths = if is_kinds_name(name) { 5 } else { 9 };
-        let is_name = |kind: &str| {
-            let word = kind.trim_start_matches(['_', '$']);
-            word.len() <= 40
-                && word.starts_with(|first: char| first.is_ascii_alphabetic())
-                && word.chars().filter(char::is_ascii_digit).count() <= 2
-                && word
-                    .chars()
-                    .all(|letter| letter.is_ascii_alphanumeric() || "_-.: ".contains(letter))
-        };
-        values.len() * 10 >= sample.items.len() * tenths
-            && (2..=MOST_NAMED_KINDS).contains(&kinds.len())
-            && kinds.iter().all(|kind| is_name(kind))
-    };
-    let likelihoods: [fn(&str) -> bool; 3] = [
-        is_kinds_name,
-        |name| words::is(name, "type kind"),
-        |name| words::ends_with(name, "type kind"),
-    ];
-    let candidates =
-        likelihoods.iter().flat_map(|fits| names.iter().copied().filter(|name| fits(name)));
-    candidates.filter(|name| !sample.is_key(name)).find(names_kinds)
-}
-
-/// Returns whether the name can hardly mean anything else. A plain `type` or `model` may be a mere property.
-fn is_kinds_name(name: &str) -> bool {
-    let is_reserved = name.starts_with(['_', '$']);
-    let is_ordinary = words::is(name, "t en et model class");
-    (words::is(name, KIND_ATTRIBUTES) && (is_reserved || !is_ordinary))
-        || (is_reserved && words::is(name, "type kind"))
-}
-
-/// Returns whether the attribute's values go with different keys or different attributes.
-fn sets_apart<'a>(
-    reader: &Reader,
-    attribute: &str,
-    labels: &dyn Fn(usize) -> Vec<Vec<&'a str>>,
-) -> bool {
-    let mut groups = BTreeMap::<_, Vec<usize>>::new();
-    for (position, item) in reader.items.iter().enumerate() {
-        text(item, attribute)
-            .into_iter()
-            .for_each(|kind| groups.entry(kind).or_default().push(position));
+/// Returns whether two common sets of attributes have next to nothing in common.
+fn is_mixed(sample: &Sample, items: &[&Item]) -> bool {
+    let mut counts = BTreeMap::<BTreeSet<_>, usize>::new();
+    for item in items {
+        let names = item.iter().map(|(name, _)| name).filter(|name| !sample.is_any_key(name));
+        *counts.entry(names.collect()).or_default() += 1;
     }
-    let look = |items: &Vec<usize>| {
-        (items.iter().map(|item| labels(*item)).collect::<BTreeSet<_>>(), reader.attributes(items))
-    };
-    let looks: Vec<_> = groups.values().map(look).collect();
-    // An attribute such as `paymentType` must not join what the keys tell apart.
-    let follows_keys =
-        words::is(attribute, "type kind") || looks.iter().all(|look| look.0.len() == 1);
-    let differ = looks.iter().any(|a| looks.iter().any(|b| a.0 != b.0 || likeness(&a.1, &b.1) < 5));
-    is_kinds_name(attribute) || (follows_keys && differ)
-}
-
-/// Returns the labels of the kinds in which the attribute is only a property, as `type = "visa"` is under `CARD#`.
-fn merely_described<'a>(
-    reader: &Reader,
-    attribute: &str,
-    labels: &dyn Fn(usize) -> Vec<Vec<&'a str>>,
-) -> BTreeSet<Vec<Vec<&'a str>>> {
-    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<usize>>>::new();
-    for (position, item) in reader.items.iter().enumerate() {
-        let values = groups.entry(labels(position)).or_default();
-        values.entry(text(item, attribute).unwrap_or_default()).or_default().push(position);
-    }
-    let is_own = |label: &&&str| {
-        let has_it = |labels: &&Vec<Vec<&str>>| labels.concat().contains(label);
-        !is_filler(label) && groups.keys().filter(has_it).count() == 1
-    };
-    let is_described = |(labels, values): &(&Vec<Vec<&str>>, &BTreeMap<&str, Vec<usize>>)| {
-        let own =
-            Vec::from_iter(labels.iter().flatten().filter(is_own).map(|own| words::plain(own)));
-        let names_kind =
-            |value: &&str| own.iter().any(|label| abbreviates(label, &words::plain(value)));
-        let looks = Vec::from_iter(values.values().map(|items| reader.attributes(items)));
-        own.iter().any(|label| label.len() > 2)
-            && !values.keys().any(names_kind)
-            && looks.iter().all(|a| looks.iter().all(|b| likeness(a, b) >= 5))
-    };
-    let described = groups.iter().filter(|_| !is_kinds_name(attribute)).filter(is_described);
-    described.map(|(labels, _)| labels.clone()).collect()
+    counts.retain(|names, count| !names.is_empty() && *count * 20 >= items.len());
+    counts.keys().any(|a| counts.keys().any(|b| likeness(a, b) < 2))
 }
 
 /// Returns the attributes that the keys spell out as `name_value`, as ElectroDB's do. Such a key has the values in lower

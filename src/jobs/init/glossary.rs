@@ -86,7 +86,9 @@ impl Glossary {
                 ),
             ];
             let guess = completions.into_iter().flatten().next().filter(|_| !is_whole_word(&short));
-            let known = kind.or(attribute.map(noun_of));
+            // `custId` spells out `CUST#`, but `likingUsername` says nothing about `LIKE#`.
+            let is_telling = |name: &&str| !is_whole_word(&short) || noun_of(name) != plain(name);
+            let known = kind.or(attribute.filter(is_telling).map(noun_of));
             let (is_guess, noun) = (known.is_none(), known.or(guess)?);
             // `ORDER#` numbers orders, even where only the kind `orderItem` ends in it.
             let noun =
@@ -128,7 +130,7 @@ impl Glossary {
             Some(Meaning { noun, is_guess: true, .. }) => {
                 Some(format!("The names assume that {label:?} stands for {noun}."))
             }
-            _ if self.is_known(label) => None,
+            _ if label.is_empty() || self.is_known(label) => None,
             _ => Some(format!(
                 "The sample does not show what {label:?} stands for, so check the names."
             )),

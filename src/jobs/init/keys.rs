@@ -105,8 +105,11 @@ impl<'a> Reader<'a> {
         let texts: Vec<_> =
             self.items.iter().map(|item| text(item, attribute).unwrap_or_default()).collect();
         let (separator, most) = separator_of(&texts);
+        // The `#` of a URL is no separator.
+        let room =
+            |text: &str| if text.starts_with("http") && text.contains("://") { 1 } else { most };
         let parts: Vec<Vec<_>> =
-            texts.iter().map(|text| text.splitn(most, separator).collect()).collect();
+            texts.iter().map(|text| text.splitn(room(text), separator).collect()).collect();
         let mut pieces = vec![Vec::new(); parts.len()];
         for place in 0..most {
             let mut alike = BTreeMap::<Vec<Piece>, Vec<usize>>::new();
@@ -172,7 +175,11 @@ impl<'a> Reader<'a> {
                 && (has_more || self.keys.first() != Some(&attribute))
             {
                 // FOLLOWER# and FOLLOWING# may well have the same attributes.
-                let may_have_pair = place == 0 && has_more && word.len() > 2;
+                // NORMAL# is no label if WARNING1# has its attributes.
+                let has_data_beside = attributes.get(&None).is_some_and(|set| {
+                    !set.is_empty() && likeness(set, &attributes[&Some(word)]) >= 9
+                });
+                let may_have_pair = place == 0 && has_more && word.len() > 2 && !has_data_beside;
                 others().filter(|likeness| *likeness >= 9).count() <= usize::from(may_have_pair)
             } else {
                 let partition =

@@ -7,6 +7,7 @@ mod files;
 mod glossary;
 mod interpretations;
 mod keys;
+mod kind_attribute;
 mod one_table;
 mod parts;
 mod periods;

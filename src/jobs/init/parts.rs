@@ -1,11 +1,11 @@
 //! Finds personal data and credentials in the pieces of texts, as in `USER#ann@example.org`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Sample;
 use super::personal::{Personal, SEPARATORS, is_email, is_secret, label_of_secret};
 use crate::item::{Item, Value};
-use crate::target::{Shapes, names, template_for};
+use crate::target::{Shapes, is_electrodb, names, template_for};
 
 /// A shorter value may equal a piece of its own item by chance.
 const SHORTEST_IN_ITEM: usize = 5;
@@ -14,15 +14,17 @@ const SHORTEST_IN_TABLE: usize = 8;
 
 /// The forms in which an attribute holds private values.
 #[derive(Default)]
-pub struct Part {
+pub struct Part<'a> {
     pub private: Shapes,
     /// The forms that hold a credential, in which only that is marked.
     pub secret: Option<Shapes>,
+    /// The attribute's values that hold nothing private, which no template should fit.
+    pub harmless: BTreeSet<&'a str>,
 }
 
 /// Returns the attributes that have a private value in one of their pieces, or that repeat a credential. A key is
 /// listed also if it is personal as a whole.
-pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str, Part> {
+pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str, Part<'a>> {
     // An index's key may be personal in one kind of item, and repeat a harmless key in another.
     let is_personal = |name: &str| personal.identifying.contains(name) && !sample.is_any_key(name);
     // A value must be hashed in every item that has it. Otherwise it would leak there, and no longer join.
@@ -68,8 +70,10 @@ pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str
                 true => variable(text).is_some(),
                 false => secrets.contains_key(text),
             };
-            if template.is_some() || is_whole {
-                let part = found.entry(attribute).or_default();
+            let part = found.entry(attribute).or_default();
+            if template.is_none() && !is_whole {
+                part.harmless.insert(text);
+            } else {
                 part.private.add(template);
                 if pieces(text).any(|piece| secret(piece).is_some()) {
                     part.secret.get_or_insert_default().add(template_for(text, secret));
@@ -77,6 +81,7 @@ pub fn in_parts<'a>(sample: &'a Sample, personal: &Personal) -> BTreeMap<&'a str
             }
         }
     }
+    found.retain(|_, part| !part.private.is_empty());
     found
 }
 
@@ -88,5 +93,7 @@ fn texts(item: &Item) -> impl Iterator<Item = (&str, &str)> {
 }
 
 fn pieces(text: &str) -> impl Iterator<Item = &str> {
-    text.split(SEPARATORS).chain([text])
+    let pairs = text.split('#').filter(|_| is_electrodb(text));
+    let values = pairs.flat_map(|pair| pair.match_indices('_').map(|(at, _)| &pair[at + 1..]));
+    text.split(SEPARATORS).chain(values).chain([text])
 }

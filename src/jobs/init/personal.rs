@@ -149,7 +149,8 @@ impl Personal {
                 self.secrets.insert(path);
             } else if maps.is_empty()
                 && (identifies(name)
-                    || has_emails(values)
+                    || has_contacts(values)
+                    || (words::has(noun, "phone phones") && words::is(name, "number"))
                     || (is_addressed && words::is(name, "name")))
             {
                 self.identifying.insert(path);
@@ -220,8 +221,12 @@ fn identifies(name: &str) -> bool {
         || words::is(name, "owner line1 address1 address_line1")
 }
 
-fn has_emails(values: &[&Value]) -> bool {
-    values.iter().any(|value| matches!(value, Value::S(text) if is_email(text)))
+fn has_contacts(values: &[&Value]) -> bool {
+    let is_phone = |text: &str| {
+        let digits = text.strip_prefix('+').unwrap_or_default();
+        (10..=15).contains(&digits.len()) && digits.bytes().all(|digit| digit.is_ascii_digit())
+    };
+    values.iter().any(|value| matches!(value, Value::S(text) if is_email(text) || is_phone(text)))
 }
 
 pub fn is_email(text: &str) -> bool {

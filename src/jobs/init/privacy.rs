@@ -16,6 +16,8 @@ pub struct Privacy<'a> {
     needed: Hashing<'a>,
     /// That, and the personal data too.
     suggested: Hashing<'a>,
+    /// Sentences about the templates that would hash too much.
+    cautions: Vec<String>,
 }
 
 #[derive(Default)]
@@ -30,11 +32,15 @@ impl<'a> Privacy<'a> {
         let whole = whole.filter(|path| is_text(path) && !personal.secrets.contains(*path));
         let mut needed = Hashing::default();
         let mut suggested = Hashing { whole: whole.collect(), ..Hashing::default() };
+        let mut cautions = Vec::new();
         for (attribute, part) in in_parts(sample, personal) {
+            cautions.extend(part.private.fitting(&part.harmless).iter().map(|template| {
+                format!("{template:?} also fits values of {attribute:?} that seem harmless. Hashed, they will not join with their clear copies, and a view that needs both will lose those rows.")
+            }));
             suggested.add(attribute, &part.private);
             part.secret.iter().for_each(|shapes| needed.add(attribute, shapes));
         }
-        Self { personal, needed, suggested }
+        Self { personal, needed, suggested, cautions }
     }
 
     pub fn hashes(&self) -> bool {
@@ -58,7 +64,8 @@ impl<'a> Privacy<'a> {
         comments.extend(BTreeSet::from_iter(blocked).iter().map(|attribute| {
             format!("If you hash {attribute:?}, remove the views that test it, since they could match nothing.")
         }));
-        let comments = comments.iter().chain(remarks).map(|line| format!("# {line}"));
+        let comments =
+            comments.iter().chain(&self.cautions).chain(remarks).map(|line| format!("# {line}"));
         [
             with_heading(
                 "\n# These look like credentials or official numbers, so they are not copied. Take out any that is harmless.",

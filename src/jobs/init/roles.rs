@@ -1,6 +1,6 @@
 //! Tells apart two kinds of item whose keys have the same labels, in the layouts that AWS recommends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Sample;
 use super::keys::{KeyPatterns, Reader, likeness, text};
@@ -33,7 +33,9 @@ pub fn split<'a>(
     let is_zero = |version: &&str| version.trim_end_matches(['_', '#', '-'])[1..] == *"0";
     let newest = items().filter_map(version).find(is_zero);
     let newest = newest.filter(|_| items().all(|item| version(item).is_some()));
-    let has_nodes = items().any(is_node);
+    // A few items whose keys happen to be equal, as when a user follows their own account, are no nodes.
+    let partitions = BTreeSet::from_iter(items().map(|item| text(item, partition.attribute)));
+    let has_nodes = items().filter(|item| is_node(item)).count() * 2 > partitions.len();
     let mut roles = BTreeMap::<_, Vec<usize>>::new();
     for (position, item) in members.iter().zip(items()) {
         let role = match newest {

@@ -17,6 +17,15 @@ pub struct Namer<'a> {
     named: Vec<(String, &'a str, Vec<&'a str>)>,
 }
 
+/// Where a variable stands in its key.
+struct Place<'a> {
+    /// Its name if nothing better is known, such as "SK part 3".
+    position: &'a str,
+    period: Option<Period>,
+    /// Whether another variable follows it, with no label between them.
+    has_more: bool,
+}
+
 impl<'a> Namer<'a> {
     pub fn new(
         sample: &'a Sample,
@@ -71,7 +80,9 @@ impl<'a> Namer<'a> {
                     period = Period::of(&values, period, place + 1 < pieces.len());
                     let label = if period.is_none() && (is_state || has_id) { "" } else { label };
                     has_id |= period.is_none() && !is_state;
-                    format!("${{{}}}", self.name(entity, label, (&position, period), values))
+                    let has_more = pieces.get(place + 1) == Some(&Piece::Variable);
+                    let place = Place { position: &position, period, has_more };
+                    format!("${{{}}}", self.name(entity, label, place, values))
                 }
             });
         }
@@ -82,7 +93,7 @@ impl<'a> Namer<'a> {
         &mut self,
         entity: &mut Entity,
         label: &'a str,
-        (position, period): (&str, Option<Period>),
+        Place { position, period, has_more }: Place,
         values: Vec<&'a str>,
     ) -> String {
         // Equal values can be chance, unless the values are long or vary from item to item.
@@ -114,7 +125,7 @@ impl<'a> Namer<'a> {
         };
         let (own, others): (Vec<_>, Vec<_>) =
             attributes.iter().copied().filter(is_copy).partition(is_usual);
-        let may_differ = period.is_some() || !self.glossary.is_joined_on(label);
+        let may_differ = has_more || period.is_some() || !self.glossary.is_joined_on(label);
         let copies = own.into_iter().chain(others.into_iter().filter(|_| is_telling && may_differ));
         let name = copies.map(words::camel).find(is_free).unwrap_or_else(|| {
             let numbered = (2..).map(|number| format!("part{number}"));
@@ -123,6 +134,9 @@ impl<'a> Namer<'a> {
         if !attributes.iter().any(|attribute| words::camel(attribute) == name) {
             entity.doubts.extend(match name == words::camel(position) || !usual.contains(&name) {
                 true => Some(format!("The sample does not show what {name} is, so rename it.")),
+                false if has_more && period.is_none() => Some(format!(
+                    "More follows {name} in the key, so check that it is a whole id before you join on it."
+                )),
                 false => self.glossary.doubt(label),
             });
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::entities::{Entity, NAMELESS};
+use super::entities::{Entity, MIXED, NAMELESS};
 use super::personal::Personal;
 use super::{Sample, interpretations, records, words};
 use crate::item::{Item, Value};
@@ -76,6 +76,8 @@ impl Proposer<'_> {
                     &mut proposals,
                     Proposal { name, view: entity.view.clone(), note, doubts },
                 );
+            } else if entity.doubts.contains(MIXED) {
+                omissions.push(MIXED.into());
             }
             let items: Vec<_> = entity.items.iter().map(|item| (self.decode)(item)).collect();
             for (attribute, values) in records::attributes(&items) {

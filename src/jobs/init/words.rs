@@ -63,7 +63,7 @@ pub fn is_flag(name: &str) -> bool {
 /// Returns whether the noun is for a kind of person.
 pub fn is_person(noun: &str) -> bool {
     let people = "user customer person people employee staff member contact patient student teacher driver rider guest \
-        author owner buyer seller recipient sender subscriber player profile candidate lead follower friend agent";
+        author owner buyer seller recipient sender subscriber player profile candidate lead follower friend agent holder payee cust";
     ends_with(noun.strip_suffix('s').unwrap_or(noun), people)
 }
 

@@ -73,7 +73,8 @@ impl Registry {
             changes.iter().filter_map(|(_, change)| Some((change.key(), change.raw_item()?)));
         let items = table.sample.iter().map(|(key, item)| (key, item)).chain(puts);
         let items: Vec<_> = items.take(2 * SourceTable::SAMPLE_ITEMS).collect();
-        check_spelling(&target, &Vec::from_iter(items.iter().map(|(_, item)| *item)))?;
+        let is_whole = (1..SourceTable::SAMPLE_ITEMS).contains(&table.sample.len());
+        check_spelling(&target, &Vec::from_iter(items.iter().map(|(_, item)| *item)), is_whole)?;
         items.iter().for_each(|(key, item)| copies.sample(&target, key, item));
         copies.add_across(&target, &items);
         check_copies(&target, &copies, |_| true).map(|()| !items.is_empty())
