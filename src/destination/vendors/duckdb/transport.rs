@@ -102,14 +102,9 @@ impl Transport for Engine {
         };
         let pool = self.pool.clone();
         let loan = deadline.limit(blocking(move || pool.lend(&token))).await?;
-        let mut interrupt = Interrupt(loan.connection.as_ref().map(Connection::interrupt_handle));
+        let _interrupt = Interrupt(loan.handle.clone());
         let run = move || loan.run(script, deadline, &mut |page| pages.blocking_send(page));
-        let mut running = std::pin::pin!(blocking(run));
-        let outcome = deadline.limit(async { Ok(running.as_mut().await) }).await;
-        if outcome.is_ok() {
-            interrupt.0 = None;
-        }
-        outcome?
+        deadline.limit(blocking(run)).await
     }
 
     async fn disconnect(&self) {
@@ -131,12 +126,16 @@ impl Transport for Engine {
     }
 }
 
+/// A loan empties its handle before it lets go of its connection. The driver would otherwise interrupt a connection
+/// while that is being freed, or after it has been lent again.
+type Handle = Arc<Mutex<Option<Arc<duckdb::InterruptHandle>>>>;
+
 /// Stops the running statement if the wait for it is given up.
-struct Interrupt(Option<Arc<duckdb::InterruptHandle>>);
+struct Interrupt(Handle);
 
 impl Drop for Interrupt {
     fn drop(&mut self) {
-        self.0.iter().for_each(|handle| handle.interrupt());
+        locked(&self.0).iter().for_each(|handle| handle.interrupt());
     }
 }
 
@@ -156,10 +155,11 @@ impl Pool {
             Some(database) => database,
             closed => closed.insert(Database::open(&self.storage, &self.schema, token)?),
         };
-        let connection = Some(database.lend()?);
+        let connection = database.lend()?;
+        let handle = Arc::new(Mutex::new(Some(connection.interrupt_handle())));
         usage.lent += 1;
         drop(usage);
-        Ok(Loan { pool: self, connection })
+        Ok(Loan { pool: self, connection: Some(connection), handle })
     }
 
     /// Keeps a load's time and memory from growing with the table. The caller has a connection.
@@ -184,9 +184,15 @@ impl Pool {
 struct Loan {
     pool: Arc<Pool>,
     connection: Option<Connection>,
+    handle: Handle,
 }
 
 impl Loan {
+    fn take_connection(&mut self) -> Option<Connection> {
+        *locked(&self.handle) = None;
+        self.connection.take()
+    }
+
     fn run(mut self, mut script: Script, deadline: Deadline, take: Take) -> Result<()> {
         // DDL is one statement, or two if a fence's check comes before it.
         let is_ddl = script.result.is_none() && script.statements.len() <= 2;
@@ -201,7 +207,7 @@ impl Loan {
         drop(turn);
         if let Err(error) = &outcome {
             // Closing the connection rolls back. After some errors, DuckDB is unusable until it is reopened.
-            self.connection = None;
+            drop(self.take_connection());
             let is_invalid = self.pool.usage().database.as_ref().is_some_and(Database::is_invalid);
             if is_invalid || error.kind() == Kind::Fatal {
                 let pool = self.pool.clone();
@@ -215,8 +221,9 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
+        let connection = self.take_connection();
         let mut usage = self.pool.usage();
-        if let (Some(connection), Some(database)) = (self.connection.take(), &mut usage.database) {
+        if let (Some(connection), Some(database)) = (connection, &mut usage.database) {
             database.take_back(connection);
         }
         usage.lent -= 1;
@@ -295,4 +302,32 @@ fn rows_of(chunk: &StructArray) -> Result<Vec<Row>> {
         rows.iter_mut().zip(texts).for_each(|(row, text)| row.push(text.map(Into::into)));
     }
     Ok(rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::destination::Access;
+
+    #[test]
+    fn an_interrupt_reaches_a_connection_only_during_its_own_loan() {
+        let folder = tempfile::tempdir().unwrap();
+        let pool = Pool::new(Storage::File(folder.path().join("a"), Access::Write), "main".into());
+        let lend = || pool.clone().lend(&SecretString::default()).unwrap();
+        let read_beside = |loan: Loan, interrupt: Interrupt| {
+            let mut interrupt = Some(interrupt);
+            let script = Script::query("SELECT range::TEXT FROM range(1000000)".to_owned());
+            loan.run(script, Deadline::NONE, &mut |_| {
+                interrupt = None;
+                Ok(())
+            })
+        };
+        let ended = Interrupt(lend().handle.clone());
+        read_beside(lend(), ended).unwrap();
+
+        let loan = lend();
+        let (handle, own) = (loan.handle.clone(), Interrupt(loan.handle.clone()));
+        assert!(read_beside(loan, own).is_err());
+        assert!(locked(&handle).is_none());
+    }
 }
