@@ -166,7 +166,7 @@ fn a_run_outlasts_its_command_a_killed_worker_and_writes_beside_it() {
     stack.hold("exported");
     let first = stack.start(&[]);
     stack.wait_at_gate();
-    let left = first.interrupt();
+    let left = first.terminate();
     left.prints(&["exporting that costs $0.00", "a Scan on demand"]);
 
     stack.table.put(item("1", "newer"));

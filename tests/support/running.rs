@@ -33,7 +33,17 @@ impl Running {
 
     /// Sends SIGINT, as Ctrl-C does, and waits for the process to end.
     pub fn interrupt(self) -> Run {
-        let kill = format!("kill -INT {}", self.process.id());
+        self.signal("INT")
+    }
+
+    /// Sends SIGTERM. A command that handles no signal needs this, since it inherits from a shell's background job
+    /// that SIGINT is ignored.
+    pub fn terminate(self) -> Run {
+        self.signal("TERM")
+    }
+
+    fn signal(self, name: &str) -> Run {
+        let kill = format!("kill -{name} {}", self.process.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
         self.finish()
     }
