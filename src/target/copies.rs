@@ -15,7 +15,7 @@ const SHORTEST_INNER_DIGITS: usize = 8;
 const MOST_TEXTS_PER_ITEM: usize = 32;
 /// With more templates than this, what was taken for fixed text is probably data.
 const MOST_TEMPLATES: usize = 6;
-const SEPARATORS: [char; 3] = ['#', '|', ':'];
+pub const SEPARATORS: [char; 3] = ['#', '|', ':'];
 /// Words in lower case that are taken for the fixed text of a key. Any other might be a value, which no message shows.
 const LABELS: &str = "user customer account member person contact profile email mail phone tenant org order sess session token";
 
@@ -234,7 +234,7 @@ pub fn template_for(text: &str, variable: impl Fn(&str) -> Option<String>) -> Op
         if is_spelt_out && piece.starts_with('$') {
             return piece.to_owned();
         }
-        if let Some((name, value)) = spelt_out(piece, &variable).filter(|_| is_spelt_out) {
+        if is_spelt_out && let Some((name, value)) = spelt_out(piece, &variable) {
             return format!("{name}_${{{}}}", variable(value).as_deref().unwrap_or(CLEAR));
         }
         let is_word = !piece.is_empty()

@@ -44,7 +44,7 @@ pub use cell::{Row, cell_to_value, closest, flag, is_set, normalise, row_bytes};
 pub use collapse::{Winner, collapse};
 pub use columns::{Column, Layout, attribute_id};
 pub use compression::Compression;
-pub use copies::{Copies, OfPath, Shapes, is_electrodb, template_for};
+pub use copies::{Copies, OfPath, SEPARATORS, Shapes, is_electrodb, template_for};
 pub use decode::{Decoder, token_of};
 pub use encode::Encoder;
 pub use encode::{Batch, PlannedRow, Reach};

@@ -87,6 +87,9 @@ pub fn merely_described<'a>(
     attribute: &str,
     labels: &dyn Fn(usize) -> Vec<Vec<&'a str>>,
 ) -> BTreeSet<Vec<Vec<&'a str>>> {
+    if is_kinds_name(attribute) {
+        return BTreeSet::new();
+    }
     let mut groups = BTreeMap::<_, BTreeMap<_, Vec<usize>>>::new();
     for (position, item) in reader.items.iter().enumerate() {
         let values = groups.entry(labels(position)).or_default();
@@ -106,6 +109,5 @@ pub fn merely_described<'a>(
             && !values.keys().any(names_kind)
             && looks.iter().all(|a| looks.iter().all(|b| likeness(a, b) >= 5))
     };
-    let described = groups.iter().filter(|_| !is_kinds_name(attribute)).filter(is_described);
-    described.map(|(labels, _)| labels.clone()).collect()
+    groups.iter().filter(is_described).map(|(labels, _)| labels.clone()).collect()
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Sample;
-use super::personal::{Personal, SEPARATORS, is_email, is_secret, label_of_secret};
+use super::personal::{Personal, is_email, is_secret, label_of_secret};
 use crate::item::{Item, Value};
-use crate::target::{Shapes, is_electrodb, names, template_for};
+use crate::target::{SEPARATORS, Shapes, is_electrodb, names, template_for};
 
 /// A shorter value may equal a piece of its own item by chance.
 const SHORTEST_IN_ITEM: usize = 5;

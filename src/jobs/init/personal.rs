@@ -6,10 +6,10 @@ use super::entities::Entity;
 use super::records::{self, Values};
 use super::{Sample, credentials, keys, words};
 use crate::item::{Value, path};
+use crate::target::SEPARATORS;
 
 /// How many levels of nesting are searched.
 const LEVELS: usize = 4;
-pub const SEPARATORS: [char; 3] = ['#', '|', ':'];
 /// A longer word in capitals may be a token that several items share.
 const LONGEST_LABEL: usize = 10;
 

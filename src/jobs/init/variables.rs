@@ -75,12 +75,11 @@ impl<'a> Namer<'a> {
                     };
                     let values: Vec<_> = members.iter().map(part).collect::<Option<_>>()?;
                     let position = format!("{} part {}", key.attribute, place + 1);
-                    let is_state =
-                        pieces.get(place + 1) == Some(&Piece::Variable) && are_states(&values);
+                    let has_more = pieces.get(place + 1) == Some(&Piece::Variable);
+                    let is_state = has_more && are_states(&values);
                     period = Period::of(&values, period, place + 1 < pieces.len());
                     let label = if period.is_none() && (is_state || has_id) { "" } else { label };
                     has_id |= period.is_none() && !is_state;
-                    let has_more = pieces.get(place + 1) == Some(&Piece::Variable);
                     let place = Place { position: &position, period, has_more };
                     format!("${{{}}}", self.name(entity, label, place, values))
                 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::base::error::{Error, Result};
 use crate::config::write::quoted;
 use crate::item::{Item, Value};
-use crate::target::{Policy, Target, Template, names};
+use crate::target::{Fit, Policy, Target, Template, names};
 
 const LEVELS: usize = 6;
 /// A table with more paths than this has data for names.
@@ -15,6 +15,7 @@ const MOST_PATHS: usize = 10_000;
 pub fn check_spelling(target: &Target, sample: &[&Item], is_whole: bool) -> Result<()> {
     let (policy, mut paths) = (&target.state.policy, BTreeSet::new());
     sample.iter().for_each(|item| add_paths(&mut paths, "", item, LEVELS));
+    let shown = Vec::from_iter(paths.iter().filter(|path| is_shown(policy, path)));
     let mistake = |typed: &String| {
         let is_unknown = || {
             // A path that differs only in case is left out anyway.
@@ -24,8 +25,7 @@ pub fn check_spelling(target: &Target, sample: &[&Item], is_whole: bool) -> Resu
             !paths.iter().any(is_alike)
                 && sample.iter().all(|item| policy.values_at((*item).clone(), typed).is_empty())
         };
-        let shown = paths.iter().filter(|path| is_shown(policy, path));
-        let (found, attribute) = meant_by(typed, shown, is_whole).filter(|_| is_unknown())?;
+        let (found, attribute) = meant_by(typed, &shown, is_whole).filter(|_| is_unknown())?;
         Some((
             format!("no sampled item has the private {typed:?}, but some have {found}"),
             attribute,
@@ -78,11 +78,7 @@ fn is_shown(policy: &Policy, path: &str) -> bool {
 }
 
 /// Describes the path that `typed` was probably meant for. Also returns how `public` would name it.
-fn meant_by<'a>(
-    typed: &str,
-    mut paths: impl Iterator<Item = &'a String> + Clone,
-    is_whole: bool,
-) -> Option<(String, &'a str)> {
+fn meant_by<'a>(typed: &str, paths: &[&'a String], is_whole: bool) -> Option<(String, &'a str)> {
     // People write a path as other tools do: with slashes, indexes or DynamoDB JSON's tags, or as a column's name.
     let is_name =
         |piece: &&str| !["M", "L", "S", "N"].contains(piece) && piece.parse::<u32>().is_err();
@@ -93,12 +89,12 @@ fn meant_by<'a>(
             || names::fold(path) == typed
             || typed.split(',').any(|one| one.trim() == *path)
     };
-    if let Some(path) = paths.clone().find(is_meant) {
+    if let Some(path) = paths.iter().copied().find(is_meant) {
         return Some((format!("{path:?}, which would be stored"), path));
     }
     // The names in between may be data, so the message leaves them out.
     let name = last(typed);
-    let path = paths.find(|path| last(path) == name && (is_whole || name == typed))?;
+    let path = paths.iter().find(|path| last(path) == name && (is_whole || name == typed))?;
     let found = format!(
         "{name:?} in another place, where it would be stored (\"**.{name}\" covers every place)"
     );
@@ -112,11 +108,10 @@ fn misspelt_template<'a>(policy: &'a Policy, sample: &[&Item]) -> Option<(String
             Value::S(text) => Some(text.as_str()),
             _ => None,
         });
-        let fits = |template: &Template, text: &str| template.read(text).is_some();
-        let clear = texts.clone().filter(|text| !parts.templates().iter().any(|one| fits(one, text)));
+        let clear = texts.clone().filter(|text| matches!(parts.fit(text), Fit::None));
         let labels = BTreeSet::from_iter(clear.filter_map(|text| text.split_inclusive('#').next()));
         let mut unused =
-            parts.templates().iter().filter(|one| !texts.clone().any(|text| fits(one, text)));
+            parts.templates().iter().filter(|one| !texts.clone().any(|text| one.read(text).is_some()));
         let (typed, label) = unused.find_map(|Template { start, .. }| {
             let is_near = |label: &&&str| {
                 *label != start && (label.eq_ignore_ascii_case(start) || names::is_typo(start, label))
